@@ -1,0 +1,124 @@
+"""Typed functions as Invoke tasks, with Invoke's traps closed.
+
+The guards live in the task because plain `invoke` never uses a project's own Program.
+"""
+
+import inspect
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from invoke.exceptions import Exit
+from invoke.parser.argument import Argument
+from invoke.tasks import Task
+
+from shardlab.cli.flags import call_with, flags_of
+from shardlab.errors import ShardlabError, run_hint
+
+
+class Command(Task[Callable[..., None]]):
+    """Positional-only parameters are positional arguments; see `flags_of` for the rest."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.flags = list(flags_of(function))
+        super().__init__(function, name=function.__name__.rstrip("_").replace("_", "-"), positional=())
+
+    def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
+        # Positional arguments are declared as text too: Invoke's own conversion ends in a traceback.
+        return [
+            Argument(
+                names=[flag.name.replace("_", "-")],
+                attr_name=flag.name,
+                kind=list if flag.repeats else bool if flag.kind is bool else str,
+                default=[] if flag.repeats else None,
+                help=flag.description,
+                positional=flag.positional,
+            )
+            for flag in self.flags
+        ]
+
+    def __call__(self, *args: Any, **given: Any) -> Any:
+        # Invoke turns byte-code caching off, which would recompile the package on every command.
+        sys.dont_write_bytecode = False
+        if {"--help", "-h"} & set(_own_words()):
+            print(self.usage())
+            return
+        with _one_message_on_failure():
+            self._refuse_foreign_flags(dry=args[0].config.run.dry)
+            call_with(self.body, given)
+
+    def usage(self) -> str:
+        arguments = "".join(f" {flag.spelling}" for flag in self.flags if flag.positional)
+        lines = [f"Usage: {run_hint(self.name)}{arguments} [flags]", "", inspect.getdoc(self.body) or "", ""]
+        return "\n".join(lines + [f"  {flag.spelling:<20} {flag.description}" for flag in self.flags])
+
+    def _refuse_foreign_flags(self, *, dry: bool) -> None:
+        """Invoke swallows its own flags (--dry, --version) after a task's name, and runs the task anyway."""
+        if dry:
+            raise ShardlabError(f"{self.name} has no dry run, so --dry is refused. Nothing was changed.")
+        takes_value = {"--" + flag.name.replace("_", "-"): flag.kind is not bool for flag in self.flags}
+        own = _own_words()
+        words = iter(own[own.index(self.name) + 1 :] if self.name in own else ())
+        for word in words:
+            spelling, equals, _ = word.partition("=")
+            if takes_value.get(spelling) and not equals:
+                next(words, None)
+            elif spelling.startswith("-") and spelling not in takes_value:
+                raise ShardlabError(
+                    f"{self.name} has no flag {spelling}. Nothing was changed. "
+                    f"See: {run_hint(self.name + ' --help')}"
+                )
+
+
+def command(function: Callable[..., None]) -> Command:
+    return Command(function)
+
+
+def words_after_dashes() -> list[str]:
+    """What follows `--`, exactly. Invoke's `remainder` loses the quoting."""
+    return sys.argv[len(_own_words()) + 2 :]
+
+
+def _own_words() -> list[str]:
+    words = sys.argv[1:]
+    return words[: words.index("--")] if "--" in words else words
+
+
+@contextmanager
+def _one_message_on_failure() -> Iterator[None]:
+    # SIGTERM unwinds like Ctrl-C, so that clean-up runs.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Exit("Interrupted.", code=130) from None
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise Exit(code=141) from None
+    except Exit:
+        raise
+    except Exception as error:
+        if os.environ.get("SHARDLAB_DEBUG") == "1":
+            raise
+        from shardlab.reports.terminal import printable
+
+        raise Exit(printable(_explain(error)), code=1) from None
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, ShardlabError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    from pymongo.errors import ConnectionFailure, PyMongoError
+
+    from shardlab.waiting import brief
+
+    if isinstance(error, ConnectionFailure):
+        return f"Cannot reach MongoDB: {brief(error)}. For a lab cluster, see: {run_hint('status')}"
+    if isinstance(error, PyMongoError):
+        return f"MongoDB refused: {brief(error)}"
+    return f"Unexpected {type(error).__name__}: {error}. Run again with SHARDLAB_DEBUG=1 for the traceback."

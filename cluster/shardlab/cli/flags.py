@@ -1,0 +1,117 @@
+"""Flags, read off a function's annotations, and the conversion of their text to values."""
+
+import dataclasses
+import inspect
+import math
+import os
+import types
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from shardlab.errors import ShardlabError
+
+FROM_ENVIRONMENT = object()
+"""Put this after a flag's help in `Annotated`, and SHARDLAB_<FLAG> stands in when the flag is not given."""
+
+_REQUIRED = inspect.Parameter.empty
+_SWITCH_WORDS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+    ("0", "false", "no", "off"), False
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Flag:
+    name: str
+    kind: Any
+    help: str
+    default: object
+    positional: bool
+    variable: str | None
+
+    @property
+    def spelling(self) -> str:
+        return self.name.upper() if self.positional else "--" + self.name.replace("_", "-")
+
+    @property
+    def repeats(self) -> bool:
+        return get_origin(self.kind) is list
+
+    @property
+    def description(self) -> str:
+        notes = []
+        if get_origin(self.kind) is Literal:
+            notes.append(" | ".join(get_args(self.kind)))
+        if self.default is _REQUIRED and not self.positional and not self.repeats:
+            notes.append("required")
+        elif self.default is not _REQUIRED and self.default:
+            notes.append(f"default {self.default}")
+        if self.variable:
+            notes.append(self.variable)
+        return f"{self.help} ({'; '.join(notes)})" if notes else self.help
+
+    def value(self, given: Any) -> object:
+        if self.repeats:
+            return [_convert(text, get_args(self.kind)[0], self.spelling) for text in given or ()]
+        if given is True:
+            return True
+        if isinstance(given, str):
+            return _convert(given, self.kind, self.spelling)
+        if self.variable and os.environ.get(self.variable):
+            return _convert(os.environ[self.variable], self.kind, self.variable)
+        if self.default is _REQUIRED:
+            raise ShardlabError(f"{self.spelling} is required: {self.help[0].lower()}{self.help[1:]}.")
+        return self.default
+
+
+def flags_of(function: Callable[..., object]) -> Iterator[Flag]:
+    """Each `Annotated[type, "help"]` parameter is a flag; a dataclass parameter is a group of flags."""
+    for _, member in _members(function):
+        yield from [member] if isinstance(member, Flag) else flags_of(member)
+
+
+def call_with(function: Callable[..., object], given: Mapping[str, object]) -> object:
+    positional, named = [], {}
+    for name, member in _members(function):
+        if not isinstance(member, Flag):
+            named[name] = call_with(member, given)
+        elif member.positional:
+            positional.append(member.value(given.get(name)))
+        else:
+            named[name] = member.value(given.get(name))
+    return function(*positional, **named)
+
+
+def _members(function: Callable[..., object]) -> Iterator[tuple[str, Flag | type]]:
+    hints = get_type_hints(function, include_extras=True)
+    for name, parameter in inspect.signature(function).parameters.items():
+        if get_origin(hints[name]) is not Annotated:
+            yield name, hints[name]
+            continue
+        kind, help_text, *marks = get_args(hints[name])
+        if get_origin(kind) in (types.UnionType, Union):
+            kind = get_args(kind)[0]
+        variable = f"SHARDLAB_{name.upper()}" if FROM_ENVIRONMENT in marks else None
+        positional = parameter.kind is parameter.POSITIONAL_ONLY
+        yield name, Flag(name, kind, help_text, parameter.default, positional, variable)
+
+
+def _convert(text: str, kind: Any, source: str) -> object:
+    if get_origin(kind) is Literal:
+        if text.lower() not in get_args(kind):
+            raise ShardlabError(f"{source} must be one of {', '.join(get_args(kind))}, not {text!r}.")
+        return text.lower()
+    if kind is bool:
+        if text.lower() not in _SWITCH_WORDS:
+            raise ShardlabError(f"{source} must be true or false, not {text!r}.")
+        return _SWITCH_WORDS[text.lower()]
+    if kind is Path:
+        return Path(text).expanduser()
+    try:
+        value = kind(text)
+        if kind is float and not math.isfinite(value):
+            raise ValueError(text)
+    except ValueError:
+        wanted = "a whole number" if kind is int else "a number"
+        raise ShardlabError(f"{source} must be {wanted}, not {text!r}.") from None
+    return value

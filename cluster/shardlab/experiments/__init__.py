@@ -1,0 +1,1 @@
+"""Scenarios, comparisons, rules and drills: record first, then judge with pure functions."""

@@ -1,0 +1,1 @@
+"""Bootstrap, readiness, stored state and scaling, written once for both runtimes."""

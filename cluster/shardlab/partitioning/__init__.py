@@ -1,0 +1,1 @@
+"""Cutting a collection into ranges that workers read in parallel."""

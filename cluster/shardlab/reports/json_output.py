@@ -1,0 +1,16 @@
+"""Result objects as the JSON that --json prints."""
+
+import json
+
+import msgspec
+
+
+def to_json(result: object) -> str:
+    """Encode msgspec structs, dataclasses and plain values; BSON values become relaxed Extended JSON."""
+    return msgspec.json.format(msgspec.json.encode(result, enc_hook=_bson_value), indent=2).decode()
+
+
+def _bson_value(value: object) -> object:
+    from shardlab.extended_json import spell
+
+    return json.loads(spell(value))

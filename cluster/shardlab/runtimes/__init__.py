@@ -1,0 +1,1 @@
+"""Running nodes as containers or processes. Nothing here speaks MongoDB."""

@@ -1,0 +1,1 @@
+"""Keys, collections, zones, the balancer and routing. Needs only a client."""

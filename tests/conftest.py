@@ -1,0 +1,21 @@
+"""Every test run keeps its clusters in a home of its own, and must leave none behind."""
+
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def lab_home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for variable in os.environ.keys() - {"SHARDLAB_CACHE"}:
+            if variable.startswith("SHARDLAB_"):
+                patch.delenv(variable)
+        patch.setenv("SHARDLAB_HOME", str(home))
+        yield home
+    assert not list(home.glob("clusters/*/state.json")), "a test left a cluster behind"
