@@ -1,0 +1,92 @@
+"""What the config servers know of shards and sharded collections."""
+
+from dataclasses import dataclass
+
+from pymongo.errors import OperationFailure
+
+from shardlab.connections import Client, Document, Namespace
+from shardlab.errors import ShardlabError, run_hint
+from shardlab.sharding.keys import ShardKey
+
+# Since 8.0 the catalog also tracks unsharded collections that were moved, and marks them unsplittable.
+_SHARDED = {"unsplittable": {"$ne": True}}
+_COMMAND_NOT_FOUND = 59
+
+
+@dataclass(frozen=True)
+class ShardedCollection:
+    namespace: Namespace
+    key: ShardKey
+    unique: bool
+    uuid: object
+    balanced_by_balancer: bool
+    chunk_size_bytes: int | None
+
+
+def shard_tags(client: Client) -> dict[str, list[str]]:
+    """Every shard's zones, in the order shard1, shard2, ... shard10."""
+    try:
+        shards = client.admin.command("listShards")["shards"]
+    except OperationFailure as error:
+        if error.code != _COMMAND_NOT_FOUND:
+            raise
+        raise ShardlabError(
+            "This server is not a mongos, so it has no shards. Connect to a sharded cluster's router, "
+            f"or start one: {run_hint('up')}"
+        ) from error
+    shards.sort(key=lambda shard: (len(shard["_id"]), shard["_id"]))
+    return {shard["_id"]: shard.get("tags", []) for shard in shards}
+
+
+def shard_names(client: Client) -> list[str]:
+    return list(shard_tags(client))
+
+
+def require_shard(client: Client, shard: str) -> None:
+    if shard not in (names := shard_names(client)):
+        raise ShardlabError(f"There is no shard {shard!r}. The shards are {', '.join(names)}.")
+
+
+def primary_shard(client: Client, database: str) -> str | None:
+    """The shard on which a database's new collections start."""
+    entry = client.config.databases.find_one({"_id": database})
+    return entry["primary"] if entry else None
+
+
+def find_sharded(client: Client, namespace: Namespace) -> ShardedCollection | None:
+    entry = client.config.collections.find_one({"_id": str(namespace), **_SHARDED})
+    return _described(entry) if entry else None
+
+
+def require_sharded(client: Client, namespace: Namespace) -> ShardedCollection:
+    if found := find_sharded(client, namespace):
+        return found
+    shard_names(client)
+    others = [str(other.namespace) for other in users_sharded(client)]
+    choose = f" Or name one that is, with --collection: {', '.join(others[:5])}" if others else ""
+    hint = run_hint(f"shard --collection {namespace} --key KEY")
+    raise ShardlabError(f"{namespace} is not a sharded collection. Shard it with `{hint}`.{choose}")
+
+
+def users_sharded(client: Client) -> list[ShardedCollection]:
+    """Every sharded collection but the server's own, by name."""
+    servers_own = r"^config\.|^[^.]+\.system\.resharding\."
+    entries = client.config.collections.find({"_id": {"$not": {"$regex": servers_own}}, **_SHARDED})
+    return [_described(entry) for entry in entries.sort("_id")]
+
+
+def server_version(client: Client) -> tuple[int, int]:
+    major, minor, *_ = client.server_info()["versionArray"]
+    return major, minor
+
+
+def _described(entry: Document) -> ShardedCollection:
+    database, _, collection = entry["_id"].partition(".")
+    return ShardedCollection(
+        namespace=Namespace(database, collection),
+        key=ShardKey.parse(entry["key"]),
+        unique=entry.get("unique", False),
+        uuid=entry["uuid"],
+        balanced_by_balancer=not entry.get("noBalance", False),
+        chunk_size_bytes=entry.get("maxChunkSizeBytes"),
+    )

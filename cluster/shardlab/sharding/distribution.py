@@ -1,0 +1,108 @@
+"""How a sharded collection's documents, bytes and chunks lie over the shards."""
+
+import msgspec
+
+from shardlab.connections import Client, Document, Namespace
+from shardlab.sharding.catalog import ShardedCollection, require_sharded, shard_names, users_sharded
+from shardlab.sharding.keys import KeyDocument
+
+
+class ShardShare(msgspec.Struct, frozen=True):
+    """Documents and bytes are those the shard owns. Orphans are copies left behind by migrations."""
+
+    shard: str
+    documents: int
+    bytes: int
+    chunks: int
+    jumbo_chunks: int
+    orphans: int
+
+
+class Distribution(msgspec.Struct, frozen=True):
+    """Has a share for every shard of the cluster, those that hold nothing included."""
+
+    collection: str
+    key: KeyDocument
+    shards: list[ShardShare]
+
+    @property
+    def documents(self) -> int:
+        return sum(share.documents for share in self.shards)
+
+    @property
+    def bytes(self) -> int:
+        return sum(share.bytes for share in self.shards)
+
+    @property
+    def chunks(self) -> int:
+        return sum(share.chunks for share in self.shards)
+
+    @property
+    def jumbo_chunks(self) -> int:
+        return sum(share.jumbo_chunks for share in self.shards)
+
+    @property
+    def orphans(self) -> int:
+        return sum(share.orphans for share in self.shards)
+
+    @property
+    def documents_by_shard(self) -> dict[str, int]:
+        return {share.shard: share.documents for share in self.shards}
+
+
+def distribution(client: Client, namespace: Namespace) -> Distribution:
+    return _measure(client, [require_sharded(client, namespace)])[0]
+
+
+def all_distributions(client: Client) -> list[Distribution]:
+    """One for each of the users' sharded collections, by name."""
+    collections = users_sharded(client)
+    return _measure(client, collections) if collections else []
+
+
+def _measure(client: Client, collections: list[ShardedCollection]) -> list[Distribution]:
+    shards = shard_names(client)
+    data, chunks = _data_by_shard(client, collections), _chunks_by_shard(client, collections)
+    return [
+        Distribution(
+            collection=str(each.namespace),
+            key=each.key.document(),
+            shards=[
+                _share(shard, data.get((str(each.namespace), shard), {}), chunks.get((each.uuid, shard), {}))
+                for shard in shards
+            ],
+        )
+        for each in collections
+    ]
+
+
+def _share(shard: str, data: Document, chunks: Document) -> ShardShare:
+    # The server subtracts one counter from another, which can dip below zero while orphans are deleted.
+    return ShardShare(
+        shard=shard,
+        documents=max(0, int(data.get("numOwnedDocuments") or 0)),
+        bytes=max(0, int(data.get("ownedSizeBytes") or 0)),
+        chunks=chunks.get("chunks", 0),
+        jumbo_chunks=chunks.get("jumbo", 0),
+        orphans=int(data.get("numOrphanedDocs") or 0),
+    )
+
+
+def _data_by_shard(client: Client, collections: list[ShardedCollection]) -> dict[tuple[str, str], Document]:
+    names = [str(each.namespace) for each in collections]
+    rows = client.admin.aggregate([{"$shardedDataDistribution": {}}, {"$match": {"ns": {"$in": names}}}])
+    return {(row["ns"], shard["shardName"]): shard for row in rows for shard in row["shards"]}
+
+
+def _chunks_by_shard(
+    client: Client, collections: list[ShardedCollection]
+) -> dict[tuple[object, str], Document]:
+    count = {
+        "_id": {"uuid": "$uuid", "shard": "$shard"},
+        "chunks": {"$sum": 1},
+        "jumbo": {"$sum": {"$cond": ["$jumbo", 1, 0]}},
+    }
+    rows = client.config.chunks.aggregate(
+        [{"$match": {"uuid": {"$in": [each.uuid for each in collections]}}}, {"$group": count}]
+    )
+    return {(row["_id"]["uuid"], row["_id"]["shard"]): row for row in rows}

@@ -1,0 +1,20 @@
+"""Reading dotted fields from documents, as a shard key does."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def field_value(document: Mapping[str, Any], field: str) -> Any:
+    """The value at a dotted path. A missing one is None, since a shard key counts it as null.
+
+    An array met on the way is returned as it is, so `isinstance(value, list)` finds every
+    document that the field cannot shard.
+    """
+    value: Any = document
+    for step in field.split("."):
+        if isinstance(value, list):
+            return value
+        if not isinstance(value, Mapping):
+            return None
+        value = value.get(step)
+    return value
