@@ -3,20 +3,106 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import bson
+
 from shardlab.connections import Document
+from shardlab.data.bson_records import bson_records
+from shardlab.data.csv_columns import Column
+from shardlab.data.csv_layout import find_layout
+from shardlab.data.csv_records import Table
+from shardlab.data.encoding import DECODING
+from shardlab.data.export_manifest import check_exported_file, read_manifest, whole_export_files
+from shardlab.data.json_records import json_records
+from shardlab.data.records import Format, ReadOptions, Record, Rejection, place
 from shardlab.errors import ShardlabError
-from shardlab.extended_json import parse_document
+from shardlab.progress import SILENT, Advance, Progress
+
+_FORMATS: dict[str, Format] = {
+    ".json": "json",
+    ".jsonl": "json",
+    ".ndjson": "json",
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".bson": "bson",
+}
 
 
-def read_documents(path: Path) -> Iterator[Document]:
-    """Stream the file's documents in order. A bad record raises ShardlabError, naming its line."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise ShardlabError(f"Cannot read {path}: {error.strerror}.") from error
-    if text.lstrip().startswith("["):
-        yield from parse_document(f'{{"records": {text}}}', str(path))["records"]
-        return
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
-            yield parse_document(line, f"{path}, line {number}")
+class DataFile:
+    """One file, which can be read any number of times. Opening a table surveys all of it."""
+
+    def __init__(self, path: Path, options: ReadOptions, progress: Progress) -> None:
+        self.path = path
+        self.size = path.stat().st_size
+        self.format = options.format or _format_of(path)
+        self._encoding = options.encoding
+        self._table: Table | None = None
+        if self.format not in ("csv", "tsv"):
+            _refuse_table_options(path, options)
+        elif layout := find_layout(path, options, "\t" if self.format == "tsv" else ","):
+            with progress.bar(f"Choosing column types for {path.name}", self.size, "bytes") as advance:
+                self._table = Table(layout, options, advance)
+        self.columns: list[Column] = self._table.columns if self._table else []
+        self.warnings: list[str] = self._table.warnings if self._table else []
+
+    def records(self, advance: Advance = lambda amount: None) -> Iterator[Record]:
+        if self.format == "json":
+            return json_records(self.path, self._encoding, advance)
+        if self.format == "bson":
+            return bson_records(self.path, advance)
+        return self._table.records(advance) if self._table else iter(())
+
+
+def open_data(path: Path, options: ReadOptions, progress: Progress) -> list[DataFile]:
+    """The file at `path`, or every file of the export there."""
+    if path.is_dir():
+        paths = whole_export_files(path)
+    elif path.is_file():
+        check_exported_file(path)
+        paths = [path]
+    elif path.exists():
+        raise ShardlabError(f"{path} is a pipe or a device, which can be read only once. Save it as a file.")
+    else:
+        raise ShardlabError(f"Cannot read {path}: there is no such file.")
+    files = [DataFile(each, options, progress) for each in paths]
+    for file in files:
+        for warning in file.warnings:
+            progress.warn(warning)
+    return files
+
+
+def is_exported(path: Path) -> bool:
+    """Whether a manifest vouches for `path`, so that having no records is no sign of a fault."""
+    return path.is_dir() or (path.name.startswith("part-") and read_manifest(path.parent) is not None)
+
+
+def read_documents(
+    path: Path, options: ReadOptions | None = None, progress: Progress = SILENT
+) -> Iterator[Document]:
+    """Stream the documents in order, with dates in UTC. A bad record raises ShardlabError, naming its line.
+
+    Pass `progress`: it is warned of CSV columns whose type is in doubt.
+    """
+    for file in open_data(path, options or ReadOptions(), progress):
+        for number, (line, raw) in enumerate(file.records(), 1):
+            if isinstance(raw, Rejection):
+                raise ShardlabError(f"{file.path}, {place(line, number)}: {raw.reason}.")
+            yield bson.decode(raw, DECODING)
+
+
+def _format_of(path: Path) -> Format:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix not in _FORMATS:
+        raise ShardlabError(
+            f"{path} is not named as a file that shardlab reads: {', '.join(_FORMATS)}, or one of them "
+            "with .gz. Convert or rename it, or give load its --format."
+        )
+    return _FORMATS[suffix]
+
+
+def _refuse_table_options(path: Path, options: ReadOptions) -> None:
+    if options.types or options.dates or options.decimal or options.separator or options.header_line:
+        raise ShardlabError(
+            f"{path} carries its own types. "
+            "--type, --dates, --decimal, --separator and --header-line are for CSV and TSV."
+        )

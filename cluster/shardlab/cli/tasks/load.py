@@ -1,0 +1,95 @@
+"""Loading the user's own data."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from invoke.exceptions import Exit
+
+from shardlab.cli.command import command
+from shardlab.cli.options import CollectionFlag, Output, Target
+from shardlab.errors import ShardlabError
+
+if TYPE_CHECKING:
+    from shardlab.data.records import ReadOptions
+
+
+@dataclass
+class Reading:
+    """How to read a data file, where its name and content do not say."""
+
+    type: Annotated[list[str], "A CSV column's type, as zip=text or day=%d/%m/%y; repeatable"]
+    dates: Annotated[Literal["dmy", "mdy"] | None, "Order of CSV dates such as 01/02/2024"] = None
+    decimal: Annotated[Literal["point", "comma"] | None, "Decimal mark of CSV numbers"] = None
+    separator: Annotated[str | None, "The character between CSV cells, or tab"] = None
+    header_line: Annotated[int | None, "The line that names the CSV columns"] = None
+    format: Annotated[Literal["json", "csv", "tsv", "bson"] | None, "If the file's name does not say"] = None
+    encoding: Annotated[str | None, "The text's encoding if not UTF-8, as cp1252 or utf-16"] = None
+
+    def options(self) -> "ReadOptions":
+        from shardlab.data.records import ReadOptions
+
+        separator = "\t" if self.separator in ("tab", "\\t") else self.separator
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise ShardlabError(f"--separator must be one character, such as ';', or tab, not {separator!r}.")
+        if self.header_line is not None and self.header_line < 1:
+            raise ShardlabError("--header-line counts from 1.")
+        return ReadOptions(
+            format=self.format,
+            encoding=_known_encoding(self.encoding or "utf-8"),
+            separator=separator,
+            header_line=self.header_line,
+            dates=self.dates,
+            decimal=self.decimal,
+            types=dict(map(_column_type, self.type)),
+        )
+
+
+def _known_encoding(name: str) -> str:
+    import codecs
+
+    try:
+        "a".encode(name)
+    except (LookupError, UnicodeError):
+        raise ShardlabError(f"--encoding {name!r} is not known. Try cp1252, latin-1 or utf-16.") from None
+    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+
+
+def _column_type(text: str) -> tuple[str, str]:
+    column, equals, kind = text.rpartition("=")
+    if not equals:
+        raise ShardlabError(f"--type takes COLUMN=TYPE, as in zip=text, not {text!r}.")
+    return column.strip(), kind if "%" in kind else kind.strip().lower()
+
+
+@command
+def load(
+    file: Annotated[Path, "JSON, JSON Lines, CSV, TSV or BSON, gzipped or not; or an export's folder"],
+    /,
+    *,
+    collection: CollectionFlag,
+    key: Annotated[str | None, "Shard the collection on this key first"] = None,
+    drop: Annotated[bool, "Replace the collection, once all of the file is known to be readable"] = False,
+    reading: Reading,
+    target: Target,
+    output: Output,
+) -> None:
+    """Load a data file into a collection, keeping its types.
+
+    Bad records are reported with their lines, and the rest are written. Exits 1 unless all were written.
+    """
+    from shardlab.connections import Namespace
+    from shardlab.data import loader
+    from shardlab.reports.load import load_view, shortfall
+    from shardlab.sharding.keys import ShardKey
+
+    namespace = Namespace.parse(collection)
+    shard_key = None if key is None else ShardKey.parse(key)
+    source = loader.Source(file, reading.options(), output.progress)
+    if shard_key:
+        source.check_key(shard_key)
+    with target.client() as client:
+        result = loader.load(client, source, namespace, key=shard_key, drop=drop, progress=output.progress)
+    output.show(result, load_view)
+    if not result.complete:
+        raise Exit(shortfall(result), code=130 if result.stopped == loader.INTERRUPTED else 1)

@@ -1,0 +1,128 @@
+"""Inserting BSON in batches while the next ones are read, and accounting for every record."""
+
+from collections import Counter, deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import msgspec
+from bson.raw_bson import RawBSONDocument
+from pymongo import WriteConcern
+from pymongo.errors import BulkWriteError, PyMongoError
+
+from shardlab.connections import Document, Documents
+from shardlab.data.records import ProblemKind
+from shardlab.waiting import brief
+
+MAX_PROBLEMS_KEPT = 1000
+_IN_FLIGHT = 2  # The server works on one batch while it waits for another to replicate.
+
+_KINDS: dict[int, ProblemKind] = {11000: "duplicate key", 10334: "too large", 15: "too large"}
+# mongos reports a shard that failed as an error on each document, which may even so have been written.
+_SHARD_FAILURES = frozenset(
+    {6, 7, 50, 64, 82, 83, 89, 91, 133, 189, 202, 262, 9001, 10107, 11600, 11601, 11602, 13435, 13436}
+)
+
+
+class Problem(msgspec.Struct, frozen=True):
+    """A record that was not written."""
+
+    file: str
+    line: int | None
+    record: int
+    kind: ProblemKind
+    reason: str
+
+
+@dataclass
+class Batch:
+    """Documents of one file, with the line and record number of each."""
+
+    file: str
+    documents: list[RawBSONDocument] = field(default_factory=list)
+    places: list[tuple[int | None, int]] = field(default_factory=list)
+
+
+@dataclass
+class Tally:
+    written: int = 0
+    unconfirmed: int = 0
+    rejected: Counter[ProblemKind] = field(default_factory=Counter)
+    problems: list[Problem] = field(default_factory=list)
+    stopped: str | None = None
+
+    def reject(self, problem: Problem) -> None:
+        self.rejected[problem.kind] += 1
+        if len(self.problems) < MAX_PROBLEMS_KEPT:
+            self.problems.append(problem)
+
+    def stop(self, reason: str) -> None:
+        self.stopped = self.stopped or reason
+
+    def add(self, other: "Tally") -> None:
+        self.written += other.written
+        self.unconfirmed += other.unconfirmed
+        self.rejected += other.rejected
+        self.problems += other.problems[: MAX_PROBLEMS_KEPT - len(self.problems)]
+        self.stopped = self.stopped or other.stopped
+
+
+class Writer:
+    """Call `finish` before reading `tally` for the last time."""
+
+    def __init__(self, collection: Documents) -> None:
+        if not collection.write_concern.acknowledged:
+            collection = collection.with_options(write_concern=WriteConcern(w=1))
+        self.tally = Tally()
+        self._collection = collection
+        self._threads = ThreadPoolExecutor(_IN_FLIGHT)
+        self._pending: deque[Future[Tally]] = deque()
+
+    def write(self, batch: Batch) -> None:
+        if batch.documents:
+            self._pending.append(self._threads.submit(_insert, self._collection, batch))
+        self._wait(leaving=_IN_FLIGHT)
+
+    def finish(self) -> None:
+        self._wait(leaving=0)
+        self._threads.shutdown()
+
+    def _wait(self, leaving: int) -> None:
+        while len(self._pending) > leaving:
+            outcome = self._pending[0].result()
+            self._pending.popleft()
+            self.tally.add(outcome)
+
+
+def _insert(collection: Documents, batch: Batch) -> Tally:
+    try:
+        collection.insert_many(batch.documents, ordered=False)
+    except BulkWriteError as error:
+        return account(batch, dict(error.details))
+    except PyMongoError as error:
+        return Tally(unconfirmed=len(batch.documents), stopped=f"MongoDB failed: {brief(error)}.")
+    return Tally(written=len(batch.documents))
+
+
+def account(batch: Batch, reply: Document) -> Tally:
+    """What became of each document of a batch that had errors."""
+    tally = Tally()
+    messages: dict[int, str] = {}
+    for error in reply["writeErrors"]:
+        # The server blanks its messages once a reply has a megabyte of them.
+        message = error.get("errmsg") or messages.get(error["code"], f"error {error['code']}")
+        messages.setdefault(error["code"], message.partition(" dup key:")[0])
+        if error["code"] in _SHARD_FAILURES:
+            tally.unconfirmed += 1
+            tally.stop(f"A shard failed: {message}.")
+        else:
+            line, record = batch.places[error["index"]]
+            tally.reject(
+                Problem(batch.file, line, record, _KINDS.get(error["code"], "refused"), message[:300])
+            )
+    accepted = len(batch.documents) - len(reply["writeErrors"])
+    if concern_errors := reply["writeConcernErrors"]:
+        tally.unconfirmed += accepted
+        tally.stop(f"The writes were not replicated: {concern_errors[0]['errmsg']}.")
+    else:
+        tally.written = accepted
+    return tally
