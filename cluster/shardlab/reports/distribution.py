@@ -5,6 +5,7 @@ from rich.console import Group, RenderableType
 from shardlab.reports.terminal import plain, share_bar, size, table
 from shardlab.sharding.distribution import Distribution, ShardShare
 from shardlab.sharding.keys import ShardKey
+from shardlab.sharding.wording import counted
 
 _BAR = 10
 
@@ -34,7 +35,3 @@ def _troubles(share: ShardShare) -> list[str]:
     if share.orphans:
         lines.append(f"{share.shard} has {counted(share.orphans, 'orphan')}: moved away, not yet deleted.")
     return lines
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

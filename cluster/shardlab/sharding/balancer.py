@@ -7,8 +7,9 @@ import msgspec
 from pymongo import WriteConcern
 
 from shardlab.connections import Client, Namespace
-from shardlab.errors import ShardlabError, run_hint
+from shardlab.errors import ShardlabError
 from shardlab.sharding.catalog import require_sharded
+from shardlab.sharding.wording import command_hint
 from shardlab.waiting import wait_until
 
 MB = 1024 * 1024
@@ -23,6 +24,34 @@ class BalancerState(msgspec.Struct, frozen=True):
     enabled: bool
     in_round: bool
     chunk_size_mb: int
+
+
+class CollectionBalance(msgspec.Struct, frozen=True):
+    """`pending` is the server's name for the work it has left, such as chunksImbalance or zoneViolation."""
+
+    collection: str
+    enabled: bool
+    chunk_size_mb: int
+    balanced: bool
+    pending: str | None
+
+
+class BalancerReport(msgspec.Struct, frozen=True):
+    enabled: bool
+    in_round: bool
+    chunk_size_mb: int
+    collections: list[CollectionBalance]
+
+
+def balancer_report(client: Client, namespaces: list[Namespace]) -> BalancerReport:
+    state = balancer_state(client)
+    collections = []
+    for namespace in namespaces:
+        enabled = require_sharded(client, namespace).balanced_by_balancer
+        pending = pending_work(client, namespace)
+        size = collection_chunk_size(client, namespace)
+        collections.append(CollectionBalance(str(namespace), enabled, size, pending is None, pending))
+    return BalancerReport(state.enabled, state.in_round, state.chunk_size_mb, collections)
 
 
 def balancer_state(client: Client) -> BalancerState:
@@ -58,6 +87,7 @@ def collection_chunk_size(client: Client, namespace: Namespace) -> int:
 
 def set_collection_chunk_size(client: Client, namespace: Namespace, megabytes: int) -> None:
     check_chunk_size(megabytes)
+    require_sharded(client, namespace)
     client.admin.command("configureCollectionBalancing", str(namespace), chunkSize=megabytes)
 
 
@@ -66,8 +96,13 @@ def check_chunk_size(megabytes: int) -> None:
         raise ShardlabError(f"A chunk size is from 1 to {MAX_CHUNK_SIZE_MB} MB, not {megabytes}.")
 
 
+def pending_work(client: Client, namespace: Namespace) -> str | None:
+    status = client.admin.command("balancerCollectionStatus", str(namespace))
+    return None if status["balancerCompliant"] else status["firstComplianceViolation"]
+
+
 def is_balanced(client: Client, namespace: Namespace) -> bool:
-    return bool(client.admin.command("balancerCollectionStatus", str(namespace))["balancerCompliant"])
+    return pending_work(client, namespace) is None
 
 
 def wait_until_balanced(client: Client, namespace: Namespace, *, seconds: float = 120) -> None:
@@ -76,7 +111,7 @@ def wait_until_balanced(client: Client, namespace: Namespace, *, seconds: float 
     def balancer_is_on() -> None:
         if not balancer_state(client).enabled:
             raise ShardlabError(
-                f"{namespace} is not balanced, and the balancer is off. Run: {run_hint('balancer on')}"
+                f"{namespace} is not balanced, and the balancer is off. Run: {command_hint('balancer on')}"
             )
 
     wait_until(

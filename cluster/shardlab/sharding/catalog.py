@@ -7,6 +7,7 @@ from pymongo.errors import OperationFailure
 from shardlab.connections import Client, Document, Namespace
 from shardlab.errors import ShardlabError, run_hint
 from shardlab.sharding.keys import ShardKey
+from shardlab.sharding.wording import command_hint
 
 # Since 8.0 the catalog also tracks unsharded collections that were moved, and marks them unsplittable.
 _SHARDED = {"unsplittable": {"$ne": True}}
@@ -64,7 +65,7 @@ def require_sharded(client: Client, namespace: Namespace) -> ShardedCollection:
     shard_names(client)
     others = [str(other.namespace) for other in users_sharded(client)]
     choose = f" Or name one that is, with --collection: {', '.join(others[:5])}" if others else ""
-    hint = run_hint(f"shard --collection {namespace} --key KEY")
+    hint = command_hint("shard", collection=namespace, key="KEY")
     raise ShardlabError(f"{namespace} is not a sharded collection. Shard it with `{hint}`.{choose}")
 
 

@@ -33,7 +33,16 @@ class Chunk(msgspec.Struct, frozen=True):
 def list_chunks(client: Client, namespace: Namespace) -> list[Chunk]:
     """In key order."""
     entries = client.config.chunks.find({"uuid": require_sharded(client, namespace).uuid}).sort("min")
-    return [Chunk(each["min"], each["max"], each["shard"], each.get("jumbo", False)) for each in entries]
+    return [_chunk(entry) for entry in entries]
+
+
+def chunk_holding(client: Client, namespace: Namespace, bound: Document) -> Chunk:
+    starts_before = {"uuid": require_sharded(client, namespace).uuid, "min": {"$lte": bound}}
+    return _chunk(next(client.config.chunks.find(starts_before).sort("min", -1).limit(1)))
+
+
+def _chunk(entry: Document) -> Chunk:
+    return Chunk(entry["min"], entry["max"], entry["shard"], entry.get("jumbo", False))
 
 
 def split_at(client: Client, namespace: Namespace, bound: Document) -> bool:
@@ -47,10 +56,21 @@ def split_at(client: Client, namespace: Namespace, bound: Document) -> bool:
 
 
 def move_range(
-    client: Client, namespace: Namespace, lower: Document, upper: Document, shard: str, *, force: bool = False
+    client: Client,
+    namespace: Namespace,
+    lower: Document,
+    upper: Document | None,
+    shard: str,
+    *,
+    force: bool = False,
 ) -> None:
-    """Move a chunk, or a part of one, and leave no orphans. `force` moves even a jumbo chunk."""
-    command = {"moveRange": str(namespace), "min": lower, "max": upper, "toShard": shard, "forceJumbo": force}
+    """Move a chunk, or a part of one, and leave no orphans. `force` moves even a jumbo chunk.
+
+    With no `upper`, the server takes one chunk size's worth, as the balancer does.
+    """
+    command = {"moveRange": str(namespace), "min": lower, "toShard": shard, "forceJumbo": force}
+    if upper:
+        command["max"] = upper
     # Orphans would otherwise stay for 15 minutes, and bar the range from moving back.
     _when_shards_are_free(client, command | {"waitForDelete": True})
 

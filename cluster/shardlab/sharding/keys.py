@@ -45,6 +45,10 @@ class ShardKey:
     def starts_hashed(self) -> bool:
         return self.parts[0][1] == "hashed"
 
+    def extends(self, other: "ShardKey") -> bool:
+        """Whether this is `other` with more fields after it."""
+        return self != other and self.parts[: len(other.parts)] == other.parts
+
     def document(self) -> KeyDocument:
         return dict(self.parts)
 

@@ -1,14 +1,14 @@
 """Where mongos sends one query or update, what it costs there, and why."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal
 
 import msgspec
 
 from shardlab.connections import Client, Document, Namespace
+from shardlab.errors import ShardlabError
 from shardlab.sharding.catalog import find_sharded
 from shardlab.sharding.keys import KeyDocument
-from shardlab.sharding.targeting import judge_routing
+from shardlab.sharding.targeting import RoutingKind, judge_routing
 
 
 class ShardWork(msgspec.Struct, frozen=True):
@@ -25,7 +25,7 @@ class Routing(msgspec.Struct, frozen=True):
 
     collection: str
     key: KeyDocument | None
-    kind: Literal["targeted", "scatter-gather", "unsharded"]
+    kind: RoutingKind
     reason: str
     shards: list[str]
     returned: int
@@ -70,6 +70,8 @@ def explain_update(
 
 
 def _explain(client: Client, namespace: Namespace, query: Document, command: Document) -> Routing:
+    if not client[namespace.database].list_collection_names(filter={"name": namespace.collection}):
+        raise ShardlabError(f"There is no collection {namespace}. Name one with --collection.")
     plan = client[namespace.database].command("explain", command, verbosity="executionStats")
     stats = plan["executionStats"]
     stages = stats["executionStages"]

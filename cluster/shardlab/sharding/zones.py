@@ -20,6 +20,10 @@ class Zone(msgspec.Struct, frozen=True):
     ranges: list[ZoneRange]
 
 
+class ZoneList(msgspec.Struct, frozen=True):
+    zones: list[Zone]
+
+
 def list_zones(client: Client) -> list[Zone]:
     tags = shard_tags(client)
     ranges = list(client.config.tags.find().sort([("ns", 1), ("min", 1)]))
@@ -31,6 +35,10 @@ def list_zones(client: Client) -> list[Zone]:
         )
         for name in sorted({name for zones in tags.values() for name in zones})
     ]
+
+
+def has_zones(client: Client, namespace: Namespace) -> bool:
+    return client.config.tags.find_one({"ns": str(namespace)}) is not None
 
 
 def add_shard_to_zone(client: Client, shard: str, zone: str) -> None:

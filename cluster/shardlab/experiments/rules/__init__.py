@@ -1,0 +1,1 @@
+"""The textbook rules of sharding, each tried on a running cluster."""

@@ -1,0 +1,117 @@
+"""Terminal views of sharding, changing a key, routing, chunks, zones and the balancer."""
+
+from bson import MaxKey, MinKey
+from rich.console import Group, RenderableType
+
+from shardlab.connections import Document
+from shardlab.errors import run_hint
+from shardlab.extended_json import spell
+from shardlab.reports.distribution import distribution_view
+from shardlab.reports.terminal import plain, table
+from shardlab.sharding.balancer import BalancerReport, CollectionBalance
+from shardlab.sharding.by_hand import Layout
+from shardlab.sharding.collections import ShardResult
+from shardlab.sharding.keys import ShardKey
+from shardlab.sharding.rekeying import KeyChange
+from shardlab.sharding.routing import Routing
+from shardlab.sharding.wording import counted
+from shardlab.sharding.zones import ZoneList
+
+_CHUNKS_SHOWN = 40
+_PENDING = {
+    "chunksImbalance": "has data to move",
+    "zoneViolation": "has data outside its zone",
+    "draining": "is on a draining shard",
+    "defragmentingChunks": "is merging chunks",
+}
+
+
+def shard_view(result: ShardResult) -> RenderableType:
+    key = f"{ShardKey.parse(result.key)}{' (unique)' if result.unique else ''}"
+    if result.changed:
+        summary = f"{result.collection} is sharded on {key}."
+    else:
+        summary = f"{result.collection} is already sharded on {key}. Nothing changed."
+    notes = [plain(note) for note in ("", *result.notes)] if result.notes else []
+    return Group(plain(summary, "green"), "", distribution_view(result.distribution), *notes)
+
+
+def key_change_view(change: KeyChange) -> RenderableType:
+    key = ShardKey.parse(change.after.key)
+    if not change.changed:
+        summary = f"{change.collection} is already sharded on {key}. Nothing changed."
+        return Group(plain(summary, "green"), "", distribution_view(change.after))
+    if change.method == "refine":
+        summary = f"Refined the key to {key}. No document moved; chunks can now split on the added fields."
+    else:
+        summary = f"Resharded {counted(change.after.documents, 'document')} to {key} in {change.seconds:g} s."
+    return Group(
+        *("Before", distribution_view(change.before), ""),
+        *("After", distribution_view(change.after), ""),
+        plain(summary, "green"),
+    )
+
+
+def routing_view(routing: Routing) -> RenderableType:
+    work = table("Shard", ">Found", ">Docs examined", ">Keys examined", "Read through")
+    for each in routing.work:
+        way = ", ".join(each.indexes) or ("a collection scan" if each.docs_examined else "")
+        work.add_row(
+            plain(each.shard),
+            *(f"{count:,}" for count in (each.returned, each.docs_examined, each.keys_examined)),
+            plain(way + (", then sorted in memory" if each.in_memory_sort else "")),
+        )
+    verdict = f"{routing.kind.capitalize()}: reaches {', '.join(routing.shards)}"
+    key = f"  key {ShardKey.parse(routing.key)}" if routing.key else ""
+    return Group(
+        plain(verdict, "bold green" if routing.targeted else "bold yellow"),
+        plain(routing.reason),
+        "",
+        plain(routing.collection, "bold") + plain(key, "not bold"),
+        work,
+    )
+
+
+def layout_view(layout: Layout) -> RenderableType:
+    chunks = table("From", "Up to", "Shard")
+    for chunk in layout.chunks[:_CHUNKS_SHOWN]:
+        shard = plain(f"{chunk.shard} (jumbo)", "yellow") if chunk.jumbo else plain(chunk.shard)
+        chunks.add_row(plain(_bound(chunk.min)), plain(_bound(chunk.max)), shard)
+    parts = [plain(layout.summary, "green"), plain("")] if layout.summary else []
+    more = len(layout.chunks) - _CHUNKS_SHOWN
+    footnotes = [f"And {counted(more, 'more chunk')}; --json lists them all."] if more > 0 else []
+    if hashed := ShardKey.parse(layout.distribution.key).hashed_field:
+        footnotes.append(f"The bounds of {hashed} are hashes, not its values.")
+    return Group(*parts, distribution_view(layout.distribution), "", chunks, *map(plain, footnotes))
+
+
+def zones_view(listed: ZoneList) -> RenderableType:
+    if not listed.zones:
+        return plain(f"There are no zones. See: {run_hint('zone --help')}")
+    rows = table("Zone", "Shards", "Collection", "From", "Up to")
+    for zone in listed.zones:
+        ranges = [(each.collection, _bound(each.min), _bound(each.max)) for each in zone.ranges]
+        for pinned in ranges or [("no range yet", "", "")]:
+            rows.add_row(*map(plain, (zone.name, ", ".join(zone.shards), *pinned)))
+    return rows
+
+
+def balancer_view(report: BalancerReport) -> RenderableType:
+    state = ("on, and in a round" if report.in_round else "on") if report.enabled else "off"
+    summary = plain(f"The balancer is {state}. The cluster's chunk size is {report.chunk_size_mb} MB.")
+    if not report.collections:
+        return summary
+    rows = table("Collection", ">Chunk size", "State")
+    for each in report.collections:
+        rows.add_row(plain(each.collection), f"{each.chunk_size_mb} MB", plain(_balance(each)))
+    return Group(summary, "", rows)
+
+
+def _balance(collection: CollectionBalance) -> str:
+    state = _PENDING.get(collection.pending, collection.pending) if collection.pending else "nothing to move"
+    return state if collection.enabled else f"balancing off; {state}"
+
+
+def _bound(bound: Document) -> str:
+    ends = {MinKey: "MinKey", MaxKey: "MaxKey"}
+    return ", ".join(ends.get(type(value)) or spell(value) for value in bound.values())

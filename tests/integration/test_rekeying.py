@@ -1,0 +1,58 @@
+import pytest
+
+from shardlab import ShardlabError
+from shardlab.connections import Namespace
+from shardlab.errors import DeadlineError
+from shardlab.sharding.collections import current_key, shard_collection
+from shardlab.sharding.keys import ShardKey
+from shardlab.sharding.rekeying import refine, reshard
+from support import reports, succeeds
+
+
+@pytest.fixture
+def logs(client, database):
+    namespace = Namespace(database.name, "logs")
+    shard_collection(client, namespace, ShardKey.parse("t"))
+    database.logs.insert_many({"t": n, "device": n % 10, "centre": n % 2, "tags": [n]} for n in range(1000))
+    return namespace
+
+
+def minimum_duration(lab):
+    parameter = "reshardingMinimumOperationDurationMillis"
+    with lab.shard_client("configRS") as primary:
+        return primary.admin.command({"getParameter": 1, parameter: 1})[parameter]
+
+
+def test_refining_adds_fields_and_nothing_else(client, logs):
+    for key, cause in [("device,t", "does not start with t:1"), ("t,tags", "is an array")]:
+        with pytest.raises(ShardlabError, match=cause):
+            refine(client, logs, ShardKey.parse(key))
+    shown = succeeds("refine", "--key", "t,device", "--collection", logs, "--name", "shared")
+    assert "Before" in shown and "After" in shown
+    assert str(current_key(client, logs)) == "t:1,device:1"
+    assert not refine(client, logs, ShardKey.parse("t,device")).changed
+
+
+def test_resharding_spreads_every_document_and_restores_the_server(lab, logs):
+    was = minimum_duration(lab)
+    change = reports("reshard", "--key", "device,t", "--collection", logs, "--name", "shared")
+    before, after = (
+        sorted(share["documents"] for share in change[when]["shards"]) for when in ("before", "after")
+    )
+    assert (before, after) == ([0, 1000], [500, 500])
+    assert list(change["after"]["key"]) == ["device", "t"]
+    assert minimum_duration(lab) == was > 0
+
+
+def test_resharding_copes_with_a_key_of_two_values(lab, client, logs):
+    change = reshard(client, logs, ShardKey.parse("centre"), connect=lab.shard_client)
+    assert change.after.documents_by_shard == {"shard1": 500, "shard2": 500}
+    assert "few values" in change.warnings[0]
+
+
+def test_a_reshard_that_runs_out_of_time_is_aborted_and_keeps_the_old_key(client, logs):
+    with pytest.raises(DeadlineError):
+        reshard(client, logs, ShardKey.parse("device,t"), seconds=1)
+    assert str(current_key(client, logs)) == "t:1"
+    assert logs.on(client).count_documents({}) == 1000
+    assert client.config.reshardingOperations.count_documents({"state": {"$ne": "quiesced"}}) == 0
