@@ -31,7 +31,7 @@ class Command(Task[Callable[..., None]]):
         return [
             Argument(
                 names=[flag.name.replace("_", "-")],
-                attr_name=flag.name,
+                attr_name=flag.name if "_" in flag.name else None,
                 kind=list if flag.repeats else bool if flag.kind is bool else str,
                 default=[] if flag.repeats else None,
                 help=flag.description,

@@ -43,6 +43,13 @@ class Output:
 
             console().print(view(result))
 
+    def tell(self, result: object, line: str) -> None:
+        """For a result that is one line of shardlab's own, which must not be wrapped."""
+        if self.json:
+            self.show(result, str)
+        else:
+            print(line)
+
 
 @dataclass
 class Lab:

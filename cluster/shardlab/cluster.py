@@ -1,0 +1,180 @@
+"""`shardlab.Cluster`: a lab cluster from Python."""
+
+import uuid
+from collections.abc import Mapping
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+from shardlab.errors import ShardlabError
+from shardlab.lifecycle.credentials import connection_string
+from shardlab.lifecycle.deployment import access_to, runtime_of
+from shardlab.lifecycle.state import State, cluster_folder, cluster_hint, locked, require_state
+from shardlab.progress import SILENT, Progress
+from shardlab.topology.spec import read_spec
+from shardlab.waiting import wait_until
+
+if TYPE_CHECKING:
+    from shardlab.connections import Client
+    from shardlab.sharding.collections import ShardResult
+
+_ELECTION_SECONDS = 30
+
+
+class Cluster:
+    """A handle on a stored cluster. Get one from `start`, `up`, `attach` or `open`.
+
+    Settings are `up`'s flags, spelled with underscores. Methods import their work when called,
+    so that commands such as `uri` need not load the driver.
+    """
+
+    def __init__(self, name: str, *, throw_away: bool = False) -> None:
+        self.name = name
+        self._throw_away = throw_away
+
+    @classmethod
+    def start(cls, name: str | None = None, *, progress: Progress = SILENT, **settings: Any) -> Self:
+        """Start a throw-away cluster, which leaving its `with` block destroys.
+
+        If this process ends first, the next `start` or `up` in the same home removes it.
+        """
+        from shardlab.lifecycle import shutdown, startup
+
+        spec = read_spec(**settings)
+        name = name or f"tmp-{uuid.uuid4().hex[:8]}"
+        shutdown.reclaim_abandoned(progress)
+        with locked(name, progress):
+            if cluster_folder(name).exists():
+                raise ShardlabError(
+                    f"A cluster named {name!r} exists already, and Cluster.start would destroy it when done. "
+                    "Use another name, or Cluster.up or Cluster.attach."
+                )
+            try:
+                startup.up(name, spec, progress, shutdown.this_process())
+            except BaseException:
+                shutdown.destroy(name)
+                raise
+        return cls(name, throw_away=True)
+
+    @classmethod
+    def up(cls, name: str = "default", *, progress: Progress = SILENT, **settings: Any) -> Self:
+        """Start, resume or repair a cluster that stays until it is destroyed."""
+        from shardlab.lifecycle import shutdown, startup
+
+        spec = read_spec(**settings)
+        shutdown.reclaim_abandoned(progress)
+        startup.up(name, spec, progress)
+        return cls(name)
+
+    @classmethod
+    def open(cls, name: str = "default") -> Self:
+        """A stored cluster, running or not."""
+        require_state(name)
+        return cls(name)
+
+    @classmethod
+    def attach(cls, name: str = "default") -> Self:
+        """A stored cluster that has a router running."""
+        state = require_state(name)
+        states = runtime_of(state).states()
+        if all(states[node.name].condition != "running" for node in state.topology.router_nodes):
+            raise ShardlabError(
+                f"The cluster {name!r} has no router running. Start it with: {cluster_hint('up', name)}"
+            )
+        return cls(name)
+
+    @property
+    def state(self) -> State:
+        """Read afresh each time, since another command may have changed it. Not public."""
+        return require_state(self.name)
+
+    @property
+    def uri(self) -> str:
+        return connection_string(self.state)
+
+    @property
+    def runtime(self) -> str:
+        return self.state.runtime
+
+    @property
+    def shard_names(self) -> tuple[str, ...]:
+        return self.state.topology.shards
+
+    @property
+    def node_names(self) -> tuple[str, ...]:
+        return tuple(node.name for node in self.state.topology.nodes)
+
+    def client(self, **options: Any) -> "Client":
+        """A new client through mongos. Options are MongoClient's."""
+        from pymongo import MongoClient
+
+        return MongoClient(self.uri, **options)
+
+    def shard_client(self, shard: str, **options: Any) -> "Client":
+        """A new client on a shard's primary, bypassing mongos, as the shard's own administrator."""
+        from shardlab.lifecycle.health import find_primary
+
+        state = self.state
+        primary = wait_until(
+            lambda: find_primary(state, shard),
+            f"{shard} to have a primary",
+            seconds=_ELECTION_SECONDS,
+            interval=0.25,
+        )
+        return access_to(state).client(primary, "administrator", **options)
+
+    def node_client(self, node: str, **options: Any) -> "Client":
+        """A new client on one node, with the members' own unrestricted identity."""
+        state = self.state
+        return access_to(state).client(state.topology.node(node), **options)
+
+    def shard(
+        self,
+        collection: str,
+        key: str | Mapping[str, object],
+        *,
+        unique: bool = False,
+        presplit: bool = False,
+    ) -> "ShardResult":
+        """Shard DATABASE.COLLECTION, as the `shard` task does."""
+        from shardlab.connections import Namespace
+        from shardlab.sharding.collections import shard_collection
+        from shardlab.sharding.keys import ShardKey
+
+        namespace, shard_key = Namespace.parse(collection), ShardKey.parse(key)
+        with self.client() as client:
+            return shard_collection(client, namespace, shard_key, unique=unique, presplit=presplit)
+
+    def logs(self, node: str, last: int | None = None) -> list[str]:
+        state = self.state
+        return list(runtime_of(state).log_lines(state.topology.node(node), last=last))
+
+    def heal(self, progress: Progress = SILENT) -> None:
+        """Bring back every stopped, paused or isolated node, and wait until the cluster is ready."""
+        from shardlab.lifecycle.startup import make_ready
+
+        with locked(self.name, progress):
+            make_ready(self.state, progress)
+
+    def down(self, progress: Progress = SILENT) -> None:
+        """Stop every node and keep the data."""
+        from shardlab.lifecycle import shutdown
+
+        shutdown.down(self.name, progress)
+
+    def destroy(self, progress: Progress = SILENT) -> None:
+        """Remove the nodes, the data and the snapshots."""
+        from shardlab.lifecycle import shutdown
+
+        shutdown.destroy(self.name, progress)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._throw_away:
+            self.destroy()
+
+    def __repr__(self) -> str:
+        return f"Cluster({self.name!r})"

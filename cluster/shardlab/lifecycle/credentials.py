@@ -1,0 +1,79 @@
+"""A cluster's generated secrets, and the connection string that carries them."""
+
+import secrets
+from pathlib import Path
+from urllib.parse import quote, urlencode
+
+from shardlab.errors import ShardlabError
+from shardlab.lifecycle.state import State, write_whole
+from shardlab.topology.command_lines import AUTHORITY_FILE, KEY_FILE, certificate_file
+from shardlab.topology.nodes import ANY_ADDRESS, LOOPBACK
+
+USER = "admin"
+PASSWORD_FILE = "password"
+_AUTHORITY_KEY_FILE = "ca.key"
+
+
+def secret_path(state: State, name: str) -> Path:
+    return state.folder / "secrets" / name
+
+
+def read_secret(state: State, name: str) -> str:
+    path = secret_path(state, name)
+    try:
+        return path.read_text().strip()
+    except FileNotFoundError:
+        raise ShardlabError(
+            f"{path} is missing. Put it back from a backup, or destroy the cluster."
+        ) from None
+
+
+def ensure_secrets(state: State) -> None:
+    """Make those that are missing, as for a new cluster or a new shard."""
+    if not (state.auth or state.tls):
+        return
+    secret_path(state, "").mkdir(mode=0o700, exist_ok=True)
+    if state.auth and state.phase == "new":
+        # Hexadecimal is valid in a key file and needs no escaping in a URI or a shell.
+        for name, byte_count in ((KEY_FILE, 48), (PASSWORD_FILE, 16)):
+            write_whole(secret_path(state, name), secrets.token_hex(byte_count).encode())
+    if state.tls:
+        _ensure_certificates(state)
+
+
+def connection_string(state: State, *, reveal: bool = True) -> str:
+    """Names every router. Without `reveal` it is for showing, and the password is masked."""
+    host = state.host if state.bind == ANY_ADDRESS or state.host != LOOPBACK else state.bind
+    routers = ",".join(f"{host}:{state.topology.ports[node.name]}" for node in state.topology.router_nodes)
+    login, options = "", {}
+    if state.auth:
+        login = f"{USER}:{read_secret(state, PASSWORD_FILE) if reveal else '***'}@"
+        options["authSource"] = "admin"
+    if state.tls:
+        options |= {"tls": "true", "tlsCAFile": str(secret_path(state, AUTHORITY_FILE))}
+    query = "?" + urlencode(options, safe="/", quote_via=quote) if options else ""
+    return f"mongodb://{login}{routers}/{query}"
+
+
+def _ensure_certificates(state: State) -> None:
+    missing = [
+        node for node in state.topology.nodes if not secret_path(state, certificate_file(node)).exists()
+    ]
+    if not missing:
+        return
+    import socket
+
+    import trustme
+
+    certificate, key = secret_path(state, AUTHORITY_FILE), secret_path(state, _AUTHORITY_KEY_FILE)
+    if not certificate.exists():
+        fresh = trustme.CA(organization_name="shardlab", organization_unit_name=f"{state.name} authority")
+        write_whole(key, fresh.private_key_pem.bytes())
+        write_whole(certificate, fresh.cert_pem.bytes())
+    authority = trustme.CA.from_pem(certificate.read_bytes(), key.read_bytes())
+    shared_names = {LOOPBACK, "localhost", state.host, state.bind} - {ANY_ADDRESS}
+    if state.bind == ANY_ADDRESS:
+        shared_names.add(socket.gethostname().replace("_", "-"))
+    for node in missing:
+        issued = authority.issue_cert(*sorted({node.host, *shared_names}), organization_name="shardlab")
+        write_whole(secret_path(state, certificate_file(node)), issued.private_key_and_cert_chain_pem.bytes())

@@ -1,0 +1,137 @@
+"""`up`: from whatever is stored and running to a ready cluster."""
+
+import threading
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from shardlab.errors import DeadlineError, ShardlabError
+from shardlab.lifecycle.bootstrap import Bootstrap
+from shardlab.lifecycle.credentials import ensure_secrets
+from shardlab.lifecycle.deployment import access_to, runtime_of
+from shardlab.lifecycle.planning import ensure_software, plan_cluster, refuse_differences
+from shardlab.lifecycle.ports import busy_nodes, save_with_ports
+from shardlab.lifecycle.state import (
+    Owner,
+    State,
+    cluster_folder,
+    cluster_hint,
+    locked,
+    read_state,
+    save_state,
+)
+from shardlab.progress import SILENT, Progress
+from shardlab.runtimes.base import Runtime
+from shardlab.runtimes.exits import explain_exit
+from shardlab.topology.nodes import Node
+from shardlab.topology.spec import Spec, series
+from shardlab.waiting import wait_until
+
+_LIVENESS_INTERVAL = 0.5
+_LOG_TAIL = 300
+_PORT_RELEASE_SECONDS = 2
+
+
+def up(name: str, spec: Spec, progress: Progress = SILENT, owner: Owner | None = None) -> State:
+    with locked(name, progress):
+        state = read_state(cluster_folder(name))
+        if state is None:
+            state = save_with_ports(plan_cluster(name, spec, owner, progress), spec.port)
+        else:
+            refuse_differences(state, spec)
+        state = make_ready(state, progress, chunk_size=spec.chunk_size)
+        if spec.version and series(spec.version) != series(state.mongo_version):
+            progress.warn(f"{state.image} holds MongoDB {state.mongo_version}, not {spec.version}.")
+        return state
+
+
+def make_ready(state: State, progress: Progress = SILENT, *, chunk_size: int | None = None) -> State:
+    """Start, resume and reconnect whatever needs it, and wait for readiness. The caller holds the lock."""
+    runtime, topology = runtime_of(state), state.topology
+    ensure_secrets(state)
+    if state.phase != "new":
+        runtime.prune()
+    stopped = _revive(runtime, topology.nodes)
+    if stopped:
+        ensure_software(state, progress)
+        _await_free_ports(state, stopped)
+        progress.say(f"Starting {len(stopped)} of {len(topology.nodes)} nodes")
+        runtime.prepare(stopped)
+    if state.phase == "new":
+        state = save_state(replace(state, phase="starting"))
+    watch = _Watch(state, runtime)
+    watch.start(topology.data_nodes)
+    version = Bootstrap(
+        topology,
+        access_to(state),
+        progress if stopped else SILENT,
+        # The stored size is applied once: after that, the user may have set another by hand.
+        chunk_size=chunk_size or (None if state.phase == "ready" else state.chunk_size),
+        start_routers=lambda: watch.start(topology.router_nodes),
+        check_alive=watch.check,
+        established=set(topology.replica_sets) - set(state.joining) if state.phase == "ready" else (),
+        leaving=state.leaving,
+    ).run()
+    ready = replace(state, phase="ready", joining=(), chunk_size=chunk_size or state.chunk_size)
+    if state.image and series(version) != series(state.mongo_version):
+        ready = replace(ready, mongo_version=series(version))
+    return save_state(ready)
+
+
+def _revive(runtime: Runtime, nodes: Sequence[Node]) -> list[Node]:
+    """Undo pauses and network cuts, and return the nodes that are not running."""
+    states = runtime.states()
+    for node in nodes:
+        if states[node.name].condition in ("paused", "isolated"):
+            runtime.resume(node)
+            runtime.rejoin(node)
+    return [node for node in nodes if states[node.name].condition == "stopped"]
+
+
+def _await_free_ports(state: State, stopped: Sequence[Node]) -> None:
+    """A server just killed still holds its port, and one launched by a killed run may just be appearing."""
+
+    def blocked() -> list[Node]:
+        busy = busy_nodes(state, stopped)
+        states = runtime_of(state).states() if busy else {}
+        return [node for node in busy if states[node.name].condition == "stopped"]
+
+    try:
+        wait_until(lambda: not blocked(), "ports", seconds=_PORT_RELEASE_SECONDS)
+    except DeadlineError:
+        if busy := blocked():
+            raise ShardlabError(
+                f"Port {state.topology.ports[busy[0].name]}, which belongs to {busy[0].name}, is in use by "
+                f"another program. Free it, then run: {cluster_hint('up', state.name)}"
+            ) from None
+
+
+class _Watch:
+    """Starts nodes, and notices at once when one of them dies."""
+
+    def __init__(self, state: State, runtime: Runtime) -> None:
+        self._state = state
+        self._runtime = runtime
+        self._started: list[Node] = []
+        self._next_look = 0.0
+        self._looking = threading.Lock()
+
+    def start(self, nodes: Sequence[Node]) -> None:
+        self._runtime.start(nodes)
+        self._started += nodes
+
+    def check(self) -> None:
+        with self._looking:
+            if time.monotonic() < self._next_look:
+                return
+            self._next_look = time.monotonic() + _LIVENESS_INTERVAL
+        started = list(self._started)
+        states = self._runtime.states()
+        for node in started:
+            if states[node.name].condition == "stopped":
+                why = explain_exit(states[node.name].exit_code, self._runtime.log_lines(node, last=_LOG_TAIL))
+                raise ShardlabError(
+                    f"While starting, {node.name} {why}\n"
+                    f"Full log: {cluster_hint(f'logs {node.name}', self._state.name)}"
+                )

@@ -1,0 +1,168 @@
+"""What is stored about a cluster, and the lock that guards it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from shardlab.errors import ShardlabError, run_hint
+from shardlab.progress import SILENT, Progress
+from shardlab.runtimes.folders import home_folder
+from shardlab.topology.nodes import LOOPBACK, Topology
+from shardlab.topology.spec import check_name
+
+FORMAT = 1
+STATE_FILE = "state.json"
+# Written with every save, and read when the first copy is damaged.
+_SPARE_FILE = "state.spare.json"
+_LOCK_SECONDS = 600
+
+
+class Owner(msgspec.Struct, frozen=True):
+    """The process that a throw-away cluster must not outlive. Process ids are recycled, so it has a start."""
+
+    pid: int
+    started: float
+
+
+class State(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    name: str
+    id: str
+    topology: Topology
+    mongo_version: str
+    image: str | None = None
+    bin_dir: str | None = None
+    chunk_size: int | None = None
+    auth: bool = False
+    tls: bool = False
+    bind: str = LOOPBACK
+    # Where this machine finds the published ports.
+    host: str = LOOPBACK
+    # "new": no server has run, so there is nothing to lose. "ready": it has been up at least once.
+    phase: Literal["new", "starting", "ready"] = "new"
+    generation: int = 1
+    # Shards whose addition or removal is unfinished.
+    joining: tuple[str, ...] = ()
+    leaving: tuple[str, ...] = ()
+    owner: Owner | None = None
+
+    @property
+    def runtime(self) -> Literal["docker", "native"]:
+        return "docker" if self.topology.in_containers else "native"
+
+    @property
+    def folder(self) -> Path:
+        return cluster_folder(self.name)
+
+
+class DamagedStateError(ShardlabError):
+    """Neither copy of the state can be read."""
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def cluster_folder(name: str) -> Path:
+    return home_folder() / "clusters" / check_name(name)
+
+
+def stored_folders() -> list[Path]:
+    return sorted(path for path in (home_folder() / "clusters").glob("*") if path.is_dir())
+
+
+def read_state(folder: Path) -> State | None:
+    problem = None
+    for path in (folder / STATE_FILE, folder / _SPARE_FILE):
+        try:
+            return decode_state(path)
+        except FileNotFoundError:
+            continue
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            problem = problem or error
+    if problem:
+        raise DamagedStateError(
+            f"{folder / STATE_FILE} is damaged ({problem}), and so is its spare copy. The data is untouched. "
+            f"Put the file back from a backup, or start again: {run_hint(f'destroy --name {folder.name}')}"
+        )
+    return None
+
+
+def decode_state(path: Path) -> State:
+    content = path.read_bytes()
+    if (version := msgspec.json.decode(content, type=_Versioned).format) > FORMAT:
+        raise ShardlabError(
+            f"{path} has format {version}, from a newer shardlab. Upgrade shardlab to use it."
+        )
+    return msgspec.json.decode(content, type=State)
+
+
+def require_state(name: str) -> State:
+    if state := read_state(cluster_folder(name)):
+        return state
+    others = ", ".join(folder.name for folder in stored_folders() if folder.name != name)
+    raise ShardlabError(
+        f"There is no cluster named {name!r}. Start one with: {cluster_hint('up', name)}"
+        + (f"\nOr choose another with --name: {others}." if others else "")
+    )
+
+
+def save_state(state: State) -> State:
+    state.folder.parent.mkdir(parents=True, exist_ok=True)
+    state.folder.mkdir(mode=0o700, exist_ok=True)
+    for name in (STATE_FILE, _SPARE_FILE):
+        write_whole(state.folder / name, encode_state(state))
+    return state
+
+
+def encode_state(state: State) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(state)) + b"\n"
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Whatever interrupts this, `path` holds the old content or the new. Only its owner can read it."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise ShardlabError(f"Cannot write {path}: {error.strerror}.") from error
+    draft.replace(path)
+
+
+def cluster_hint(task: str, name: str) -> str:
+    return run_hint(task if name == "default" else f"{task} --name {name}")
+
+
+@contextmanager
+def locked(name: str, progress: Progress = SILENT, *, seconds: float = _LOCK_SECONDS) -> Iterator[None]:
+    """Only one command changes a cluster at a time. A thread that holds the lock may take it again."""
+    from filelock import FileLock, Timeout
+
+    folder = cluster_folder(name)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    path = folder.with_name(f"{name}.lock")
+    lock = FileLock(path, is_singleton=True)
+    try:
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            progress.say(f"Waiting for another shardlab command that is changing {name!r}")
+            lock.acquire(timeout=seconds)
+    except Timeout:
+        raise ShardlabError(
+            f"Another shardlab command is still changing {name!r}. Try again later."
+        ) from None
+    try:
+        yield
+    finally:
+        if lock.lock_counter == 1 and not folder.exists():
+            path.unlink(missing_ok=True)
+        lock.release()

@@ -1,0 +1,217 @@
+"""Nodes as detached processes on this machine."""
+
+import contextlib
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import tarfile
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import psutil
+
+from shardlab.errors import DeadlineError, ShardlabError, run_hint
+from shardlab.runtimes.archives import Entry, write_archive
+from shardlab.runtimes.base import STOP_SECONDS, Deployment, NodeState
+from shardlab.topology.command_lines import ENVIRONMENT, OPEN_FILES, Placement, command_line
+from shardlab.topology.nodes import ANY_ADDRESS, LOOPBACK, Node
+from shardlab.waiting import wait_until
+
+_MARKER_OPTION = "--pidfilepath"
+
+# Servers launched by this process, by node folder. Only a parent learns an exit code, and it must reap.
+_children: dict[Path, subprocess.Popen[bytes]] = {}
+
+
+class NativeRuntime:
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+        self._root = deployment.folder / "nodes"
+
+    def states(self) -> dict[str, NodeState]:
+        processes = self._processes()
+        return {
+            node.name: self._state(node, processes.get(node.name)) for node in self._deployment.topology.nodes
+        }
+
+    def prepare(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            self._data_folder(node).mkdir(parents=True, exist_ok=True)
+
+    def start(self, nodes: Sequence[Node]) -> None:
+        _allow_open_files()
+        running = self._processes()
+        for node in nodes:
+            if node.name not in running:
+                self._launch(node)
+
+    def stop(self, nodes: Sequence[Node]) -> None:
+        processes = self._processes_of(nodes)
+        try:
+            _signal_and_wait(processes, signal.SIGTERM)
+        except DeadlineError:
+            _signal_and_wait(processes, signal.SIGKILL)
+
+    def kill(self, nodes: Sequence[Node]) -> None:
+        _signal_and_wait(self._processes_of(nodes), signal.SIGKILL)
+
+    def pause(self, node: Node) -> None:
+        self._set_paused(node, paused=True)
+
+    def resume(self, node: Node) -> None:
+        self._set_paused(node, paused=False)
+
+    def isolate(self, node: Node) -> None:
+        raise ShardlabError(
+            "Cutting a node's network needs the Docker runtime. To its peers, a frozen process looks much "
+            f"the same: {run_hint(f'node pause {node.name}')}"
+        )
+
+    def rejoin(self, node: Node) -> None:
+        """A native node is never cut off."""
+
+    def log_lines(self, node: Node, *, last: int | None = None, follow: bool = False) -> Iterator[str]:
+        path = self._root / node.name / "server.log"
+        if not path.exists():
+            return
+        with path.open(encoding="utf-8", errors="replace") as log:
+            for line in log if last is None else deque(log, maxlen=last):
+                yield line.rstrip("\n")
+            while follow and node.name in self._processes():
+                time.sleep(0.2)
+                yield from (line.rstrip("\n") for line in log)
+
+    def export_data(self, node: Node, archive: Path) -> None:
+        write_archive(archive, _entries(self._data_folder(node)))
+
+    def import_data(self, node: Node, archive: Path) -> None:
+        with tarfile.open(archive) as tar:
+            tar.extractall(self._data_folder(node), filter="data")
+
+    def software_identity(self) -> str:
+        binary = (Path(self._deployment.software) / "mongod").resolve()
+        return f"{binary}:{binary.stat().st_size}"
+
+    def prune(self) -> None:
+        wanted = {node.name: self._data_folder(node) for node in self._deployment.topology.nodes}
+        strays = [process for name, process in self._processes().items() if name not in wanted]
+        _signal_and_wait(strays, signal.SIGKILL)
+        for folder in list(self._root.glob("*")):
+            if folder.name not in wanted:
+                shutil.rmtree(folder)
+        for folder in list(self._root.glob("*/data-*")):
+            if folder != wanted[folder.parent.name]:
+                shutil.rmtree(folder)
+
+    def destroy(self) -> None:
+        _signal_and_wait(list(self._processes().values()), signal.SIGKILL)
+        if self._root.exists():
+            shutil.rmtree(self._root)
+
+    def _data_folder(self, node: Node) -> Path:
+        return self._root / node.name / f"data-{self._deployment.generation}"
+
+    def _launch(self, node: Node) -> None:
+        deployment, folder = self._deployment, self._root / node.name
+        listen_on = LOOPBACK
+        if node.role == "router" and deployment.bind != LOOPBACK:
+            listen_on = ANY_ADDRESS if deployment.bind == ANY_ADDRESS else f"{LOOPBACK},{deployment.bind}"
+        placement = Placement(listen_on, str(self._data_folder(node)), str(deployment.secrets_folder))
+        program, *arguments = command_line(
+            node, deployment.topology, placement, auth=deployment.auth, tls=deployment.tls
+        )
+        # A server that inherited our stdout would keep `up | tee` from ever ending.
+        with (folder / "server.log").open("ab") as log:
+            _children[folder] = subprocess.Popen(
+                [Path(deployment.software) / program, *arguments, _MARKER_OPTION, folder / "pid"],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=folder,
+                env=os.environ | ENVIRONMENT,
+                start_new_session=True,
+            )
+
+    def _processes(self) -> dict[str, psutil.Process]:
+        """Find servers by the path on their command line. A stored process id could be stale or recycled."""
+        found = {}
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                words = process.cmdline()
+                if words[-2:-1] == [_MARKER_OPTION] and Path(words[-1]).parent.parent == self._root:
+                    found[Path(words[-1]).parent.name] = process
+        # For an instant after launch, and while it dies, a process shows no command line.
+        for folder, child in list(_children.items()):
+            if folder.parent == self._root and folder.name not in found and child.poll() is None:
+                with contextlib.suppress(psutil.Error):
+                    found[folder.name] = psutil.Process(child.pid)
+        return found
+
+    def _processes_of(self, nodes: Sequence[Node]) -> list[psutil.Process]:
+        running = self._processes()
+        return [running[node.name] for node in nodes if node.name in running]
+
+    def _state(self, node: Node, process: psutil.Process | None) -> NodeState:
+        if process is not None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                paused = process.status() == psutil.STATUS_STOPPED
+                return NodeState("paused" if paused else "running", pid=process.pid)
+        child = _children.get(self._root / node.name)
+        code = child.poll() if child else None
+        return NodeState(exit_code=128 - code if code and code < 0 else code)
+
+    def _set_paused(self, node: Node, *, paused: bool) -> None:
+        for process in self._processes_of([node]):
+            process.send_signal(signal.SIGSTOP if paused else signal.SIGCONT)
+        wait_until(
+            lambda: all((p.status() == psutil.STATUS_STOPPED) == paused for p in self._processes_of([node])),
+            f"{node.name} to {'pause' if paused else 'resume'}",
+            seconds=STOP_SECONDS,
+        )
+
+
+def _signal_and_wait(processes: Sequence[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+            process.resume()  # A paused process acts on SIGTERM only once it runs.
+    wait_until(
+        lambda: all(map(_has_ended, processes)), "servers to exit", seconds=STOP_SECONDS, interval=0.01
+    )
+    for child in list(_children.values()):
+        child.poll()
+
+
+def _has_ended(process: psutil.Process) -> bool:
+    try:
+        # The main thread turns zombie first; ports and file locks are held until the last thread goes.
+        return not process.is_running() or (
+            process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+        )
+    except psutil.NoSuchProcess:
+        return True
+
+
+def _allow_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(ValueError):  # macOS has a ceiling below the hard limit it reports.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def _entries(folder: Path) -> Iterator[Entry]:
+    for path in sorted(folder.rglob("*")):
+        info = tarfile.TarInfo(path.relative_to(folder).as_posix())
+        if path.is_dir():
+            info.type, info.mode = tarfile.DIRTYPE, 0o700
+            yield info, None
+        else:
+            with path.open("rb") as content:
+                info.size, info.mode = os.fstat(content.fileno()).st_size, 0o600
+                yield info, content

@@ -1,0 +1,144 @@
+"""What a user asks for, from flags, variables or a spec file, checked before anything starts."""
+
+import ipaddress
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from shardlab.errors import ShardlabError
+from shardlab.topology.nodes import LOOPBACK, Topology, shard_names
+
+DEFAULT_VERSION = "8.0"
+MAX_SHARDS = 64
+_OLDEST_SERIES = (7, 0)
+_PROFILES = {
+    "default": {"shards": 2, "members": 3, "config_members": 3, "routers": 1},
+    "ci": {"shards": 2, "members": 1, "config_members": 1, "routers": 1},
+}
+_RANGES = {
+    "shards": (1, MAX_SHARDS),
+    "members": (1, 7),  # A replica set has at most seven voters.
+    "config_members": (1, 7),
+    "routers": (1, 16),
+    "port": (1, 65535),
+    "chunk_size": (1, 1024),
+}
+
+
+class Spec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """None means "not asked": a stored cluster keeps its own value, and a new one takes the default."""
+
+    format: Literal[1] = 1
+    profile: Literal["default", "ci"] | None = None
+    shards: int | None = None
+    members: int | None = None
+    config_members: int | None = None
+    routers: int | None = None
+    runtime: Literal["auto", "docker", "native"] | None = None
+    mongo_version: str | float | None = None  # YAML reads an unquoted 8.0 as a number.
+    image: str | None = None
+    bin_dir: str | None = None
+    port: int | None = None
+    chunk_size: int | None = None
+    auth: bool | None = None
+    tls: bool | None = None
+    bind: str | None = None
+
+    def __post_init__(self) -> None:
+        for setting, (least, most) in _RANGES.items():
+            value = getattr(self, setting)
+            if value is not None and not least <= value <= most:
+                raise ShardlabError(f"{flag(setting)} must be from {least} to {most}, not {value}.")
+        if self.version is not None:
+            check_version(self.version)
+        if self.bind is not None:
+            _check_address(self.bind)
+        if self.image and (self.bin_dir or self.runtime == "native"):
+            raise ShardlabError("--image is for Docker, so it cannot go with --bin-dir or --runtime native.")
+        if self.bin_dir and self.runtime == "docker":
+            raise ShardlabError("--bin-dir is for native processes, so it cannot go with --runtime docker.")
+
+    @property
+    def version(self) -> str | None:
+        return None if self.mongo_version is None else str(self.mongo_version)
+
+    @property
+    def required_runtime(self) -> Literal["docker", "native"] | None:
+        if self.runtime == "docker" or self.image:
+            return "docker"
+        return "native" if self.runtime == "native" or self.bin_dir else None
+
+    def asked_shape(self) -> dict[str, int]:
+        """The counts given outright or through a profile."""
+        given = {name: value for name in _PROFILES["default"] if (value := getattr(self, name)) is not None}
+        return (_PROFILES[self.profile] if self.profile else {}) | given
+
+    def topology(self, *, in_containers: bool) -> Topology:
+        shape = _PROFILES["default"] | self.asked_shape()
+        return Topology(
+            shard_names(shape["shards"]),
+            shape["members"],
+            shape["config_members"],
+            shape["routers"],
+            in_containers,
+        )
+
+
+def read_spec(spec: Path | str | None = None, **settings: Any) -> Spec:
+    """Settings given directly win over those in the `spec` file."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    if "bin_dir" in given:
+        given["bin_dir"] = str(Path(given["bin_dir"]).expanduser().resolve())
+    if spec is not None:
+        from shardlab.yaml_files import read_yaml
+
+        from_file = msgspec.structs.asdict(read_yaml(Path(spec), Spec))
+        if from_file["bin_dir"]:
+            from_file["bin_dir"] = str(
+                (Path(spec).parent / Path(from_file["bin_dir"]).expanduser()).resolve()
+            )
+        given = from_file | given
+    try:
+        return msgspec.convert(given, Spec)
+    except msgspec.ValidationError as error:
+        raise ShardlabError(f"Bad cluster setting: {str(error).replace('`$.', '`')}.") from error
+
+
+def flag(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
+def series(version: str) -> str:
+    return ".".join(version.split(".")[:2])
+
+
+def check_version(version: str) -> str:
+    numbers = re.fullmatch(r"(\d+)\.(\d+)(\.\d+)?", version, re.ASCII)
+    if not numbers or (int(numbers[1]), int(numbers[2])) < _OLDEST_SERIES:
+        raise ShardlabError(f"--mongo-version must be 7.0 or later, as in 7.0, 8.0 or 8.3, not {version!r}.")
+    return version
+
+
+def check_name(name: str, what: str = "cluster") -> str:
+    """Names become folders and container names, on file systems that may ignore letter case."""
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}", name):
+        raise ShardlabError(
+            f"{name!r} cannot name a {what}. Use up to 40 lower-case letters, digits, - and _, "
+            "starting with a letter or digit."
+        )
+    return name
+
+
+def is_loopback(address: str) -> bool:
+    return ipaddress.IPv4Address(address).is_loopback
+
+
+def _check_address(address: str) -> None:
+    try:
+        ipaddress.IPv4Address(address)
+    except ValueError:
+        raise ShardlabError(
+            f"--bind must be an IPv4 address, such as {LOOPBACK} or 0.0.0.0, not {address!r}."
+        ) from None
