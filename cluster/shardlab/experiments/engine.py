@@ -1,0 +1,105 @@
+"""Runs an experiment on a cluster. `scenario` and `compare` both come through here."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
+
+from shardlab.connections import Client
+from shardlab.errors import ShardlabError, run_hint
+from shardlab.experiments.bench import Bench
+from shardlab.experiments.experiment import Experiment
+from shardlab.experiments.probes import check_operation
+from shardlab.experiments.records import Record
+from shardlab.experiments.replay import Replay
+from shardlab.experiments.scratch import SURVEY, Scratch
+from shardlab.experiments.survey import Survey
+from shardlab.experiments.trial import Trial
+from shardlab.progress import SILENT, Progress
+from shardlab.sharding.balancer import balancer_state
+from shardlab.sharding.catalog import require_shard, shard_names
+from shardlab.sharding.zones import add_shard_to_zone
+
+EXAMPLES = 7  # Runs of a query that takes values from the data; odd, so that one is the median.
+
+
+def run_experiment(
+    client: Client, experiment: Experiment, replay: Replay, progress: Progress = SILENT
+) -> Record:
+    shards = _usable_shards(client, experiment)
+    balancer = balancer_state(client)
+    record = Record(
+        server_version=client.server_info()["version"],
+        shards=shards,
+        chunk_size_mb=experiment.chunk_size_mb or balancer.chunk_size_mb,
+        documents=len(replay),
+        fresh_documents=max(1, round(experiment.fresh_share * (len(replay) - replay.backlog))),
+        source_documents=replay.source_documents,
+        bytes=replay.bytes,
+        notes=list(replay.notes),
+    )
+    if not balancer.enabled and (experiment.placement == "balancer" or experiment.rebalance):
+        record.notes.append("The balancer is off and was left so: no migrations were counted.")
+    examples = replay.picks(EXAMPLES, experiment.seed)
+    for operation in experiment.operations:
+        check_operation(client[experiment.database][SURVEY], operation, examples[0])
+    scratch = Scratch(client, experiment.database, experiment.owner)
+    scratch.clear(list(experiment.keys))
+    with ExitStack() as cleanup:
+        cleanup.callback(scratch.drop, SURVEY)
+        keys = list(experiment.keys.values())
+        survey = Survey(scratch.create(SURVEY), replay, keys, record.documents - record.fresh_documents)
+        progress.say(f"Surveying {len(replay):,} documents")
+        survey.fill()
+        bench = Bench(client, experiment, replay, record, scratch, survey, examples, balancer.enabled)
+        trials = [Trial(bench, collection, key) for collection, key in experiment.keys.items()]
+        for trial in trials:
+            cleanup.callback(trial.gate.open)
+        cleanup.callback(scratch.remove_zones)
+        for zone in experiment.zones:
+            for shard in zone.shards:
+                add_shard_to_zone(client, shard, scratch.zone(zone.name))
+        _run_trials(bench, trials, progress)
+    record.keys = [trial.record for trial in trials]
+    return record
+
+
+def _usable_shards(client: Client, experiment: Experiment) -> list[str]:
+    if len(shards := shard_names(client)) < 2:
+        raise ShardlabError(
+            "This cluster has one shard, so every key would look the same. Add another with "
+            f"`{run_hint('add-shard')}`, or use a new cluster: --name NAME --shards 2"
+        )
+    for zone in experiment.zones:
+        for shard in zone.shards:
+            require_shard(client, shard)
+    return shards
+
+
+def _run_trials(bench: Bench, trials: list[Trial], progress: Progress) -> None:
+    possible = [trial for trial in trials if not trial.record.obstacle]
+    label = f"Replaying them under {len(possible)} {'key' if len(possible) == 1 else 'keys'}"
+    with progress.bar(label, len(possible) * len(bench.replay)) as advance:
+        _together(bench, possible, lambda trial: trial.prepare(advance))
+        # The balancer sleeps 10 s between rounds. Trials that need it go first, and wait as others load.
+        first = [trial for trial in possible if trial.tests_jumbo_chunks]
+        if first or bench.experiment.rebalance or bench.experiment.placement == "balancer":
+            progress.say("This includes waiting for the balancer, which wakes every 10 s")
+        _together(bench, first, lambda trial: trial.measure(advance))
+
+        def finish(trial: Trial) -> None:
+            if trial not in first:
+                trial.measure(advance)
+            trial.conclude()
+
+        _together(bench, possible, finish)
+
+
+def _together(bench: Bench, trials: list[Trial], step: Callable[[Trial], None]) -> None:
+    """Unlike `side_by_side`, a failure or Ctrl-C stops the other trials, which may have minutes to go."""
+    with ThreadPoolExecutor(max_workers=max(1, len(trials))) as pool:
+        try:
+            for finished in as_completed([pool.submit(trial.attempt, step) for trial in trials]):
+                finished.result()
+        except BaseException:
+            bench.stop.set()
+            raise

@@ -1,0 +1,104 @@
+"""Asking a loaded collection what queries cost, where zones' documents are, and how large chunks are."""
+
+import pymongo
+from pymongo.errors import OperationFailure
+
+from shardlab.connections import Client, Document, Documents, Namespace
+from shardlab.errors import ShardlabError
+from shardlab.experiments.results import ChunkSpan, QueryCost, ZoneCheck
+from shardlab.experiments.survey import short_text
+from shardlab.experiments.workload import Query, Update, Zone, filled, sampled_fields
+from shardlab.sharding.chunks import Chunk
+from shardlab.sharding.keys import ShardKey
+from shardlab.sharding.routing import Routing, explain_find, explain_update
+
+_QUERY_SECONDS = 300
+# ShardKeyNotFound, ImmutableField, InvalidOptions, IllegalOperation, and a multi-update of the key.
+_REFUSED_UNDER_THIS_KEY = (61, 66, 72, 20, 31025)
+
+
+def check_operation(empty: Documents, operation: Query | Update, example: Document) -> None:
+    """Have the server parse the operation, before any time is spent on loading."""
+    query = filled(operation.filter, example)
+    try:
+        if isinstance(operation, Update):
+            empty.update_one(query, filled(operation.update, example))
+        else:
+            empty.find_one(query, sort=list(operation.sort.items()) or None)
+    except OperationFailure as error:
+        raise ShardlabError(f'MongoDB cannot run "{operation.name}": {server_words(error)}') from error
+
+
+def query_cost(
+    client: Client, namespace: Namespace, operation: Query | Update, examples: list[Document], weight: float
+) -> QueryCost:
+    varies = any(sampled_fields(operation.filter))
+    runs = [_run(client, namespace, operation, each, weight) for each in examples[: None if varies else 1]]
+    return sorted(runs, key=lambda run: (run.shards, run.docs_examined))[len(runs) // 2]
+
+
+def _run(
+    client: Client, namespace: Namespace, operation: Query | Update, example: Document, weight: float
+) -> QueryCost:
+    query, refusal = filled(operation.filter, example), None
+    with pymongo.timeout(_QUERY_SECONDS):
+        if isinstance(operation, Query):
+            routing = explain_find(client, namespace, query, sort=operation.sort, limit=operation.limit)
+        else:
+            routing, refusal = _update(client, namespace, query, operation, example)
+    return QueryCost(
+        name=operation.name,
+        filter=short_text(query),
+        weight=weight,
+        targeted=routing.targeted,
+        shards=len(routing.shards),
+        shard_names=routing.shards,
+        returned=routing.returned,
+        docs_examined=routing.docs_examined,
+        in_memory_sort=routing.in_memory_sort,
+        refusal=refusal,
+    )
+
+
+def _update(
+    client: Client, namespace: Namespace, query: Document, update: Update, example: Document
+) -> tuple[Routing, str | None]:
+    try:
+        change = filled(update.update, example)
+        return explain_update(client, namespace, query, change, multi=update.many), None
+    except OperationFailure as error:
+        if error.code not in _REFUSED_UNDER_THIS_KEY:
+            raise
+        return explain_find(client, namespace, query, limit=None if update.many else 1), server_words(error)
+
+
+def zone_check(client: Client, namespace: Namespace, zone: Zone) -> ZoneCheck:
+    """Every shard tests every document it owns: mongos cannot route an $expr over an array of fields."""
+    place = [{"$ifNull": [f"${field}", None]} for field in zone.fields]
+    tests = {"$eq": zone.match} if zone.match else {"$gte": zone.min, "$lt": zone.max}
+    inside = [{test: [place, {"$literal": list(bound.values())}]} for test, bound in tests.items()]
+    found = explain_find(client, namespace, {"$expr": {"$and": inside}})
+    misplaced = sum(work.returned for work in found.work if work.shard not in zone.shards)
+    return ZoneCheck(zone=zone.name, shards=zone.shards, documents=found.returned, misplaced=misplaced)
+
+
+def chunk_span(
+    client: Client, namespace: Namespace, key: ShardKey, chunk: Chunk, *, jumbo: bool
+) -> ChunkSpan:
+    size = client[namespace.database].command(
+        "dataSize", str(namespace), keyPattern=key.document(), min=chunk.min, max=chunk.max
+    )
+    return ChunkSpan(
+        shard=chunk.shard,
+        min=short_text(chunk.min),
+        max=short_text(chunk.max),
+        documents=int(size["numObjects"]),
+        bytes=int(size["size"]),
+        jumbo=jumbo,
+    )
+
+
+def server_words(error: OperationFailure) -> str:
+    details = error.details or {}
+    message = str((details.get("writeErrors") or [details])[0].get("errmsg", error))
+    return message.rpartition(":: caused by ::")[2].strip().rstrip(".")[:400] + "."
