@@ -1,1 +1,15 @@
-"""Cutting a collection into ranges that workers read in parallel."""
+"""Cutting a collection into ranges that workers read in parallel, every document exactly once."""
+
+from shardlab.partitioning.partitions import PARTITIONERS, Partition, Partitioner, Plan
+from shardlab.partitioning.planning import plan_partitions
+from shardlab.partitioning.reading import read_partition, read_raw_batches
+
+__all__ = [
+    "PARTITIONERS",
+    "Partition",
+    "Partitioner",
+    "Plan",
+    "plan_partitions",
+    "read_partition",
+    "read_raw_batches",
+]

@@ -1,0 +1,111 @@
+"""A Spark data source, `shardlab`, with one Spark partition per planned partition and no JAR."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from pymongo import MongoClient
+
+from shardlab.connections import Client, Document
+from shardlab.errors import ShardlabError
+
+try:
+    import pyarrow as pa
+    from pyspark.sql import SparkSession
+    from pyspark.sql.datasource import DataSource, DataSourceReader, Filter, InputPartition
+    from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+    from pyspark.sql.types import StructType
+except ImportError as error:
+    raise ImportError(
+        "The Spark source needs PySpark 4.1+ and pyarrow: pip install 'shardlab[spark]'"
+    ) from error
+
+from shardlab.partitioning.arrow_batches import RESCUE_COLUMN, BatchBuilder
+from shardlab.partitioning.arrow_schema import infer_schema, sample_documents, with_rescue_column
+from shardlab.partitioning.partitions import Partition
+from shardlab.partitioning.planning import make_plan
+from shardlab.partitioning.reading import read_raw_batches
+from shardlab.partitioning.spark_filters import mongo_filter
+from shardlab.partitioning.spark_options import SourceOptions
+from shardlab.partitioning.survey import survey_collection
+
+__all__ = ["ShardlabDataSource", "register"]
+
+_log = logging.getLogger(__name__)
+
+
+def register(spark: SparkSession) -> None:
+    """Make `spark.read.format("shardlab")` work in this session."""
+    spark.dataSource.register(ShardlabDataSource)
+
+
+class ShardlabDataSource(DataSource):
+    _inferred = False  # Spark asks for a schema only if it was given none, and then pickles this object.
+
+    @classmethod
+    def name(cls) -> str:
+        return "shardlab"
+
+    def schema(self) -> StructType:
+        options = SourceOptions.parse(self.options)
+        with _connect(options) as client:
+            survey = survey_collection(options.namespace.on(client), options.query)
+            if survey.kind is None:
+                raise ShardlabError(f"There is no collection {options.namespace} to infer a schema from.")
+            schema = infer_schema(sample_documents(survey, options.schema_sample))
+        self._inferred = True
+        return from_arrow_schema(with_rescue_column(schema) if options.rescue else schema)
+
+    def reader(self, schema: StructType) -> DataSourceReader:
+        options = SourceOptions.parse(self.options)
+        if options.rescue and RESCUE_COLUMN not in schema.names:
+            raise ShardlabError(
+                f"The option rescue needs a column: add `{RESCUE_COLUMN} string` to the schema."
+            )
+        # Spark refuses any reader that has pushFilters unless pushdown is enabled in the session.
+        reader = _PushdownReader if options.pushdown else _Reader
+        return reader(options, to_arrow_schema(schema, timezone="UTC"), self._inferred)
+
+
+@dataclass
+class _SparkPartition(InputPartition):
+    planned: Partition
+
+
+class _Reader(DataSourceReader):
+    def __init__(self, options: SourceOptions, schema: pa.Schema, inferred: bool) -> None:
+        self._options, self._schema, self._inferred = options, schema, inferred
+        self._query = options.query
+        BatchBuilder(schema, inferred=inferred)  # Refuses an impossible schema before any task starts.
+
+    def partitions(self) -> Sequence[InputPartition]:
+        with _connect(self._options) as client:
+            plan = make_plan(self._options.namespace.on(client), self._options.settings, self._query)
+        for note in plan.notes:
+            _log.warning("shardlab: %s", note)
+        return [_SparkPartition(partition) for partition in plan.partitions]
+
+    def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
+        assert isinstance(partition, _SparkPartition)
+        builder = BatchBuilder(self._schema, inferred=self._inferred)
+        with _connect(self._options) as client:
+            collection = self._options.namespace.on(client)
+            yield from map(builder.build, read_raw_batches(collection, partition.planned, self._projection()))
+
+    def _projection(self) -> Document | None:
+        """Fetch only a given schema's fields, where a projection can name them all."""
+        names = self._schema.names
+        if self._inferred or any(not name or "." in name or name.startswith("$") for name in names):
+            return None
+        return dict.fromkeys(names, 1)
+
+
+class _PushdownReader(_Reader):
+    def pushFilters(self, filters: list[Filter]) -> Iterable[Filter]:
+        pushed = [found for each in filters if (found := mongo_filter(each, self._schema))]
+        self._query = {"$and": [self._options.query, *pushed]} if pushed else self._options.query
+        return filters  # MongoDB only narrows the read. Spark's own comparison has the last word.
+
+
+def _connect(options: SourceOptions) -> Client:
+    return MongoClient(options.uri)
