@@ -1,8 +1,10 @@
 import pytest
 from bson import MaxKey, MinKey
+from hypothesis import given, strategies
 
 from shardlab import ShardlabError
 from shardlab.sharding.by_hand import check_prefix, range_between, range_of_value
+from shardlab.sharding.chunks import even_cuts
 from shardlab.sharding.keys import ShardKey
 
 KEY = ShardKey.parse("region:1,user:hashed")
@@ -35,3 +37,24 @@ def test_what_is_no_value_of_the_key_is_refused(values):
 def test_a_hashed_field_cannot_be_pinned():
     with pytest.raises(ShardlabError, match="user is hashed"):
         range_of_value(KEY, {"region": "EU", "user": 1})
+
+
+@pytest.mark.parametrize(
+    ("counts", "parts", "cuts"),
+    [
+        ([499, 501], 2, [1]),
+        ([10] * 9, 3, [3, 6]),
+        ([80, 5, 5, 5, 5], 3, [1, 3]),
+        ([1, 1, 98], 3, [1, 2]),
+        ([], 2, []),
+    ],
+)
+def test_cuts_are_as_even_as_frequent_values_allow(counts, parts, cuts):
+    assert even_cuts(counts, parts) == cuts
+
+
+@given(strategies.lists(strategies.integers(1, 1000), min_size=1), strategies.integers(1, 20))
+def test_cuts_make_as_many_parts_as_there_can_be(counts, parts):
+    edges = [0, *even_cuts(counts, parts), len(counts)]
+    assert edges == sorted(set(edges))
+    assert len(edges) - 1 == min(parts, len(counts))

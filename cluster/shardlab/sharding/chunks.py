@@ -3,7 +3,9 @@
 A bound names every field of the shard key, in order. A hashed field's bound is a hash.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import accumulate
 
 import msgspec
 from bson import Int64, MinKey
@@ -12,11 +14,13 @@ from pymongo.errors import OperationFailure
 from shardlab.connections import Client, Document, Namespace
 from shardlab.progress import SILENT, Progress
 from shardlab.sharding.catalog import require_sharded, shard_names
+from shardlab.sharding.key_index import SIMPLE_COLLATION
 from shardlab.sharding.keys import ShardKey
 from shardlab.waiting import wait_until
 
 MOVE_SECONDS = 120
 _SAMPLE = 50_000
+_FINENESS = 25
 # LockBusy and ConflictingOperationInProgress: a shard takes part in one split or migration at a time.
 _BUSY = (46, 117)
 
@@ -110,9 +114,25 @@ def even_bounds(client: Client, namespace: Namespace, key: ShardKey, parts: int)
         return [dict.fromkeys(key.fields, MinKey()) | {key.fields[0]: each} for each in hashes]
     documents = namespace.on(client)
     sample = [{"$sample": {"size": _SAMPLE}}] if documents.estimated_document_count() > 20 * _SAMPLE else []
-    cut = {"$bucketAuto": {"groupBy": key_expression(key), "buckets": parts}}
-    buckets = list(documents.aggregate([*sample, cut], collation={"locale": "simple"}, allowDiskUse=True))
-    return [dict(zip(key.fields, bucket["_id"]["min"], strict=True)) for bucket in buckets[1:]]
+    # A bucket swallows every document that ties with its last, so ask for small ones and join them here.
+    cut = {"$bucketAuto": {"groupBy": {"$concatArrays": [key_expression(key)]}, "buckets": parts * _FINENESS}}
+    buckets = list(documents.aggregate([*sample, cut], collation=SIMPLE_COLLATION, allowDiskUse=True))
+    starts = even_cuts([bucket["count"] for bucket in buckets], parts)
+    return [dict(zip(key.fields, buckets[start]["_id"]["min"], strict=True)) for start in starts]
+
+
+def even_cuts(counts: Sequence[int], parts: int) -> list[int]:
+    """The positions at which to cut a row of groups into parts of about equal count, none of them empty."""
+    before = [0, *accumulate(counts)]
+    parts = min(parts, len(counts))
+    cuts = [0]
+    for part in range(1, parts):
+        start = cuts[-1]
+        target = before[start] + (before[-1] - before[start]) / (parts - part + 1)
+        above = bisect_left(before, target)
+        nearest = above if before[above] - target <= target - before[above - 1] else above - 1
+        cuts.append(min(max(nearest, start + 1), len(counts) - (parts - part)))
+    return cuts[1:]
 
 
 def key_expression(key: ShardKey) -> list[Document]:

@@ -26,4 +26,5 @@ def _chosen_cluster() -> dict[str, object]:
     words = [piece for word in sys.argv[1:] for piece in word.split("=", 1)]
     if "--uri" in words:
         return {"uri": "URI"}  # The real one may hold a password.
-    return {"name": value for flag, value in pairwise(words) if flag == "--name"}
+    name = dict(pairwise(words)).get("--name")
+    return {"name": name} if name else {}
