@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import resource
 from typing import Any
 
 from shardlab.runtimes.base import Deployment
@@ -70,7 +71,7 @@ class Blueprint:
                 ],
                 # The image declares both folders; one left unmounted would leak an anonymous volume.
                 "Tmpfs": {path: "" for path in (CONTAINER_DATA, CONTAINER_SECRETS) if path not in volumes},
-                "Ulimits": [{"Name": "nofile", "Soft": OPEN_FILES, "Hard": OPEN_FILES}],
+                "Ulimits": _limits(),
                 # A stopped peer's name then fails at once, and is not asked of the host's name servers.
                 "Dns": [LOOPBACK],
                 "DnsSearch": ["."],
@@ -85,3 +86,10 @@ class Blueprint:
         if node.role != "router" and not self._remote_engine:
             return [LOOPBACK]
         return [bind] if bind in (ANY_ADDRESS, LOOPBACK) else [LOOPBACK, bind]
+
+
+def _limits() -> list[dict[str, Any]]:
+    # An engine that shares our low ceiling (rootless, or in a container) cannot start a node above it.
+    if 0 <= resource.getrlimit(resource.RLIMIT_NOFILE)[1] < OPEN_FILES:
+        return []
+    return [{"Name": "nofile", "Soft": OPEN_FILES, "Hard": OPEN_FILES}]
