@@ -1,0 +1,94 @@
+"""A comparison of shard keys as a page."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from markupsafe import Markup
+
+from shardlab.experiments.results import Candidate, ChunkSpan, Comparison, QueryCost
+from shardlab.reports.html.charts import Bar, stacked_bars
+from shardlab.reports.html.page import write_page
+from shardlab.reports.terminal import size
+
+_CHUNKS_LISTED = 200
+_LONGEST_BOUND = 120
+
+
+@dataclass(frozen=True)
+class _Charts:
+    candidate: Candidate
+    writes: Markup
+    chunks: Markup
+
+
+def write_comparison(result: Comparison, path: Path) -> None:
+    """Write one page that works offline."""
+    measured = [candidate for candidate in result.candidates if candidate.rating != "impossible"]
+    # Every key's chart has the same scale, so that they can be compared by eye.
+    busiest = max((sum(part.values()) for each in measured for part in each.writes_over_time), default=0)
+    largest = max((chunk.bytes for each in measured for chunk in each.chunks), default=0)
+    write_page(
+        "comparison.html",
+        path,
+        result=result,
+        winner=next((each for each in measured if _same_key(each, result)), None),
+        charts=[
+            _Charts(
+                each, _writes_chart(each, result.shards, busiest), _chunk_map(each, result.shards, largest)
+            )
+            for each in measured
+        ],
+        routing=_by_query(measured),
+        chunks_listed=_CHUNKS_LISTED,
+    )
+
+
+def _same_key(candidate: Candidate, result: Comparison) -> bool:
+    # Dictionaries compare equal in any order, and keys do not.
+    return list(candidate.key.items()) == list((result.recommended or {}).items())
+
+
+def _writes_chart(candidate: Candidate, shards: list[str], top: int) -> Markup:
+    series = {
+        shard: [
+            Bar(part[shard], f"{shard}: {part[shard]:,} writes") if part.get(shard) else None
+            for part in candidate.writes_over_time
+        ]
+        for shard in shards
+    }
+    description = f"Fresh writes to each shard, in order of arrival, under {candidate.label}"
+    return stacked_bars(series, description, range=(0, top or 1), order_min=0)
+
+
+def _chunk_map(candidate: Candidate, shards: list[str], top: int) -> Markup:
+    series = {
+        shard: [_chunk_bar(chunk, top) if chunk.shard == shard else None for chunk in candidate.chunks]
+        for shard in shards
+    }
+    description = f"The size and shard of each chunk, in key order, under {candidate.label}"
+    return stacked_bars(series, description, spell=size, range=(0, top or 1), y_labels=_round_sizes(top))
+
+
+def _chunk_bar(chunk: ChunkSpan, top: int) -> Bar:
+    jumbo = ", jumbo" if chunk.jumbo else ""
+    tooltip = (
+        f"{chunk.shard}: {chunk.documents:,} documents, {size(chunk.bytes)}{jumbo}\n"
+        f"from {chunk.min[:_LONGEST_BOUND]}\nto {chunk.max[:_LONGEST_BOUND]}"
+    )
+    # An empty chunk keeps a sliver, so that the map still shows which shard owns its range.
+    return Bar(max(chunk.bytes, top / 100), tooltip, chunk.jumbo)
+
+
+def _round_sizes(top: int) -> list[int]:
+    step = 2 ** math.floor(math.log2(max(top / 2, 1)))
+    return list(range(0, top + 1, step))
+
+
+def _by_query(candidates: list[Candidate]) -> list[list[tuple[Candidate, QueryCost]]]:
+    """For each query, its cost under each key."""
+    groups: dict[tuple[int, str], list[tuple[Candidate, QueryCost]]] = {}
+    for candidate in candidates:
+        for index, cost in enumerate(candidate.queries):
+            groups.setdefault((index, cost.name), []).append((candidate, cost))
+    return list(groups.values())

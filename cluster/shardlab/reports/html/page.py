@@ -1,0 +1,44 @@
+"""The frame that every report shares. A page is a template that extends base.html."""
+
+from functools import cache
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from shardlab.errors import ShardlabError
+from shardlab.reports.terminal import printable, size
+
+
+def write_page(template: str, path: Path, **values: object) -> None:
+    page = _environment().get_template(template).render(values)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(page, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise ShardlabError(f"Cannot write the report to {path}: {error.strerror}.") from error
+
+
+def percent(share: float) -> str:
+    """Rounded, but never to "none" or "all" when it is neither."""
+    if 0 < share < 0.005:
+        return "<1%"
+    return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def _visible(value: object) -> object:
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("shardlab.reports.html"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": "{:,.0f}".format, "percent": percent, "size": size}
+    return environment
