@@ -1,5 +1,6 @@
 """Choosing each CSV column's type from all of its cells."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +29,8 @@ _FAMILIES = {
 }
 _NUMBER_TYPES = ("int", "long", "double", "decimal")
 _DIGITS_EVERY_DOUBLE_KEEPS = 15
+_NAMED_AS_DATE = re.compile(r"(?:\b|_)(?:date|day|time|timestamp)(?:\b|_)|_(?:at|on)$|^date", re.IGNORECASE)
+_SERIAL_DATE = re.compile(r"[34]\d{4}(?:[.,]\d+)?")  # 1982 to 2036.
 _SURELY_TEXT = 1000  # With this many cells of text, nothing later can change a column's type.
 
 
@@ -117,6 +120,8 @@ class Chooser:
         elif kind != "text" and "missing" in survey.first:
             line, cell = survey.first["missing"]
             notes.append(f"{survey.counts['missing']:,} left empty, such as {excerpt(cell)} on line {line}")
+        if kind in ("int", "double") and not given:
+            warning = _serial_dates(survey) or warning
         example = survey.earliest(survey.shapes)[1][:40]
         column = Column(survey.name, kind, example, "; ".join(notes))
         return Choice(column, converter(kind, mark, order), warning)
@@ -186,6 +191,16 @@ def _number_type(survey: Survey, mark: DecimalMark) -> str:
     if survey.largest_grouped >= 2**63:
         return "text"
     return "long" if "long" in shapes or survey.largest_grouped >= 2**31 else "int"
+
+
+def _serial_dates(survey: Survey) -> str | None:
+    line, cell = survey.earliest(survey.shapes)
+    if not (_NAMED_AS_DATE.search(survey.name) and _SERIAL_DATE.fullmatch(cell)):
+        return None
+    return (
+        f"Column {survey.name!r} stays a number, though {cell} on line {line} may be a spreadsheet's "
+        "serial date. If it is, format the column as dates and save the file again."
+    )
 
 
 def _why_text(survey: Survey) -> str | None:

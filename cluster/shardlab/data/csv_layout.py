@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TextIO, TypeAlias
+from typing import TYPE_CHECKING, TextIO, TypeAlias
 
 from shardlab.data.csv_cells import DATA_SHAPES, shape_of
-from shardlab.data.encoding import MAX_DOCUMENT_BYTES
 from shardlab.data.records import (
     MAX_RECORD_CHARACTERS,
     NOT_UTF8,
@@ -25,6 +24,9 @@ from shardlab.data.records import (
 )
 from shardlab.progress import Advance
 
+if TYPE_CHECKING:
+    from _csv import Reader
+
 Row: TypeAlias = tuple[int, list[str]]
 
 MAX_COLUMNS = 20_000  # A spreadsheet has 16,384.
@@ -32,13 +34,14 @@ _SEPARATORS = ",;\t|"
 _HEAD_CHARACTERS = 2**20
 _HEAD_ROWS = 100
 _EXCEL_SEPARATOR = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)
+_QUOTING = 'Write a quote in a value as "", or give load --literal-quotes if no value is quoted'
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
 @dataclass(frozen=True)
 class Layout:
     path: Path
-    encoding: str
+    options: ReadOptions
     separator: str
     header_line: int
     header: list[str]
@@ -48,8 +51,10 @@ class Layout:
     def rows(self, advance: Advance) -> Iterator[tuple[int, list[str] | Rejection]]:
         """Each row below the header that is not blank, with exactly one cell for each column."""
         width = len(self.header)
-        with open_text(self.path, self.encoding, advance, newline="") as text:
-            rows = _parse(self.path, _lines(self.path, text), self.separator, self.header_line)
+        with open_text(self.path, self.options.encoding, advance, newline="") as text:
+            lines = islice(_lines(self.path, text), self.header_line - 1, None)
+            reader = _reader(lines, self.separator, self.options, strict=True)
+            rows = _parse(self.path, reader, self.header_line)
             next(rows, None)
             for line, cells in rows:
                 if isinstance(cells, Rejection):
@@ -59,7 +64,7 @@ class Layout:
                 elif len(cells) >= width and _is_blank(cells[width:]):
                     yield line, cells[:width]
                 else:
-                    yield line, Rejection(f"it has {len(cells)} cells, but the header has {width}")
+                    yield line, _wrong_width(self.separator.join(cells), len(cells), width)
 
 
 def find_layout(path: Path, options: ReadOptions, usual_separator: str) -> Layout | None:
@@ -71,13 +76,19 @@ def find_layout(path: Path, options: ReadOptions, usual_separator: str) -> Layou
     lines = list(islice(io.StringIO(head, newline=""), first_line - 1, None))
     if lines and is_undecoded(lines[0]):
         raise UnreadableError(path, first_line, NOT_UTF8)
-    separator = options.separator or (declared[1] if declared else _likeliest(lines, usual_separator))
-    rows = [(line + first_line - 1, cells) for line, cells in _sample(lines, separator)]
+    separator = options.separator or (
+        declared[1] if declared else _likeliest(lines, usual_separator, options)
+    )
+    rows = [(line + first_line - 1, cells) for line, cells in _sample(lines, separator, options)]
     if not rows:
         return None
     line, cells = rows[0] if options.header_line else _header_row(path, rows)
     title = next(cell for cell in rows[0][1] if cell.strip()) if line != rows[0][0] else None
-    return Layout(path, options.encoding, separator, line, _names(path, line, cells), title)
+    return Layout(path, options, separator, line, _names(path, line, cells), title)
+
+
+def _wrong_width(row: str, cells: int, width: int) -> Rejection:
+    return Rejection(f"the header has {width} columns, but this row has {cells}: {excerpt(row)}")
 
 
 def _is_blank(cells: list[str]) -> bool:
@@ -97,13 +108,18 @@ def _lines(path: Path, text: TextIO) -> Iterator[str]:
         yield line
 
 
-def _parse(
-    path: Path, lines: Iterable[str], separator: str, first_line: int
-) -> Iterator[tuple[int, list[str] | Rejection]]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_DOCUMENT_BYTES))
-    reader = csv.reader(
-        islice(lines, first_line - 1, None), delimiter=separator, skipinitialspace=True, strict=True
+def _reader(lines: Iterable[str], separator: str, options: ReadOptions, *, strict: bool) -> "Reader":
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
+    return csv.reader(
+        lines,
+        delimiter=separator,
+        quoting=csv.QUOTE_NONE if options.literal_quotes else csv.QUOTE_MINIMAL,
+        skipinitialspace=True,
+        strict=strict,
     )
+
+
+def _parse(path: Path, reader: "Reader", first_line: int) -> Iterator[tuple[int, list[str] | Rejection]]:
     while True:
         line = first_line + reader.line_num
         try:
@@ -112,51 +128,60 @@ def _parse(
             return
         except csv.Error as error:
             if first_line + reader.line_num > line + 1 or "end of data" in str(error):
-                reason = 'a quote opens here and is not closed. Close it, and write a quote in a value as ""'
-                raise UnreadableError(path, line, reason) from error
-            if "limit" in str(error):
-                yield line, Rejection("a cell is over MongoDB's limit of 16 MB", "too large")
-            else:
-                yield line, Rejection('text follows a closing quote. Write a quote in a value as ""')
+                raise UnreadableError(
+                    path, line, f"a quote opens here and is not closed. {_QUOTING}"
+                ) from error
+            yield line, Rejection(f"text follows a closing quote. {_QUOTING}")
 
 
-def _sample(lines: list[str], separator: str) -> list[Row]:
+def _sample(lines: list[str], separator: str, options: ReadOptions) -> list[Row]:
     """The first rows that are not blank, each with the line it starts on."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_DOCUMENT_BYTES))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = _reader(lines, separator, options, strict=False)
     rows, line = [], 1
-    for cells in islice(reader, _HEAD_ROWS):
+    for cells in reader:
         if not _is_blank(cells):
             rows.append((line, cells))
+        if len(rows) == _HEAD_ROWS:
+            break
         line = reader.line_num + 1
     return rows
 
 
-def _likeliest(lines: list[str], usual: str) -> str:
+def _likeliest(lines: list[str], usual: str, options: ReadOptions) -> str:
     """The separator that cuts the most rows into the same number of cells."""
 
     def merit(separator: str) -> tuple[int, bool, int]:
-        rows = _sample(lines, separator)
-        widths = Counter(len(cells) for _, cells in rows if len(cells) > 1)
-        width, agreeing = widths.most_common(1)[0] if widths else (0, 0)
-        # One column whose values hold this character is not a table: its header does not.
-        header = next((cells for _, cells in rows if len(cells) > 1), [])
-        if rows and len(rows[0][1]) == 1 and (agreeing * 2 < len(rows) or _data_in(header)):
-            agreeing = 0
-        return agreeing, separator == usual, width
+        rows = _sample(lines, separator, options)
+        rows = rows[_title_rows(rows) :]
+        width = len(rows[0][1]) if rows else 0
+        agreeing = Counter(len(cells) for _, cells in rows if len(cells) > 1).most_common(1)
+        return agreeing[0][1] if agreeing and width > 1 else 0, separator == usual, width
 
     return max(_SEPARATORS, key=merit)
 
 
+def _usual_cells(rows: list[Row]) -> int:
+    """How many cells a whole row fills. A tie goes to the wider, as titles are narrow."""
+    widths = Counter(len(cells) for _, cells in rows)
+    width = max(widths, key=lambda width: (widths[width], width), default=0)
+    return max((_filled(cells) for _, cells in rows if len(cells) == width), default=0)
+
+
+def _title_rows(rows: list[Row]) -> int:
+    """How many rows at the top are clearly a title or export details, with a header below them."""
+    full = _usual_cells(rows)
+    count = next((index for index, (_, cells) in enumerate(rows) if _filled(cells) >= full), 0)
+    if not count or _data_in(rows[count][1]):
+        return 0
+    fullest = max(_filled(cells) for _, cells in rows[:count])
+    set_apart = rows[count][0] > rows[count - 1][0] + 1
+    # Without a gap, only data of another kind below it shows that a row is the header.
+    heads_data = any(_data_in(cells) for _, cells in rows[count + 1 :])
+    return count if (set_apart and fullest <= 2) or (heads_data and fullest == 1) else 0
+
+
 def _header_row(path: Path, rows: list[Row]) -> Row:
-    """The first row, unless those above the table are clearly a title or a block of export details."""
-    widest = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
-    full = max(_filled(cells) for _, cells in rows if len(cells) == widest)
-    index = next((index for index, (_, cells) in enumerate(rows) if _filled(cells) == full), 0)
-    above = [_filled(cells) for _, cells in rows[:index]]
-    set_apart = index > 0 and rows[index][0] > rows[index - 1][0] + 1
-    is_title = above and (max(above) == 1 or (set_apart and max(above) <= 2))
-    line, cells = rows[index] if is_title and not _data_in(rows[index][1]) else rows[0]
+    line, cells = rows[_title_rows(rows)]
     if value := _data_in(cells):
         raise UnreadableError(
             path,
@@ -164,11 +189,12 @@ def _header_row(path: Path, rows: list[Row]) -> Row:
             f"{excerpt(value)} looks like data, not the name of a column. Add a header row if there is none, "
             "or give load the header's line with --header-line",
         )
-    if len(cells) < full and len(rows) > 2:
+    named = max(number for number, cell in enumerate(cells, 1) if cell.strip())
+    if named < (full := _usual_cells(rows)) and len(rows) > 2:
         raise UnreadableError(
             path,
             line,
-            f"the header has {len(cells)} names, but most rows have {widest} cells. "
+            f"the header names {named} columns, but the rows fill {full}. "
             "Name every column, or give load the right --header-line or --separator",
         )
     return line, cells

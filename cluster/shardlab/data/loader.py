@@ -13,7 +13,7 @@ from bson.raw_bson import RawBSONDocument
 from shardlab.connections import Client, Document, Namespace
 from shardlab.data.csv_columns import Column
 from shardlab.data.encoding import DECODING, MAX_DOCUMENT_BYTES, too_large
-from shardlab.data.readers import DataFile, is_exported, open_data
+from shardlab.data.readers import DataFile, open_data
 from shardlab.data.records import ProblemKind, ReadOptions, Rejection, UnreadableError, place
 from shardlab.data.writer import Batch, Problem, Writer
 from shardlab.errors import ShardlabError
@@ -27,6 +27,7 @@ INTERRUPTED = "Interrupted."
 _BATCH_BYTES = 2**21
 _BATCH_DOCUMENTS = 10_000
 _RECORDS_PREVIEWED = 1000
+_SERVERS_DATABASES = ("admin", "config", "local")
 _ID_NAME = b"_id\0"
 
 
@@ -81,15 +82,12 @@ class Source:
 
     def _preview(self) -> None:
         records = (raw for file in self.files for _, raw in file.records())
-        count = size = 0
+        size = 0
         for raw in islice(records, _RECORDS_PREVIEWED):
-            count += 1
             if isinstance(raw, bytes):
                 self._fields.update(_field_names(bson.decode(raw, DECODING)))
                 if (size := size + len(raw)) > _BATCH_BYTES:
                     break
-        if not count and not is_exported(self.path):
-            raise ShardlabError(f"{self.path} holds no records. Nothing was changed.")
 
 
 def load(
@@ -102,6 +100,10 @@ def load(
     progress: Progress = SILENT,
 ) -> LoadResult:
     """Write every good record, and report the others."""
+    if namespace.database in _SERVERS_DATABASES or namespace.collection.startswith("system."):
+        raise ShardlabError(
+            f"{namespace} belongs to MongoDB itself. Name a collection in a database of your own."
+        )
     if key:
         shard_names(client)  # Refuses a server that is no mongos, while there is still nothing to undo.
     dropped = drop and _drop(client, source, namespace, progress)

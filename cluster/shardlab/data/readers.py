@@ -65,14 +65,16 @@ def open_data(path: Path, options: ReadOptions, progress: Progress) -> list[Data
     else:
         raise ShardlabError(f"Cannot read {path}: there is no such file.")
     files = [DataFile(each, options, progress) for each in paths]
+    # Only a manifest can vouch that having no records is not the mark of a failed export.
+    if not _is_exported(path) and next(files[0].records(), None) is None:
+        raise ShardlabError(f"{path} holds no records.")
     for file in files:
         for warning in file.warnings:
             progress.warn(warning)
     return files
 
 
-def is_exported(path: Path) -> bool:
-    """Whether a manifest vouches for `path`, so that having no records is no sign of a fault."""
+def _is_exported(path: Path) -> bool:
     return path.is_dir() or (path.name.startswith("part-") and read_manifest(path.parent) is not None)
 
 
@@ -101,8 +103,8 @@ def _format_of(path: Path) -> Format:
 
 
 def _refuse_table_options(path: Path, options: ReadOptions) -> None:
-    if options.types or options.dates or options.decimal or options.separator or options.header_line:
+    if options != ReadOptions(format=options.format, encoding=options.encoding):
         raise ShardlabError(
-            f"{path} carries its own types. "
-            "--type, --dates, --decimal, --separator and --header-line are for CSV and TSV."
+            f"{path} carries its own types and layout. --type, --dates, --decimal, --separator, "
+            "--header-line and --literal-quotes are for CSV and TSV."
         )

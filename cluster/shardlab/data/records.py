@@ -33,6 +33,7 @@ class ReadOptions:
     encoding: str = "utf-8-sig"
     separator: str | None = None
     header_line: int | None = None
+    literal_quotes: bool = False
     dates: DateOrder | None = None
     decimal: DecimalMark | None = None
     types: Mapping[str, str] = field(default_factory=dict)

@@ -23,6 +23,7 @@ class Reading:
     decimal: Annotated[Literal["point", "comma"] | None, "Decimal mark of CSV numbers"] = None
     separator: Annotated[str | None, "The character between CSV cells, or tab"] = None
     header_line: Annotated[int | None, "The line that names the CSV columns"] = None
+    literal_quotes: Annotated[bool, "Quotes in the CSV are ordinary characters"] = False
     format: Annotated[Literal["json", "csv", "tsv", "bson"] | None, "If the file's name does not say"] = None
     encoding: Annotated[str | None, "The text's encoding if not UTF-8, as cp1252 or utf-16"] = None
 
@@ -39,6 +40,7 @@ class Reading:
             encoding=_known_encoding(self.encoding or "utf-8"),
             separator=separator,
             header_line=self.header_line,
+            literal_quotes=self.literal_quotes,
             dates=self.dates,
             decimal=self.decimal,
             types=dict(map(_column_type, self.type)),
