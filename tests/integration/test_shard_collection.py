@@ -84,7 +84,7 @@ def test_a_collation_or_a_sparse_index_is_no_obstacle(database):
     people = database.create_collection("people", collation={"locale": "fr", "strength": 1})
     people.insert_many([{"name": "é"}, {"name": "E"}])
     people.create_index("name", sparse=True)
-    assert shard(people, "name", unique=True, presplit=True).distribution.documents_by_shard == {
+    assert shard(people, "name", presplit=True).distribution.documents_by_shard == {
         "shard1": 1,
         "shard2": 1,
     }

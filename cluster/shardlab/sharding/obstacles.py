@@ -58,9 +58,9 @@ def _check_index(documents: Documents, index: Document, key: ShardKey, *, unique
             "Each shard can check only its own documents, so every unique index must. "
             f"Drop that index, or shard on {fields[0]}."
         )
-    if tuple(index["key"].items()) != key.parts or not is_plain(index):
+    if tuple(index["key"].items()) != key.parts:
         return
-    if index.get("hidden"):
+    if index.get("hidden") and is_plain(index):
         raise refusal(f"The index {name} is hidden, so it cannot serve the shard key. Unhide it first.")
     if unique and not is_unique(index):
         raise refusal(

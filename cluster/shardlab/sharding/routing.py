@@ -74,10 +74,8 @@ def _explain(client: Client, namespace: Namespace, query: Document, command: Doc
         raise ShardlabError(f"There is no collection {namespace}. Name one with --collection.")
     plan = client[namespace.database].command("explain", command, verbosity="executionStats")
     stats = plan["executionStats"]
-    stages = stats["executionStages"]
     # An update of one document without the key first looks for it on the shards: that is its real cost.
-    stages = stages.get("inputStage", stages)
-    stages = stages.get("executionStages", stages)
+    stages = stats.get("inputStage", stats)["executionStages"]
     work = sorted(map(_shard_work, stages["shards"]), key=lambda each: (len(each.shard), each.shard))
     reached = [each.shard for each in work]
     sharded = find_sharded(client, namespace)

@@ -39,7 +39,7 @@ def judge_routing(
         return "targeted", f"{cause}, so mongos asks {reached} of the {holders} shards that hold chunks."
     if narrows:
         return "scatter-gather", f"{cause}, but the chunks that may match lie on all {holders} shards."
-    return "scatter-gather", f"{cause}, so mongos must ask all {holders} shards that hold chunks."
+    return "scatter-gather", f"{cause}, so mongos must ask all {reached} shards."
 
 
 def _cause(key: ShardKey, query: Mapping[str, Any]) -> tuple[bool, str]:
