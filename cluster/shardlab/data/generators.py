@@ -16,6 +16,7 @@ from bson.errors import BSONError
 from msgspec import Meta, Struct
 
 from shardlab.connections import Document
+from shardlab.errors import ShardlabError
 
 START = datetime(2025, 1, 1, tzinfo=UTC)
 
@@ -96,6 +97,14 @@ class Clock(Generator, kw_only=True):
         self.start, self.until = _moment(self.start, "start"), _moment(self.until, "until")
 
     def stream(self, random: Random, count: int) -> Iterator[Any]:
+        try:
+            yield from self._dates(random, count)
+        except OverflowError:
+            raise ShardlabError(
+                f"A clock with a `step` of {self.step:g} s runs off the calendar within {count:,} documents."
+            ) from None
+
+    def _dates(self, random: Random, count: int) -> Iterator[datetime]:
         first = self.until - timedelta(seconds=self.step * count) if self.until else self.start or START
         for turn in range(count):
             yield first + timedelta(seconds=self.step * turn - self.jitter * random.random())

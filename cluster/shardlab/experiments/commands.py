@@ -63,12 +63,9 @@ def _mongosh_lines(key: ShardKey, experiment: Experiment) -> list[str]:
     )
     lines = [f"{documents}.createIndex({spelled})"]
     for zone in experiment.zones:
-        if zone.fits(key):
-            lower, upper = map(_javascript, zone_range(zone, key))
-            lines += [
-                f"sh.addShardToZone({json.dumps(shard)}, {json.dumps(zone.name)})" for shard in zone.shards
-            ]
-            lines.append(f"sh.updateZoneKeyRange({name}, {lower}, {upper}, {json.dumps(zone.name)})")
+        lower, upper = map(_javascript, zone_range(zone, key))
+        lines += [f"sh.addShardToZone({json.dumps(shard)}, {json.dumps(zone.name)})" for shard in zone.shards]
+        lines.append(f"sh.updateZoneKeyRange({name}, {lower}, {upper}, {json.dumps(zone.name)})")
     return [*lines, f"sh.shardCollection({name}, {spelled})"]
 
 

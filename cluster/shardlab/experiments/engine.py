@@ -1,8 +1,10 @@
 """Runs an experiment on a cluster. `scenario` and `compare` both come through here."""
 
+import operator
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
+from functools import partial
 
 from shardlab.connections import Client
 from shardlab.errors import ShardlabError, run_hint
@@ -15,9 +17,10 @@ from shardlab.experiments.scratch import SURVEY, Scratch
 from shardlab.experiments.survey import Survey
 from shardlab.experiments.trial import Trial
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.balancer import balancer_state
+from shardlab.sharding.balancer import BalancerState, balancer_state
 from shardlab.sharding.catalog import require_shard, shard_names
 from shardlab.sharding.zones import add_shard_to_zone
+from shardlab.waiting import side_by_side
 
 EXAMPLES = 7  # Runs of a query that takes values from the data; odd, so that one is the median.
 
@@ -25,31 +28,22 @@ EXAMPLES = 7  # Runs of a query that takes values from the data; odd, so that on
 def run_experiment(
     client: Client, experiment: Experiment, replay: Replay, progress: Progress = SILENT
 ) -> Record:
-    shards = _usable_shards(client, experiment)
     balancer = balancer_state(client)
-    record = Record(
-        server_version=client.server_info()["version"],
-        shards=shards,
-        chunk_size_mb=experiment.chunk_size_mb or balancer.chunk_size_mb,
-        documents=len(replay),
-        fresh_documents=max(1, round(experiment.fresh_share * (len(replay) - replay.backlog))),
-        source_documents=replay.source_documents,
-        bytes=replay.bytes,
-        notes=list(replay.notes),
-    )
-    if not balancer.enabled and (experiment.placement == "balancer" or experiment.rebalance):
-        record.notes.append("The balancer is off and was left so: no migrations were counted.")
-    examples = replay.picks(EXAMPLES, experiment.seed)
-    for operation in experiment.operations:
-        check_operation(client[experiment.database][SURVEY], operation, examples[0])
+    record = _new_record(client, experiment, replay, balancer)
     scratch = Scratch(client, experiment.database, experiment.owner)
-    scratch.clear(list(experiment.keys))
+    earlier = scratch.claim(list(experiment.keys))
+    examples = replay.picks(EXAMPLES, experiment.seed)
     with ExitStack() as cleanup:
         cleanup.callback(scratch.drop, SURVEY)
-        keys = list(experiment.keys.values())
-        survey = Survey(scratch.create(SURVEY), replay, keys, record.documents - record.fresh_documents)
+        scratch.drop(SURVEY)  # A run that was killed leaves it behind.
+        rows = scratch.create(SURVEY)
+        for operation in experiment.operations:
+            check_operation(rows, operation, examples[0])
         progress.say(f"Surveying {len(replay):,} documents")
-        survey.fill()
+        survey = Survey(
+            rows, replay, list(experiment.keys.values()), record.documents - record.fresh_documents
+        )
+        side_by_side(operator.call, [survey.fill, partial(scratch.clear, earlier)])
         bench = Bench(client, experiment, replay, record, scratch, survey, examples, balancer.enabled)
         trials = [Trial(bench, collection, key) for collection, key in experiment.keys.items()]
         for trial in trials:
@@ -61,6 +55,22 @@ def run_experiment(
         _run_trials(bench, trials, progress)
     record.keys = [trial.record for trial in trials]
     return record
+
+
+def _new_record(client: Client, experiment: Experiment, replay: Replay, balancer: BalancerState) -> Record:
+    notes = list(replay.notes)
+    if not balancer.enabled and (experiment.placement == "balancer" or experiment.rebalance):
+        notes.append("The balancer is off and was left so: no migrations were counted.")
+    return Record(
+        server_version=client.server_info()["version"],
+        shards=_usable_shards(client, experiment),
+        chunk_size_mb=experiment.chunk_size_mb or balancer.chunk_size_mb,
+        documents=len(replay),
+        fresh_documents=max(1, round(experiment.fresh_share * (len(replay) - replay.backlog))),
+        source_documents=replay.source_documents,
+        bytes=replay.bytes,
+        notes=notes,
+    )
 
 
 def _usable_shards(client: Client, experiment: Experiment) -> list[str]:

@@ -81,6 +81,9 @@ class Experiment:
     notes: list[str] = field(default_factory=list)
     seed: int = 1
 
+    def can_zone(self, key: ShardKey) -> bool:
+        return all(zone.fits(key) for zone in self.zones)
+
 
 def check_keys(keys: list[ShardKey]) -> None:
     if len(keys) > MAX_KEYS:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
 from shardlab.experiments.expectations import busiest_share
+from shardlab.experiments.experiment import Experiment
 from shardlab.experiments.records import JUMBO_IN_CHUNKS, KeyRecord, Record
 from shardlab.experiments.results import Finding, KeyProfile, QueryCost
 from shardlab.experiments.workload import Query, Update
@@ -22,21 +23,22 @@ WASTEFUL_RATIO = 10
 _WORST_FIRST = {"problem": 0, "warning": 1, "note": 2}
 
 
-def findings_of(trial: KeyRecord, record: Record, operations: Sequence[Query | Update] = ()) -> list[Finding]:
+def findings_of(trial: KeyRecord, record: Record, experiment: Experiment) -> list[Finding]:
     if trial.obstacle or trial.profile is None:
         return [Finding("impossible", "problem", trial.obstacle or "It was not tried.")]
     of_values = list(_values(trial, trial.profile, record))
     # Too few values explain all else about the spread, and saying it thrice helps nobody.
     explained = any(finding.severity == "problem" for finding in of_values)
     found = [
-        *_zones(trial),
+        *_zones(trial, experiment),
         *of_values,
         *_jumbo(trial, trial.profile, record),
         *_writes(trial, trial.profile, explained=explained),
         *(() if explained else _storage(trial)),
         *_routing(trial.queries),
         *_query_work(trial.queries),
-        *_updates(trial, operations),
+        *_updates(trial, experiment.operations),
+        *_migrations(trial),
     ]
     return sorted(found, key=lambda finding: _WORST_FIRST[finding.severity])
 
@@ -201,15 +203,26 @@ def _updates(trial: KeyRecord, operations: Sequence[Query | Update]) -> Iterator
             )
 
 
-def _zones(trial: KeyRecord) -> Iterator[Finding]:
-    if misplaced := sum(zone.misplaced for zone in trial.zones):
+def _migrations(trial: KeyRecord) -> Iterator[Finding]:
+    if trial.migrations:
         yield Finding(
-            "misplaced",
-            "problem",
-            f"Zones are broken: {misplaced:,} of {sum(zone.documents for zone in trial.zones):,} documents are "
-            "on a shard outside their zone. The key must start with the zone's fields, unhashed, "
-            "and with `match` it needs a further field.",
+            "migrations",
+            "note",
+            f"The balancer made {counted(trial.migrations, 'migration')} to even it out.",
         )
+
+
+def _zones(trial: KeyRecord, experiment: Experiment) -> Iterator[Finding]:
+    misplaced, zoned = (
+        sum(zone.misplaced for zone in trial.zones),
+        sum(zone.documents for zone in trial.zones),
+    )
+    astray = f"{misplaced:,} of {zoned:,} documents are on a shard outside their zone."
+    if not experiment.can_zone(trial.key):
+        rule = "It must start with their fields, unhashed, and for `match` have a further field."
+        yield Finding("misplaced", "problem", f"The key cannot express the zones, and {astray} {rule}")
+    elif misplaced:
+        yield Finding("misplaced", "problem", astray)
 
 
 def _quoted(query: QueryCost) -> str:

@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from collections.abc import Iterator
 
 import bson
 from bson import MaxKey, MinKey
@@ -79,6 +80,20 @@ def zone_range(zone: Zone, key: ShardKey) -> tuple[Document, Document]:
     if not zone.match:
         return full_bound(key, zone.min), full_bound(key, zone.max)
     return full_bound(key, zone.match), full_bound(key, zone.match, MaxKey())
+
+
+def zoned_ranges(
+    client: Client, namespace: Namespace, key: ShardKey
+) -> Iterator[tuple[Document, Document, str | None]]:
+    """The whole of the key, in order: each pinned range with its zone, and the gaps between with None."""
+    reached, end = full_bound(key, {}), full_bound(key, {}, MaxKey())
+    for pinned in client.config.tags.find({"ns": str(namespace)}).sort("min"):
+        if not same_bound(reached, pinned["min"]):
+            yield reached, pinned["min"], None
+        yield pinned["min"], pinned["max"], pinned["tag"]
+        reached = pinned["max"]
+    if not same_bound(reached, end):
+        yield reached, end, None
 
 
 def same_bound(one: Document, other: Document) -> bool:

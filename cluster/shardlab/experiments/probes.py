@@ -1,16 +1,17 @@
 """Asking a loaded collection what queries cost, where zones' documents are, and how large chunks are."""
 
 import pymongo
+from bson.errors import BSONError
 from pymongo.errors import OperationFailure
 
 from shardlab.connections import Client, Document, Documents, Namespace
 from shardlab.errors import ShardlabError
-from shardlab.experiments.results import ChunkSpan, QueryCost, ZoneCheck
+from shardlab.experiments.results import QueryCost, ZoneCheck
 from shardlab.experiments.survey import short_text
 from shardlab.experiments.workload import Query, Update, Zone, filled, sampled_fields
-from shardlab.sharding.chunks import Chunk
+from shardlab.sharding.chunks import Chunk, key_expression
 from shardlab.sharding.keys import ShardKey
-from shardlab.sharding.routing import Routing, explain_find, explain_update
+from shardlab.sharding.routing import explain_find
 
 _QUERY_SECONDS = 300
 # ShardKeyNotFound, ImmutableField, InvalidOptions, IllegalOperation, and a multi-update of the key.
@@ -27,6 +28,8 @@ def check_operation(empty: Documents, operation: Query | Update, example: Docume
             empty.find_one(query, sort=list(operation.sort.items()) or None)
     except OperationFailure as error:
         raise ShardlabError(f'MongoDB cannot run "{operation.name}": {server_words(error)}') from error
+    except (BSONError, OverflowError) as error:
+        raise ShardlabError(f'"{operation.name}" holds a value that BSON cannot: {error}.') from error
 
 
 def query_cost(
@@ -45,7 +48,9 @@ def _run(
         if isinstance(operation, Query):
             routing = explain_find(client, namespace, query, sort=operation.sort, limit=operation.limit)
         else:
-            routing, refusal = _update(client, namespace, query, operation, example)
+            # An update reaches the shards that its filter does, and a find's plan says so on every version.
+            routing = explain_find(client, namespace, query, limit=None if operation.many else 1)
+            refusal = _refusal(client, namespace, operation, example)
     return QueryCost(
         name=operation.name,
         filter=short_text(query),
@@ -60,16 +65,20 @@ def _run(
     )
 
 
-def _update(
-    client: Client, namespace: Namespace, query: Document, update: Update, example: Document
-) -> tuple[Routing, str | None]:
+def _refusal(client: Client, namespace: Namespace, update: Update, example: Document) -> str | None:
+    statement = {
+        "q": filled(update.filter, example),
+        "u": filled(update.update, example),
+        "multi": update.many,
+    }
     try:
-        change = filled(update.update, example)
-        return explain_update(client, namespace, query, change, multi=update.many), None
+        command = {"update": namespace.collection, "updates": [statement]}
+        client[namespace.database].command("explain", command, verbosity="queryPlanner")
     except OperationFailure as error:
         if error.code not in _REFUSED_UNDER_THIS_KEY:
             raise
-        return explain_find(client, namespace, query, limit=None if update.many else 1), server_words(error)
+        return server_words(error)
+    return None
 
 
 def zone_check(client: Client, namespace: Namespace, zone: Zone) -> ZoneCheck:
@@ -82,20 +91,21 @@ def zone_check(client: Client, namespace: Namespace, zone: Zone) -> ZoneCheck:
     return ZoneCheck(zone=zone.name, shards=zone.shards, documents=found.returned, misplaced=misplaced)
 
 
-def chunk_span(
-    client: Client, namespace: Namespace, key: ShardKey, chunk: Chunk, *, jumbo: bool
-) -> ChunkSpan:
-    size = client[namespace.database].command(
-        "dataSize", str(namespace), keyPattern=key.document(), min=chunk.min, max=chunk.max
+def chunk_sizes(documents: Documents, key: ShardKey, chunks: list[Chunk]) -> list[tuple[int, int]]:
+    """Each chunk's documents and bytes. The dataSize command would count a neighbour's orphans too."""
+    branches = [
+        {"case": {"$lt": ["$place", {"$literal": list(chunk.max.values())}]}, "then": number}
+        for number, chunk in enumerate(chunks)
+    ]
+    chunk_number = {"$switch": {"branches": branches, "default": len(chunks) - 1}}
+    rows = documents.aggregate(
+        [
+            {"$replaceWith": {"place": key_expression(key), "size": {"$bsonSize": "$$ROOT"}}},
+            {"$group": {"_id": chunk_number, "documents": {"$sum": 1}, "bytes": {"$sum": "$size"}}},
+        ]
     )
-    return ChunkSpan(
-        shard=chunk.shard,
-        min=short_text(chunk.min),
-        max=short_text(chunk.max),
-        documents=int(size["numObjects"]),
-        bytes=int(size["size"]),
-        jumbo=jumbo,
-    )
+    sizes = {row["_id"]: (int(row["documents"]), int(row["bytes"])) for row in rows}
+    return [sizes.get(number, (0, 0)) for number in range(len(chunks))]
 
 
 def server_words(error: OperationFailure) -> str:

@@ -150,7 +150,10 @@ def _encoded(document: Document, new_id: bson.ObjectId, where: str) -> tuple[byt
         raise ShardlabError(f"{where} cannot be stored in MongoDB: {error}.") from error
     if len(encoded) > MAX_DOCUMENT_BYTES:
         raise ShardlabError(f"{where} is over MongoDB's limit of 16 MB for a document.")
-    identity = document["_id"]
+    if isinstance(identity := document["_id"], list | bson.Regex):
+        raise ShardlabError(
+            f"{where} has an array or a regular expression as its _id, which MongoDB refuses."
+        )
     # 1 and 1.0 are one _id to MongoDB.
     whole = isinstance(identity, float) and identity.is_integer()
     return encoded, hash(repr(int(identity) if whole or type(identity) is bson.Int64 else identity))

@@ -170,6 +170,9 @@ def _check_references(scenario: Scenario, keys: list[ShardKey]) -> None:
     names = [operation.name for operation in operations]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise ShardlabError(f"`queries`: two are named {repeated[0]!r}. Give each a `name` of its own.")
+    shards_of = {zone.name: zone.shards for zone in scenario.zones}
+    if torn := [zone.name for zone in scenario.zones if zone.shards != shards_of[zone.name]]:
+        raise ShardlabError(f"`zones`: the entries named {torn[0]!r} must all have the same `shards`.")
     for expectation in scenario.expect:
         if (key := expectation.named_key()) and key not in keys:
             raise ShardlabError(f"`expect`: {key} is not one of `keys`.{_hint(str(key), map(str, keys))}")

@@ -15,8 +15,8 @@ class Scratch:
         self._mark: Document = {"$comment": f"Made by shardlab {owner}, which replaces it on its next run."}
         self._zone_prefix = f"shardlab:{database}:"
 
-    def clear(self, wanted: list[str]) -> None:
-        """Drop what the last run left. If a wanted name is someone else's, refuse and drop nothing."""
+    def claim(self, wanted: list[str]) -> list[str]:
+        """The collections that the last run left. Refuses if a wanted name is someone else's."""
         existing = {each["name"]: each.get("options", {}) for each in self._database.list_collections()}
         own = [name for name, options in existing.items() if options.get("validator") == self._mark]
         if taken := [name for name in [*wanted, SURVEY] if name in existing and name not in own]:
@@ -24,6 +24,9 @@ class Scratch:
                 f"{self._database.name}.{taken[0]} exists, and {self._owner} did not make it, so nothing was "
                 "changed. Rename or drop that collection, or use another cluster with --name."
             )
+        return [name for name in own if name != SURVEY]
+
+    def clear(self, own: list[str]) -> None:
         self.remove_zones()
         side_by_side(self.drop, own)
 

@@ -65,6 +65,8 @@ class Survey:
 
     def cuts_between(self, key: ShardKey, lower: Document, upper: Document, parts: int) -> list[Document]:
         """Bounds that divide the history within one range of the key."""
+        if parts == 1:
+            return []
         place = list(self._bound(key, hashing=True).values())
         low, high = ({"$literal": list(bound.values())} for bound in (lower, upper))
         inside = {"$expr": {"$and": [{"$gte": [place, low]}, {"$lt": [place, high]}]}}

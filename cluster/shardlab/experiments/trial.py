@@ -13,9 +13,11 @@ from shardlab.errors import ShardlabError
 from shardlab.experiments.balancing import BalancerGate
 from shardlab.experiments.bench import Bench
 from shardlab.experiments.key_order import KeyOrder
-from shardlab.experiments.placement import Placer, same_bound, zone_range
-from shardlab.experiments.probes import chunk_span, query_cost, server_words, zone_check
+from shardlab.experiments.placement import Placer, same_bound, zone_range, zoned_ranges
+from shardlab.experiments.probes import chunk_sizes, query_cost, server_words, zone_check
 from shardlab.experiments.records import JUMBO_IN_CHUNKS, KeyRecord
+from shardlab.experiments.results import ChunkSpan
+from shardlab.experiments.survey import short_text
 from shardlab.progress import Advance
 from shardlab.sharding.balancer import MB, set_collection_chunk_size
 from shardlab.sharding.chunks import Chunk, list_chunks
@@ -37,7 +39,7 @@ class Trial:
         self._namespace = Namespace(bench.experiment.database, collection)
         self._placer = Placer(bench.client, self._namespace, key)
         self._history = range(bench.record.documents - bench.record.fresh_documents)
-        self._zones = [zone for zone in bench.experiment.zones if zone.fits(key)]
+        self._zones = bench.experiment.zones if bench.experiment.can_zone(key) else []
         self._oversized_ranges: list[tuple[Document, Document]] = []
         self.gate = BalancerGate(bench, self._namespace)
         self.record = KeyRecord(key=key, obstacle=bench.survey.obstacle(key))
@@ -51,7 +53,7 @@ class Trial:
         except OperationFailure as error:
             write_errors = (error.details or {}).get("writeErrors")
             if (write_errors[0]["code"] if write_errors else error.code) not in _REFUSALS:
-                raise
+                raise ShardlabError(f"Trying {self._key} failed: {server_words(error)}") from error
             self.record = KeyRecord(key=self._key, obstacle=f"MongoDB refused it: {server_words(error)}")
             self._bench.scratch.drop(self._namespace.collection)
 
@@ -71,12 +73,10 @@ class Trial:
             set_collection_chunk_size(self._client, self._namespace, megabytes)
         if self._experiment.placement == "balancer" and bench.balancer_is_on:
             return
-        if not self._zones:
+        if self._zones:
+            self._spread_within_zones()
+        else:
             self._placer.spread(order, bench.record.shards)
-        for zone in self._zones:
-            lower, upper = zone_range(zone, self._key)
-            cuts = bench.survey.cuts_between(self._key, lower, upper, len(zone.shards))
-            self._placer.deal([lower, *cuts, upper], zone.shards)
 
     def measure(self, advance: Advance) -> None:
         """Load the history, then watch fresh writes and queries while nothing migrates."""
@@ -102,11 +102,9 @@ class Trial:
             )
         if self._experiment.rebalance:
             self.gate.balance()
-        record = self.record
-        for chunk in self._chunks():
-            jumbo = chunk.jumbo or self._is_oversized(chunk)
-            record.chunks.append(chunk_span(self._client, self._namespace, self._key, chunk, jumbo=jumbo))
-            record.flagged_chunks += chunk.jumbo
+        record, chunks = self.record, self._chunks()
+        record.chunks = self._spans(chunks)
+        record.flagged_chunks = sum(chunk.jumbo for chunk in chunks)
         record.splits_by_hand, record.moves_by_hand = self._placer.splits, self._placer.moves
         if self.gate.has_balanced:
             record.migrations = self.gate.migrations() - self._placer.moves
@@ -143,6 +141,13 @@ class Trial:
             except OperationFailure as error:
                 raise ShardlabError(f"MongoDB refuses the zone {zone.name}: {server_words(error)}") from error
 
+    def _spread_within_zones(self) -> None:
+        shards_of = {self._bench.scratch.zone(zone.name): zone.shards for zone in self._zones}
+        for lower, upper, zone in zoned_ranges(self._client, self._namespace, self._key):
+            shards = shards_of[zone] if zone else self._bench.record.shards
+            cuts = self._bench.survey.cuts_between(self._key, lower, upper, len(shards))
+            self._placer.deal([lower, *cuts, upper], shards)
+
     def _watch_fresh_writes(self, advance: Advance) -> None:
         history = distribution(self._client, self._namespace)
         self.record.history_bytes = {share.shard: share.bytes for share in history.shards}
@@ -160,6 +165,20 @@ class Trial:
             self._bench.check_running()
             self._namespace.on(self._client).insert_many(batch, ordered=False)
             advance(len(batch))
+
+    def _spans(self, chunks: list[Chunk]) -> list[ChunkSpan]:
+        sizes = chunk_sizes(self._namespace.on(self._client), self._key, chunks)
+        return [
+            ChunkSpan(
+                shard=chunk.shard,
+                min=short_text(chunk.min),
+                max=short_text(chunk.max),
+                documents=documents,
+                bytes=size,
+                jumbo=chunk.jumbo or self._is_oversized(chunk),
+            )
+            for chunk, (documents, size) in zip(chunks, sizes, strict=True)
+        ]
 
     def _chunks(self) -> list[Chunk]:
         return list_chunks(self._client, self._namespace)

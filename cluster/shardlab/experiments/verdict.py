@@ -60,7 +60,7 @@ def _rank(candidate: Candidate) -> tuple[bool, int, float]:
 
 
 def _candidate(experiment: Experiment, record: Record, trial: KeyRecord) -> Candidate:
-    findings = findings_of(trial, record, experiment.operations)
+    findings = findings_of(trial, record, experiment)
     tried = trial.obstacle is None
     none = dict.fromkeys(record.shards, 0)
     held = {shard: [chunk for chunk in trial.chunks if chunk.shard == shard] for shard in record.shards}
@@ -168,6 +168,11 @@ def _method(experiment: Experiment, record: Record) -> list[str]:
         notes.append(
             "Zones belong to the whole cluster, so they were removed afterwards. The data did not move."
         )
+    for costs in zip(*(trial.queries for trial in tried), strict=True):
+        if not any(cost.returned for cost in costs):
+            notes.append(
+                f"The query {costs[0].filter} matched no document. Check its fields and their types."
+            )
     if not experiment.operations:
         notes.append("No queries were given, so the verdict rests on writes and storage alone.")
     if record.documents < _SMALL_DATA:

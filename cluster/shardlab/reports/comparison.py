@@ -1,6 +1,6 @@
 """A comparison of shard keys, and the list of scenarios, in the terminal."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -12,7 +12,7 @@ from shardlab.experiments.scenarios import Listed
 from shardlab.reports.terminal import plain, printable, share_bar, table
 
 _RATING_STYLES = {"good": "green", "fair": "yellow", "poor": "red", "impossible": "red"}
-_MARKS = {"problem": ("✗", "red"), "warning": ("!", "yellow"), "note": ("·", "dim")}
+_MARKS = {"problem": ("✗", "red"), "warning": ("!", "yellow")}
 _MOST_SHARES_LISTED = 4
 
 
@@ -35,8 +35,9 @@ def comparison_view(result: Comparison) -> RenderableType:
     )
     sections = [
         plain(heading, "bold"),
-        _keys(result.candidates),
-        _queries(tried),
+        _spread(result.candidates),
+        _values(tried),
+        *_queries(tried),
         _zones(tried),
         _projection(result, tried),
         _findings(result),
@@ -53,22 +54,28 @@ def commands_text(result: Comparison) -> str:
     return f"\nTo apply it{', in mongosh' if step.language == 'mongosh' else ''}:\n{printable(step.text)}"
 
 
-def _keys(candidates: list[Candidate]) -> Table:
-    columns: dict[str, Callable[[Candidate], RenderableType]] = {
-        "Fresh writes": lambda each: _shares(each.fresh_writes, bar=True),
-        "Storage": lambda each: _shares(each.stored_bytes),
-        ">Values": lambda each: f"{each.profile.cardinality:,}" if each.profile else "",
-        ">Top value": lambda each: f"{each.profile.top_share:.0%}" if each.profile else "",
-        ">Monotonic": lambda each: f"{round(each.profile.monotonicity, 2) + 0:.2f}" if each.profile else "",
-        ">Jumbo": lambda each: plain(each.jumbo_chunks, "red" if each.jumbo_chunks else ""),
-    }
-    if any(candidate.migrations is not None for candidate in candidates):
-        columns[">Migrations"] = lambda each: plain(each.migrations)
-    keys = table("Key", "Rating", *columns)
+def _spread(candidates: list[Candidate]) -> Table:
+    balanced = any(candidate.migrations is not None for candidate in candidates)
+    spread = table("Key", "Rating", "Fresh writes", "Storage", ">Jumbo", *[">Migrations"] * balanced)
     for each in candidates:
-        cells = [] if each.rating == "impossible" else [cell(each) for cell in columns.values()]
-        keys.add_row(plain(each.label, "bold"), plain(each.rating, _RATING_STYLES[each.rating]), *cells)
-    return keys
+        measured = [
+            _shares(each.fresh_writes, bar=True),
+            _shares(each.stored_bytes),
+            plain(each.jumbo_chunks, "red" if each.jumbo_chunks else ""),
+            *[plain(each.migrations)] * balanced,
+        ]
+        rating = plain(each.rating, _RATING_STYLES[each.rating])
+        spread.add_row(plain(each.label, "bold"), rating, *([] if each.rating == "impossible" else measured))
+    return spread
+
+
+def _values(tried: list[Candidate]) -> Table | None:
+    values = table("Key", ">Cardinality", ">Top value's share", ">Monotonicity")
+    for candidate in tried:
+        if profile := candidate.profile:
+            cells = (f"{profile.cardinality:,}", f"{profile.top_share:.1%}", f"{profile.monotonicity:z.2f}")
+            values.add_row(plain(candidate.label), *cells)
+    return values if values.rows else None
 
 
 def _shares(counts: Mapping[str, int], *, bar: bool = False) -> Text:
@@ -80,15 +87,12 @@ def _shares(counts: Mapping[str, int], *, bar: bool = False) -> Text:
     return Text.assemble(share_bar(max(counts.values()), total, 8), " ", text) if bar else Text(text)
 
 
-def _queries(tried: list[Candidate]) -> Table | None:
-    if not tried or not tried[0].queries:
-        return None
-    queries = table("Query", "Key", "Routing", ">Shards", ">Examined", ">Returned", "Sort")
-    for number, first in enumerate(tried[0].queries):
-        for candidate in tried:
-            name = f"{first.name} ({first.weight:.0%})" if candidate is tried[0] else ""
-            queries.add_row(plain(name), plain(candidate.label), *_cost(candidate.queries[number]))
-    return queries
+def _queries(tried: list[Candidate]) -> Iterator[RenderableType]:
+    for costs in zip(*(candidate.queries for candidate in tried), strict=True):
+        rows = table("Key", "Routing", ">Shards", ">Examined", ">Returned", "Sort")
+        for candidate, cost in zip(tried, costs, strict=True):
+            rows.add_row(plain(candidate.label), *_cost(cost))
+        yield _titled(f"{costs[0].name} ({costs[0].weight:.0%} of the workload)", rows)
 
 
 def _cost(query: QueryCost) -> list[Text]:
@@ -123,9 +127,14 @@ def _projection(result: Comparison, tried: list[Candidate]) -> RenderableType | 
 
 
 def _findings(result: Comparison) -> RenderableType | None:
+    """Notes are left out: they repeat the tables."""
     parts = []
     for candidate in result.candidates:
-        marked = [(plain(*_MARKS[each.severity]), plain(each.text)) for each in candidate.finding_details]
+        marked = [
+            (plain(*_MARKS[each.severity]), plain(each.text))
+            for each in candidate.finding_details
+            if each.severity in _MARKS
+        ]
         parts += [_titled(candidate.label, _hanging(marked))] if marked else []
     return Group(*parts) if parts else None
 
