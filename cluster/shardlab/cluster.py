@@ -155,6 +155,18 @@ class Cluster:
         with locked(self.name, progress):
             make_ready(self.state, progress)
 
+    def save_snapshot(self, name: str, progress: Progress = SILENT) -> None:
+        """Capture the whole cluster, which stops for the copy and then starts again."""
+        from shardlab.lifecycle.snapshots import save_snapshot
+
+        save_snapshot(self.name, name, progress)
+
+    def restore_snapshot(self, name: str, progress: Progress = SILENT) -> None:
+        """Replace the cluster's data with a snapshot's, and start it."""
+        from shardlab.lifecycle.snapshots import restore_snapshot
+
+        restore_snapshot(self.name, name, progress)
+
     def down(self, progress: Progress = SILENT) -> None:
         """Stop every node and keep the data."""
         from shardlab.lifecycle import shutdown

@@ -1,5 +1,6 @@
 """The failures a user is meant to read."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -15,4 +16,4 @@ class DeadlineError(ShardlabError):
 def run_hint(task: str) -> str:
     """Spell a task the way this user runs tasks, for advice in a message."""
     program = "invoke" if Path(sys.argv[0]).name in ("invoke", "inv") else "shardlab"
-    return f"{program} {task}"
+    return f"{os.environ.get('SHARDLAB_PROGRAM', program)} {task}"

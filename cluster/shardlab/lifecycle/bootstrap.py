@@ -56,9 +56,10 @@ class Bootstrap:
             for node in self.topology.nodes:
                 self._clients[node.name] = stack.enter_context(self.access.client(node, connect=False))
             self._for_each_set(self._bring_up)
-            self._set_chunk_size()
             for router in self.topology.router_nodes:
                 self._await_majority_write(router)
+            if self.chunk_size is not None:
+                set_chunk_size(self._router(), self.chunk_size)
             return str(self._router().admin.command("buildInfo")["version"])
 
     def _for_each_set(self, step: Callable[[str], None]) -> None:
@@ -157,14 +158,6 @@ class Bootstrap:
             members = self.topology.members_of(replica_set)
             self._wait(lambda: _ensure_user(self._elect(members), login), f"{replica_set} to create its user")
 
-    def _set_chunk_size(self) -> None:
-        if self.chunk_size is not None:
-            change = {"$set": {"value": self.chunk_size}}
-            self._wait(
-                lambda: self._router().config.settings.update_one({"_id": "chunksize"}, change, upsert=True),
-                "the chunk size to be set",
-            )
-
     def _await_majority_write(self, router: Node) -> None:
         """An oplog note reaches every shard and leaves nothing among the user's databases."""
 
@@ -195,6 +188,11 @@ class Bootstrap:
         # Large clusters on few cores are slow for good reason.
         seconds = 90 + 5 * len(self._clients)
         return wait_until(bounded, what, seconds=seconds, retry_on=(PyMongoError,), check=check)
+
+
+def set_chunk_size(router: Client, megabytes: int) -> None:
+    with pymongo.timeout(_CALL_SECONDS):
+        router.config.settings.update_one({"_id": "chunksize"}, {"$set": {"value": megabytes}}, upsert=True)
 
 
 def _has_configuration(client: Client) -> bool:

@@ -26,20 +26,15 @@ def save_with_ports(state: State, first_router: int | None = None) -> State:
     register = cache_folder() / "clusters"
     register.mkdir(parents=True, exist_ok=True)
     with FileLock(register.with_suffix(".lock"), timeout=60):
-        neighbours = _ports_of([folder for folder in stored_folders() if folder != state.folder])
-        ports = dict(state.topology.ports)
-        router = state.topology.router_nodes[0]
+        others = {*stored_folders(), *_registered_folders(register)} - {state.folder}
+        claimed, ports = _ports_of(others), dict(state.topology.ports)
+        router = state.topology.router_nodes[0].name
         if first_router is not None:
-            _check_asked_port(first_router, state, neighbours)
-            ports[router.name] = first_router
-        elif (
-            not ports
-            and not state.owner
-            and USUAL_PORT not in neighbours
-            and _is_free(USUAL_PORT, state.bind)
-        ):
-            ports[router.name] = USUAL_PORT
-        taken = {*neighbours, *_ports_of(list(_registered_folders(register))), *ports.values()}
+            _check_asked_port(first_router, state, claimed)
+            ports[router] = first_router
+        elif not ports and not state.owner and USUAL_PORT not in claimed and _is_free(USUAL_PORT, state.bind):
+            ports[router] = USUAL_PORT
+        taken = {*claimed, *ports.values()}
         names = [node.name for node in state.topology.nodes if node.name not in ports]
         ports |= zip(names, _free_block(len(names), taken, state.bind), strict=True)
         saved = save_state(replace(state, topology=dataclasses.replace(state.topology, ports=ports)))
@@ -64,11 +59,9 @@ def busy_nodes(state: State, nodes: Sequence[Node]) -> list[Node]:
     ]
 
 
-def _check_asked_port(port: int, state: State, neighbours: dict[int, str]) -> None:
-    if port in neighbours:
-        raise ShardlabError(
-            f"Port {port} belongs to the cluster {neighbours[port]!r}. Choose another --port."
-        )
+def _check_asked_port(port: int, state: State, claimed: dict[int, str]) -> None:
+    if port in claimed:
+        raise ShardlabError(f"Port {port} belongs to the cluster {claimed[port]!r}. Choose another --port.")
     if state.host == LOOPBACK and not _is_free(port, state.bind):
         raise ShardlabError(
             f"Port {port} is in use. Choose another --port, or leave it out to get a free one."
@@ -83,7 +76,7 @@ def _registered_folders(register: Path) -> Iterator[Path]:
             link.unlink(missing_ok=True)
 
 
-def _ports_of(folders: Sequence[Path]) -> dict[int, str]:
+def _ports_of(folders: set[Path]) -> dict[int, str]:
     owners: dict[int, str] = {}
     for folder in folders:
         with contextlib.suppress(ShardlabError, OSError):

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from shardlab.errors import DeadlineError, ShardlabError
-from shardlab.lifecycle.bootstrap import Bootstrap
+from shardlab.lifecycle import initial_data
+from shardlab.lifecycle.bootstrap import Bootstrap, set_chunk_size
 from shardlab.lifecycle.credentials import ensure_secrets
+from shardlab.lifecycle.data_copies import import_members
 from shardlab.lifecycle.deployment import access_to, runtime_of
 from shardlab.lifecycle.planning import ensure_software, plan_cluster, refuse_differences
 from shardlab.lifecycle.ports import busy_nodes, save_with_ports
@@ -30,6 +32,7 @@ from shardlab.waiting import wait_until
 
 _LIVENESS_INTERVAL = 0.5
 _LOG_TAIL = 300
+_CALL_MILLISECONDS = 60_000
 _PORT_RELEASE_SECONDS = 2
 
 
@@ -48,35 +51,70 @@ def up(name: str, spec: Spec, progress: Progress = SILENT, owner: Owner | None =
 
 def make_ready(state: State, progress: Progress = SILENT, *, chunk_size: int | None = None) -> State:
     """Start, resume and reconnect whatever needs it, and wait for readiness. The caller holds the lock."""
-    runtime, topology = runtime_of(state), state.topology
     ensure_secrets(state)
-    if state.phase != "new":
-        runtime.prune()
-    stopped = _revive(runtime, topology.nodes)
+    version = _start_new(state, progress) if state.phase == "new" else _resume(state, progress)
+    # The stored size is applied once: after that, the user may have set another by hand.
+    if size := chunk_size or (None if state.phase == "ready" else state.chunk_size):
+        with access_to(state).client(state.topology.router_nodes[0]) as router:
+            set_chunk_size(router, size)
+    ready = replace(state, phase="ready", joining=(), chunk_size=chunk_size or state.chunk_size)
+    if state.image and series(version) != series(state.mongo_version):
+        ready = replace(ready, mongo_version=series(version))
+    return save_state(ready)
+
+
+def _start_new(state: State, progress: Progress) -> str:
+    runtime = runtime_of(state)
+    runtime.destroy()  # No server has run, so this removes only what an interrupted run was unpacking.
+    _prepare(state, state.topology.nodes, progress)
+    entry = initial_data.cache_entry(state)
+    if entry and initial_data.is_usable(state, entry):
+        import_members(state, entry)
+        try:
+            return _bootstrap(save_state(replace(state, phase="starting")), progress)
+        except ShardlabError:
+            initial_data.discard(entry)  # In case it is to blame.
+            raise
+    version = _bootstrap(save_state(replace(state, phase="starting")), progress)
+    if entry:
+        initial_data.capture(state, entry, progress)
+    return version
+
+
+def _resume(state: State, progress: Progress) -> str:
+    runtime, nodes = runtime_of(state), state.topology.nodes
+    runtime.prune()
+    stopped = _revive(runtime, nodes)
     if stopped:
-        ensure_software(state, progress)
-        _await_free_ports(state, stopped)
-        progress.say(f"Starting {len(stopped)} of {len(topology.nodes)} nodes")
-        runtime.prepare(stopped)
-    if state.phase == "new":
-        state = save_state(replace(state, phase="starting"))
-    watch = _Watch(state, runtime)
+        _prepare(state, stopped, progress)
+    if state.phase == "ready":
+        return _bootstrap(state, progress if stopped else SILENT)
+    initial_data.release_locks(state, [node for node in nodes if node not in stopped])
+    version = _bootstrap(state, progress)
+    with access_to(state).client(state.topology.router_nodes[0], timeoutMS=_CALL_MILLISECONDS) as router:
+        initial_data.drop_rehearsal(router)
+    return version
+
+
+def _prepare(state: State, stopped: Sequence[Node], progress: Progress) -> None:
+    ensure_software(state, progress)
+    _await_free_ports(state, stopped)
+    progress.say(f"Starting {len(stopped)} of {len(state.topology.nodes)} nodes")
+    runtime_of(state).prepare(stopped)
+
+
+def _bootstrap(state: State, progress: Progress) -> str:
+    topology, watch = state.topology, _Watch(state, runtime_of(state))
     watch.start(topology.data_nodes)
-    version = Bootstrap(
+    return Bootstrap(
         topology,
         access_to(state),
-        progress if stopped else SILENT,
-        # The stored size is applied once: after that, the user may have set another by hand.
-        chunk_size=chunk_size or (None if state.phase == "ready" else state.chunk_size),
+        progress,
         start_routers=lambda: watch.start(topology.router_nodes),
         check_alive=watch.check,
         established=set(topology.replica_sets) - set(state.joining) if state.phase == "ready" else (),
         leaving=state.leaving,
     ).run()
-    ready = replace(state, phase="ready", joining=(), chunk_size=chunk_size or state.chunk_size)
-    if state.image and series(version) != series(state.mongo_version):
-        ready = replace(ready, mongo_version=series(version))
-    return save_state(ready)
 
 
 def _revive(runtime: Runtime, nodes: Sequence[Node]) -> list[Node]:

@@ -1,9 +1,13 @@
 """A node's data folder as a .tar.gz, the same for both runtimes."""
 
+import os
+import shutil
 import tarfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
+
+from shardlab.errors import ShardlabError
 
 # The official image's `mongodb` user.
 SERVER_UID = 999
@@ -20,6 +24,37 @@ def write_archive(archive: Path, entries: Iterable[Entry]) -> None:
         for info, content in entries:
             if not _LEFT_OUT & set(PurePosixPath(info.name).parts):
                 tar.addfile(owned_by_server(info), content)
+
+
+def folder_entries(folder: Path) -> Iterator[Entry]:
+    for path in sorted(folder.rglob("*")):
+        info = tarfile.TarInfo(path.relative_to(folder).as_posix())
+        if path.is_dir():
+            info.type, info.mode = tarfile.DIRTYPE, 0o700
+            yield info, None
+        else:
+            with path.open("rb") as content:
+                info.size, info.mode = os.fstat(content.fileno()).st_size, 0o600
+                yield info, content
+
+
+def unpack_archive(archive: Path, folder: Path) -> None:
+    """Each file is synced: the server takes its files to be on disk when it acknowledges a write."""
+    with tarfile.open(archive, "r|gz") as tar:
+        for info in tar:
+            if (
+                info.name.startswith("/")
+                or ".." in info.name.split("/")
+                or not (info.isdir() or info.isfile())
+            ):
+                raise ShardlabError(f"{archive} holds {info.name!r}, which is no part of a data folder.")
+            if (content := tar.extractfile(info)) is None:
+                (folder / info.name).mkdir(exist_ok=True)
+                continue
+            with (folder / info.name).open("wb") as file:
+                shutil.copyfileobj(content, file)
+                file.flush()
+                os.fsync(file.fileno())
 
 
 def owned_by_server(info: tarfile.TarInfo) -> tarfile.TarInfo:

@@ -6,7 +6,6 @@ import resource
 import shutil
 import signal
 import subprocess
-import tarfile
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from shardlab.errors import DeadlineError, ShardlabError, run_hint
-from shardlab.runtimes.archives import Entry, write_archive
+from shardlab.runtimes.archives import folder_entries, unpack_archive, write_archive
 from shardlab.runtimes.base import STOP_SECONDS, Deployment, NodeState
 from shardlab.topology.command_lines import ENVIRONMENT, OPEN_FILES, Placement, command_line
 from shardlab.topology.nodes import ANY_ADDRESS, LOOPBACK, Node
@@ -86,11 +85,10 @@ class NativeRuntime:
                 yield from (line.rstrip("\n") for line in log)
 
     def export_data(self, node: Node, archive: Path) -> None:
-        write_archive(archive, _entries(self._data_folder(node)))
+        write_archive(archive, folder_entries(self._data_folder(node)))
 
     def import_data(self, node: Node, archive: Path) -> None:
-        with tarfile.open(archive) as tar:
-            tar.extractall(self._data_folder(node), filter="data")
+        unpack_archive(archive, self._data_folder(node))
 
     def software_identity(self) -> str:
         binary = (Path(self._deployment.software) / "mongod").resolve()
@@ -203,15 +201,3 @@ def _allow_open_files() -> None:
     if 0 <= soft < wanted:
         with contextlib.suppress(ValueError):  # macOS has a ceiling below the hard limit it reports.
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-
-
-def _entries(folder: Path) -> Iterator[Entry]:
-    for path in sorted(folder.rglob("*")):
-        info = tarfile.TarInfo(path.relative_to(folder).as_posix())
-        if path.is_dir():
-            info.type, info.mode = tarfile.DIRTYPE, 0o700
-            yield info, None
-        else:
-            with path.open("rb") as content:
-                info.size, info.mode = os.fstat(content.fileno()).st_size, 0o600
-                yield info, content

@@ -1,0 +1,62 @@
+"""A whole cluster's data as one archive per member: what snapshots and cached initial data are made of."""
+
+import gzip
+import os
+import shutil
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from shardlab.errors import ShardlabError
+from shardlab.lifecycle.deployment import runtime_of
+from shardlab.lifecycle.state import State
+from shardlab.topology.nodes import Node
+from shardlab.waiting import side_by_side
+
+
+@contextmanager
+def draft_in(parent: Path) -> Iterator[Path]:
+    """A hidden folder to fill and then rename. If it is not renamed, it is removed."""
+    parent.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=parent))
+    try:
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def export_members(state: State, folder: Path) -> None:
+    runtime = runtime_of(state)
+
+    def export_one(node: Node) -> None:
+        runtime.export_data(node, _archive(folder, node))
+        with _archive(folder, node).open("rb") as written:
+            os.fsync(written.fileno())
+
+    side_by_side(export_one, state.topology.data_nodes)
+
+
+def check_members(state: State, folder: Path) -> None:
+    """Read every archive to its end, where the checksum is."""
+
+    def check_one(node: Node) -> None:
+        try:
+            with gzip.open(_archive(folder, node)) as content:
+                if content.seek(0, os.SEEK_END) < tarfile.BLOCKSIZE:
+                    raise EOFError("it is empty")
+        except (OSError, EOFError, zlib.error) as error:
+            raise ShardlabError(f"{_archive(folder, node)} is damaged or missing: {error}.") from error
+
+    side_by_side(check_one, state.topology.data_nodes)
+
+
+def import_members(state: State, folder: Path) -> None:
+    runtime = runtime_of(state)
+    side_by_side(lambda node: runtime.import_data(node, _archive(folder, node)), state.topology.data_nodes)
+
+
+def _archive(folder: Path, node: Node) -> Path:
+    return folder / f"{node.name}.tar.gz"
