@@ -11,7 +11,7 @@ from support import refuses, reports, succeeds
 def logs(client):
     """Devices 0 to 4 are on one shard and 5 to 9 on the other, with 20 readings each."""
     namespace = Namespace("test_routing", "logs")
-    namespace.on(client).insert_many({"device": n % 10, "t": n // 10, "v": n} for n in range(200))
+    namespace.on(client).insert_many({"_id": n, "device": n % 10, "t": n // 10, "v": n} for n in range(200))
     shard_collection(client, namespace, ShardKey.parse("device,t"), presplit=True)
     yield namespace
     client.drop_database(namespace.database)
@@ -38,6 +38,7 @@ def test_a_query_without_the_key_scans_and_sorts_on_every_shard(client, logs):
         ({"device": 2}, True, 1, 20),
         ({"t": 1}, True, 2, 10),
         ({"v": 7}, False, 2, 1),
+        ({"_id": 7}, False, 2, 1),
     ],
 )
 def test_an_update_is_explained_and_not_applied(client, logs, query, multi, shards, matched):

@@ -9,6 +9,8 @@ from shardlab.errors import ShardlabError, run_hint
 from shardlab.sharding.keys import ShardKey
 from shardlab.sharding.wording import command_hint
 
+# The name by which a ShardConnector reaches a lab's config servers.
+CONFIG_SET = "configRS"
 # Since 8.0 the catalog also tracks unsharded collections that were moved, and marks them unsplittable.
 _SHARDED = {"unsplittable": {"$ne": True}}
 _COMMAND_NOT_FOUND = 59

@@ -10,12 +10,11 @@ from pymongo.errors import OperationFailure
 
 from shardlab.connections import Client, Document, Namespace, ShardConnector
 from shardlab.progress import Progress
-from shardlab.sharding.catalog import server_version, shard_names
+from shardlab.sharding.catalog import CONFIG_SET, server_version, shard_names
 from shardlab.sharding.chunks import even_bounds, spread
 from shardlab.sharding.keys import ShardKey
 from shardlab.waiting import wait_until
 
-CONFIG_SET = "configRS"
 LAB_PARAMETERS = {
     # Five minutes by default, to let retryable writes from before the operation finish.
     "reshardingMinimumOperationDurationMillis": 0,

@@ -103,9 +103,11 @@ def _explain(client: Client, namespace: Namespace, query: Document, command: Doc
 def _shard_work(shard: Document) -> ShardWork:
     top = shard["executionStages"]
     stages = list(_stages(top))
+    # The fast path of an update by _id counts no matches, but reads only the document it matches.
+    matched = top["docsExamined"] if top["stage"] == "EXPRESS_UPDATE" else top.get("nMatched")
     return ShardWork(
         shard=shard["shardName"],
-        returned=int(top.get("nMatched", shard["nReturned"])),
+        returned=int(shard["nReturned"] if matched is None else matched),
         docs_examined=int(shard["totalDocsExamined"]),
         keys_examined=int(shard["totalKeysExamined"]),
         indexes=sorted({stage["indexName"] for stage in stages if "indexName" in stage}),

@@ -37,9 +37,10 @@ def judge_routing(
     if reached < holders:
         cause = cause if narrows else "The query rules out some ranges of the shard key"
         return "targeted", f"{cause}, so mongos asks {reached} of the {holders} shards that hold chunks."
+    everywhere = "both shards" if reached == 2 else f"all {reached} shards"
     if narrows:
-        return "scatter-gather", f"{cause}, but the chunks that may match lie on all {holders} shards."
-    return "scatter-gather", f"{cause}, so mongos must ask all {reached} shards."
+        return "scatter-gather", f"{cause}, but the chunks that may match lie on {everywhere}."
+    return "scatter-gather", f"{cause}, so mongos must ask {everywhere}."
 
 
 def _cause(key: ShardKey, query: Mapping[str, Any]) -> tuple[bool, str]:

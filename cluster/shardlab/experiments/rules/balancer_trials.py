@@ -2,9 +2,10 @@
 
 from bson import ObjectId
 
-from shardlab.connections import Document, Namespace
+from shardlab.connections import Client, Namespace
 from shardlab.experiments.rules.bench import Bench, Observation, Untestable, by_shard
 from shardlab.sharding.balancer import balancer_state, is_balanced, set_collection_balancing
+from shardlab.sharding.catalog import CONFIG_SET
 from shardlab.sharding.chunks import split_at
 from shardlab.sharding.distribution import distribution
 
@@ -34,26 +35,28 @@ def _judged(needs_balancing: bool) -> str:
 
 
 def where_balancer_runs(bench: Bench) -> Observation:
-    """Gives it something to move, and reads who signed the round."""
-    _require_balancer(bench)
-    began = bench.client.admin.command("hello")["localTime"]
-    namespace = bench.with_small_chunks("to_balance", "k:1")
-    bench.fill(namespace, _WAVE_MB, lambda n: {"k": n})
-    set_collection_balancing(bench.client, namespace, enabled=True)
-    since: Document = {"what": "balancer.round", "time": {"$gte": began}}
-    signer = bench.wait(lambda: bench.client.config.actionlog.find_one(since), "a balancer round")["server"]
-    plan = bench.client.config.command("explain", {"find": "shards"}, verbosity="queryPlanner")
-    served_by = plan["queryPlanner"]["winningPlan"]["shards"][0]["serverInfo"]
-    primary = f"{served_by['host']}:{served_by['port']}"
+    if bench.connect is None:
+        raise Untestable("It takes a look inside each node, which shardlab has only in a cluster it started.")
+    found = {"mongos": _runs_balancer(bench.client)}
+    for replica_set in (CONFIG_SET, *bench.shards):
+        with bench.connect(replica_set) as primary:
+            found[f"{replica_set}'s primary"] = _runs_balancer(primary)
+    hosts = [node for node, runs in found.items() if runs]
     return Observation(
-        signer == primary,
-        f"A round of balancing was logged by {signer}; the config primary is {primary}.",
-        {"round_logged_by": signer, "config_primary": primary},
+        hosts == [f"{CONFIG_SET}'s primary"],
+        f"Of mongos and the primaries, the Balancer thread ran on {' and '.join(hosts) or 'none'}.",
+        {"balancer_thread": found},
     )
 
 
+def _runs_balancer(node: Client) -> bool:
+    threads = {"$currentOp": {"allUsers": True, "idleConnections": True, "localOps": True}}
+    return any(node.admin.aggregate([threads, {"$match": {"desc": "Balancer"}}]))
+
+
 def ranged_object_ids(bench: Bench) -> Observation:
-    _require_balancer(bench)
+    if not balancer_state(bench.client).enabled:
+        raise Untestable("The balancer is off, and this command leaves it so.")
     namespace = bench.with_small_chunks("object_ids", "_id:1")
     first = _wave(bench, namespace, _WAVE_MB)
     set_collection_balancing(bench.client, namespace, enabled=True)
@@ -75,8 +78,3 @@ def _wave(bench: Bench, namespace: Namespace, megabytes: int) -> dict[str, int]:
     before = bench.owned(namespace)
     bench.fill(namespace, megabytes, lambda n: {"_id": ObjectId()})
     return {shard: count - before[shard] for shard, count in bench.owned(namespace).items()}
-
-
-def _require_balancer(bench: Bench) -> None:
-    if not balancer_state(bench.client).enabled:
-        raise Untestable("The balancer is off, and this command leaves it so.")

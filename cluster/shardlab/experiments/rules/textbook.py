@@ -12,16 +12,14 @@ class Rule(NamedTuple):
     id: str
     text: str
     trial: Callable[[Bench], Observation]
-    # Its wait for the balancer's next round can overlap the other trials.
+    # It mostly waits for the server, so it starts first and overlaps the others.
     waits: bool = False
 
 
 RULES = (
     Rule("auto-split", "A growing chunk splits by itself", chunk_trials.growing_chunk),
     Rule("chunk-counts", "The balancer evens out chunk counts", balancer_trials.counts_or_sizes),
-    Rule(
-        "balancer-host", "The balancer runs on the config primary", balancer_trials.where_balancer_runs, True
-    ),
+    Rule("balancer-host", "The balancer runs on the config primary", balancer_trials.where_balancer_runs),
     Rule(
         "no-overlap", "Chunks never overlap; a document is in exactly one", chunk_trials.chunks_tile_the_key
     ),

@@ -1,0 +1,180 @@
+"""Emptying a shard and taking it off the cluster's list.
+
+Chunks are moved from here, with the balancer stopped. Left to itself it would wait for ever on a jumbo
+chunk or a collection that it may not balance, and for 15 minutes on a range that left orphans behind.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import msgspec
+from pymongo.errors import OperationFailure
+
+from shardlab.connections import Client, Document, Namespace, ShardConnector
+from shardlab.errors import ShardlabError
+from shardlab.progress import SILENT, Progress
+from shardlab.sharding.catalog import server_version, shard_tags
+from shardlab.sharding.chunks import list_chunks
+from shardlab.sharding.distribution import Distribution, all_distributions, distribution
+from shardlab.sharding.rekeying import no_minimum_duration
+from shardlab.sharding.wording import command_hint, counted
+from shardlab.sharding.zones import list_zones
+from shardlab.waiting import wait_until
+
+_SESSIONS = Namespace("config", "system.sessions")
+_RETRY_SECONDS = 120
+# From here on, three commands replace removeShard.
+_SEPARATE_COMMANDS = (8, 3)
+
+
+class ShardRemoval(msgspec.Struct, frozen=True):
+    """What was moved by this run. `collections` are unsharded ones that lay apart from their database."""
+
+    shard: str
+    seconds: float
+    ranges_moved: int
+    databases_moved: dict[str, str]
+    collections_moved: dict[str, str]
+    before: list[Distribution]
+    after: list[Distribution]
+
+
+@dataclass
+class Drain:
+    client: Client
+    shard: str
+    connect: ShardConnector
+    # Makes the named shard delete its orphans without the usual delay.
+    delete_orphans: Callable[[str], None]
+    progress: Progress = SILENT
+    _ranges: int = field(default=0, init=False)
+    _databases: dict[str, str] = field(default_factory=dict, init=False)
+    _collections: dict[str, str] = field(default_factory=dict, init=False)
+
+    def run(self, begin: Callable[[], None]) -> ShardRemoval:
+        """`begin` is called after the last refusal, and before the first change."""
+        began, before = time.monotonic(), all_distributions(self.client)
+        if self.shard in shard_tags(self.client):
+            self._refuse_if_needed()
+            begin()
+            self._start()
+            self._move_everything()
+            wait_until(self._finish, f"{self.shard} to be let go", seconds=_RETRY_SECONDS, interval=0.25)
+        seconds, after = round(time.monotonic() - began, 1), all_distributions(self.client)
+        return ShardRemoval(
+            self.shard, seconds, self._ranges, self._databases, self._collections, before, after
+        )
+
+    def _refuse_if_needed(self) -> None:
+        for zone in list_zones(self.client):
+            if zone.ranges and zone.shards == [self.shard]:
+                raise ShardlabError(
+                    f"{self.shard} is the only shard in the zone {zone.name!r}, to which a range of "
+                    f"{zone.ranges[0].collection} is pinned. Nothing was changed. Add another shard to "
+                    f"the zone, or remove the zone: see `{command_hint('zone list')}`."
+                )
+
+    def _start(self) -> None:
+        if not self.client.config.shards.find_one({"_id": self.shard, "draining": True}):
+            separate = server_version(self.client) >= _SEPARATE_COMMANDS
+            self.client.admin.command("startShardDraining" if separate else "removeShard", self.shard)
+
+    def _finish(self) -> bool:
+        admin = self.client.admin
+        if server_version(self.client) < _SEPARATE_COMMANDS:
+            if admin.command("removeShard", self.shard)["state"] == "completed":
+                return True
+        elif admin.command("shardDrainingStatus", self.shard)["state"] == "drainingComplete":
+            admin.command("commitShardRemoval", self.shard)
+            return True
+        self._move_everything()  # Clients may have made more in the meantime.
+        return False
+
+    def _move_everything(self) -> None:
+        config = self.client.config
+        held = config.chunks.distinct("uuid", {"shard": self.shard})
+        for entry in list(config.collections.find({"uuid": {"$in": held}}).sort("_id")):
+            if entry.get("unsplittable"):
+                self._move_unsharded(entry["_id"])
+            else:
+                self._move_chunks(Namespace(*entry["_id"].split(".", 1)), entry["uuid"])
+        for entry in list(config.databases.find({"primary": self.shard}).sort("_id")):
+            self._move_database(entry["_id"])
+
+    def _move_database(self, database: str) -> None:
+        destination = self._databases[database] = self._with_fewest_databases()
+        self.progress.say(f"Moving the database {database} to {destination}")
+        self._insist(lambda: self.client.admin.command("movePrimary", database, to=destination), database)
+
+    def _move_unsharded(self, stored_name: str) -> None:
+        name = stored_name.replace(".system.buckets.", ".", 1)
+        destination = self._collections[name] = self._with_fewest_databases()
+        self.progress.say(f"Moving the unsharded collection {name} to {destination}")
+        with no_minimum_duration(self.connect):
+            self._insist(lambda: self.client.admin.command("moveCollection", name, toShard=destination), name)
+
+    def _move_chunks(self, namespace: Namespace, uuid: object) -> None:
+        if namespace == _SESSIONS:
+            self._merge_sessions()
+        left = self._documents(namespace)[self.shard]
+        with self.progress.bar(f"Draining {counted(left, 'document')} of {namespace}", left) as advance:
+            while self.client.config.chunks.find_one({"uuid": uuid, "shard": self.shard}):
+                self._insist(lambda: self._move_one_range(namespace, uuid), f"a range of {namespace}")
+                was, left = left, min(left, self._documents(namespace)[self.shard])
+                advance(was - left)
+
+    def _merge_sessions(self) -> None:
+        """Some versions cut this nearly empty collection into 1,024 chunks."""
+        for shard, run in groupby(list_chunks(self.client, _SESSIONS), key=lambda chunk: chunk.shard):
+            if len(chunks := list(run)) > 1 and shard == self.shard:
+                self.client.admin.command(
+                    "mergeChunks", str(_SESSIONS), bounds=[chunks[0].min, chunks[-1].max]
+                )
+
+    def _move_one_range(self, namespace: Namespace, uuid: object) -> None:
+        if chunk := self.client.config.chunks.find_one({"uuid": uuid, "shard": self.shard}):
+            # With no upper bound, the server takes one chunk size's worth.
+            move = {"min": chunk["min"], "toShard": self._destination(namespace, chunk), "forceJumbo": True}
+            self.client.admin.command("moveRange", str(namespace), **move)
+            self._ranges += 1
+
+    def _destination(self, namespace: Namespace, chunk: Document) -> str:
+        """The emptiest shard that the chunk's zone allows, and that can take it at once."""
+        overlap = {"min": {"$lt": chunk["max"]}, "max": {"$gt": chunk["min"]}}
+        pinned = self.client.config.tags.find_one({"ns": str(namespace), **overlap}, sort=[("min", 1)])
+        others, documents = self._others(), self._documents(namespace)
+        allowed = [shard for shard, zones in others.items() if not pinned or pinned["tag"] in zones]
+        if not allowed:
+            raise ShardlabError(f"No other shard is in the zone that {namespace} needs. Add one to it.")
+        allowed.sort(key=documents.__getitem__)
+        orphans = {"collectionUuid": chunk["uuid"], **{f"range.{end}": overlap[end] for end in overlap}}
+        for shard in allowed:
+            with self.connect(shard) as primary:
+                if primary.config.rangeDeletions.find_one(orphans) is None:
+                    return shard
+        self.progress.say(f"{allowed[0]} has orphans in that range: an election makes it delete them now")
+        self.delete_orphans(allowed[0])
+        return allowed[0]
+
+    def _others(self) -> dict[str, list[str]]:
+        draining = self.client.config.shards.distinct("_id", {"draining": True})
+        return {shard: zones for shard, zones in shard_tags(self.client).items() if shard not in draining}
+
+    def _with_fewest_databases(self) -> str:
+        databases = self.client.config.databases
+        return min(self._others(), key=lambda shard: databases.count_documents({"primary": shard}))
+
+    def _documents(self, namespace: Namespace) -> dict[str, int]:
+        return distribution(self.client, namespace).documents_by_shard
+
+    def _insist(self, move: Callable[[], object], what: str) -> None:
+        """A move is refused during an election, and while an interrupted run's move is still under way."""
+
+        def moved() -> bool:
+            move()
+            return True
+
+        waiting_for = f"{what} to leave {self.shard}"
+        wait_until(moved, waiting_for, seconds=_RETRY_SECONDS, interval=0.5, retry_on=(OperationFailure,))
