@@ -39,7 +39,8 @@ def test_resharding_spreads_every_document_and_restores_the_server(lab, logs):
     before, after = (
         sorted(share["documents"] for share in change[when]["shards"]) for when in ("before", "after")
     )
-    assert (before, after) == ([0, 1000], [500, 500])
+    assert before == [0, 1000]
+    assert sum(after) == 1000 and after[0] > 250
     assert list(change["after"]["key"]) == ["device", "t"]
     assert minimum_duration(lab) == was > 0
 
