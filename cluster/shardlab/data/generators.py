@@ -84,7 +84,7 @@ class Zipf(_Numbers, kw_only=True):
 
 
 class Clock(Generator, kw_only=True):
-    """Dates `step` seconds apart, from `start` or up to `until`, each late by at most `jitter` seconds."""
+    """Dates `step` seconds apart, from `start` or up to `until`, each early by at most `jitter` seconds."""
 
     start: Moment = None
     until: Moment = None

@@ -1,6 +1,5 @@
 """Runs an experiment on a cluster. `scenario` and `compare` both come through here."""
 
-import operator
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
@@ -43,7 +42,8 @@ def run_experiment(
         survey = Survey(
             rows, replay, list(experiment.keys.values()), record.documents - record.fresh_documents
         )
-        side_by_side(operator.call, [survey.fill, partial(scratch.clear, earlier)])
+        jobs: list[Callable[[], None]] = [survey.fill, partial(scratch.clear, earlier)]
+        side_by_side(lambda job: job(), jobs)
         bench = Bench(client, experiment, replay, record, scratch, survey, examples, balancer.enabled)
         trials = [Trial(bench, collection, key) for collection, key in experiment.keys.items()]
         for trial in trials:

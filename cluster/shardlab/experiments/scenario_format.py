@@ -1,5 +1,6 @@
-"""The scenario file's format. docs/scenario.schema.json is made from it."""
+"""The scenario file's format. Run as a module, it prints docs/scenario.schema.json."""
 
+import json
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -54,3 +55,7 @@ class Scenario(Struct, forbid_unknown_fields=True, kw_only=True):
 
 def json_schema() -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Scenario)}
+
+
+if __name__ == "__main__":
+    print(json.dumps(json_schema(), indent=2))

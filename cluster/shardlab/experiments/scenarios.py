@@ -18,6 +18,7 @@ from shardlab.experiments.expectations import KeySpelling
 from shardlab.experiments.experiment import Destination, Experiment, Index, check_keys, named_keys, safe_name
 from shardlab.experiments.replay import DEFAULT_SAMPLE, MAX_DOCUMENTS, MIN_DOCUMENTS, Source
 from shardlab.experiments.scenario_format import Scenario
+from shardlab.experiments.scratch import SURVEY
 from shardlab.experiments.sources import file_source
 from shardlab.experiments.workload import sampled_fields
 from shardlab.progress import SILENT, Progress
@@ -55,7 +56,7 @@ def load_scenario(
         if bool(scenario.fields) == bool(scenario.data) or (scenario.data and scenario.backlog):
             raise ShardlabError("Give either `fields` (with any `backlog`) or a `data` file.")
         experiment = _experiment(scenario, path)
-        _check_references(scenario, list(experiment.keys.values()))
+        _check_references(scenario, experiment)
         count, earlier = _sizes(scenario, scale)
         if not scenario.data:
             return experiment, _generated(scenario, path, count, earlier)
@@ -153,6 +154,8 @@ def _keys(scenario: Scenario, database: str) -> dict[str, ShardKey]:
         keys = {name: ShardKey.parse(key) for name, key in scenario.keys.items()}
     if not keys:
         raise ShardlabError("Give at least one key.")
+    if SURVEY in keys:
+        raise ShardlabError(f"shardlab itself uses the collection {SURVEY}. Choose another name.")
     for name in keys:
         Namespace.parse(f"{database}.{name}")
     check_keys(list(keys.values()))
@@ -165,8 +168,8 @@ def _index(spelling: KeySpelling, *, unique: bool) -> Index:
     return Index.parse(spelling, unique=unique)
 
 
-def _check_references(scenario: Scenario, keys: list[ShardKey]) -> None:
-    operations = [*scenario.queries, *scenario.updates]
+def _check_references(scenario: Scenario, experiment: Experiment) -> None:
+    keys, operations = list(experiment.keys.values()), experiment.operations
     names = [operation.name for operation in operations]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise ShardlabError(f"`queries`: two are named {repeated[0]!r}. Give each a `name` of its own.")
@@ -180,6 +183,7 @@ def _check_references(scenario: Scenario, keys: list[ShardKey]) -> None:
             raise ShardlabError(f"`expect`: no query is named {query!r}.{_hint(query, names)}")
     if scenario.fields:
         _check_fields(scenario, "keys", (field for key in keys for field in key.fields))
+        _check_fields(scenario, "indexes", (field for each in experiment.indexes for field, _ in each.parts))
         _check_fields(scenario, "zones", (field for zone in scenario.zones for field in zone.fields))
         _check_fields(scenario, "queries", sampled_fields([each.filter for each in operations]))
         _check_fields(scenario, "projection", [scenario.projection.field] if scenario.projection else [])
@@ -203,7 +207,7 @@ def _sizes(scenario: Scenario, scale: float) -> tuple[int, int]:
     earlier = max(1, scale) * scenario.backlog.documents if scenario.backlog else 0
     if wanted < MIN_DOCUMENTS or wanted + earlier > MAX_DOCUMENTS:
         raise ShardlabError(
-            f"At --scale {scale:g} this makes {wanted:,.0f} documents, and a run takes from {MIN_DOCUMENTS} "
+            f"At --scale {scale:g} this makes {wanted:,.10g} documents, and a run takes from {MIN_DOCUMENTS} "
             f"to {MAX_DOCUMENTS:,}, any backlog included. Change --scale or `documents`."
         )
     return round(wanted), round(earlier)
