@@ -32,8 +32,8 @@ def export_members(state: State, folder: Path) -> None:
     runtime = runtime_of(state)
 
     def export_one(node: Node) -> None:
-        runtime.export_data(node, _archive(folder, node))
-        with _archive(folder, node).open("rb") as written:
+        runtime.export_data(node, member_archive(folder, node))
+        with member_archive(folder, node).open("rb") as written:
             os.fsync(written.fileno())
 
     side_by_side(export_one, state.topology.data_nodes)
@@ -44,19 +44,21 @@ def check_members(state: State, folder: Path) -> None:
 
     def check_one(node: Node) -> None:
         try:
-            with gzip.open(_archive(folder, node)) as content:
+            with gzip.open(member_archive(folder, node)) as content:
                 if content.seek(0, os.SEEK_END) < tarfile.BLOCKSIZE:
                     raise EOFError("it is empty")
         except (OSError, EOFError, zlib.error) as error:
-            raise ShardlabError(f"{_archive(folder, node)} is damaged or missing: {error}.") from error
+            raise ShardlabError(f"{member_archive(folder, node)} is damaged or missing: {error}.") from error
 
     side_by_side(check_one, state.topology.data_nodes)
 
 
 def import_members(state: State, folder: Path) -> None:
     runtime = runtime_of(state)
-    side_by_side(lambda node: runtime.import_data(node, _archive(folder, node)), state.topology.data_nodes)
+    side_by_side(
+        lambda node: runtime.import_data(node, member_archive(folder, node)), state.topology.data_nodes
+    )
 
 
-def _archive(folder: Path, node: Node) -> Path:
+def member_archive(folder: Path, node: Node) -> Path:
     return folder / f"{node.name}.tar.gz"

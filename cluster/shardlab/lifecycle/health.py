@@ -8,12 +8,11 @@ from shardlab.lifecycle.access import Access
 from shardlab.lifecycle.deployment import access_to, runtime_of
 from shardlab.lifecycle.state import State
 from shardlab.runtimes.base import NodeState, Runtime
-from shardlab.runtimes.exits import ended_cleanly, explain_exit
+from shardlab.runtimes.exits import LOG_TAIL, ended_cleanly, explain_exit
 from shardlab.topology.nodes import Node
 from shardlab.waiting import side_by_side
 
 _ANSWER_MILLISECONDS = 2000
-_LOG_TAIL = 300
 SERVING_ROLES = ("PRIMARY", "SECONDARY", "ROUTER")
 
 
@@ -31,7 +30,7 @@ class NodeHealth(msgspec.Struct, kw_only=True):
 
 def node_health(state: State, nodes: list[Node] | None = None) -> list[NodeHealth]:
     runtime, access = runtime_of(state), access_to(state)
-    states = runtime.states()
+    states = runtime.states(nodes)
     return side_by_side(
         lambda node: _examine(node, states[node.name], runtime, access),
         state.topology.nodes if nodes is None else nodes,
@@ -57,7 +56,7 @@ def _examine(node: Node, found: NodeState, runtime: Runtime, access: Access) -> 
     if found.condition == "running":
         health.role = _role(node, access)
     elif found.condition == "stopped":
-        log = list(runtime.log_lines(node, last=_LOG_TAIL))
+        log = list(runtime.log_lines(node, last=LOG_TAIL))
         if not ended_cleanly(found.exit_code, log):
             health.condition, health.problem = "died", explain_exit(found.exit_code, log)
     return health

@@ -1,17 +1,15 @@
 """`up`: from whatever is stored and running to a ready cluster."""
 
-import threading
-import time
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from shardlab.errors import DeadlineError, ShardlabError
 from shardlab.lifecycle import initial_data
-from shardlab.lifecycle.bootstrap import Bootstrap, set_chunk_size
 from shardlab.lifecycle.credentials import ensure_secrets
-from shardlab.lifecycle.data_copies import import_members
+from shardlab.lifecycle.data_copies import member_archive
 from shardlab.lifecycle.deployment import access_to, runtime_of
+from shardlab.lifecycle.launcher import Launcher
 from shardlab.lifecycle.planning import ensure_software, plan_cluster, refuse_differences
 from shardlab.lifecycle.ports import busy_nodes, save_with_ports
 from shardlab.lifecycle.state import (
@@ -25,14 +23,10 @@ from shardlab.lifecycle.state import (
 )
 from shardlab.progress import SILENT, Progress
 from shardlab.runtimes.base import Runtime
-from shardlab.runtimes.exits import explain_exit
 from shardlab.topology.nodes import Node
 from shardlab.topology.spec import Spec, series
 from shardlab.waiting import wait_until
 
-_LIVENESS_INTERVAL = 0.5
-_LOG_TAIL = 300
-_CALL_MILLISECONDS = 60_000
 _PORT_RELEASE_SECONDS = 2
 
 
@@ -55,6 +49,8 @@ def make_ready(state: State, progress: Progress = SILENT, *, chunk_size: int | N
     version = _start_new(state, progress) if state.phase == "new" else _resume(state, progress)
     # The stored size is applied once: after that, the user may have set another by hand.
     if size := chunk_size or (None if state.phase == "ready" else state.chunk_size):
+        from shardlab.lifecycle.bootstrap import set_chunk_size
+
         with access_to(state).client(state.topology.router_nodes[0]) as router:
             set_chunk_size(router, size)
     ready = replace(state, phase="ready", joining=(), chunk_size=chunk_size or state.chunk_size)
@@ -64,35 +60,40 @@ def make_ready(state: State, progress: Progress = SILENT, *, chunk_size: int | N
 
 
 def _start_new(state: State, progress: Progress) -> str:
-    runtime = runtime_of(state)
-    runtime.destroy()  # No server has run, so this removes only what an interrupted run was unpacking.
+    runtime, launcher = runtime_of(state), Launcher(state)
+    runtime.destroy()  # No router has run, so this removes only what an interrupted run had begun.
     _prepare(state, state.topology.nodes, progress)
     entry = initial_data.cache_entry(state)
     if entry and initial_data.is_usable(state, entry):
-        import_members(state, entry)
+        launcher.start_members(fill=lambda node: runtime.import_data(node, member_archive(entry, node)))
         try:
-            return _bootstrap(save_state(replace(state, phase="starting")), progress)
+            return _bootstrap(state, launcher, progress)
         except ShardlabError:
             initial_data.discard(entry)  # In case it is to blame.
             raise
-    version = _bootstrap(save_state(replace(state, phase="starting")), progress)
+    launcher.start_members()
+    version = _bootstrap(state, launcher, progress)
     if entry:
-        initial_data.capture(state, entry, progress)
+        from shardlab.lifecycle.initial_capture import capture
+
+        capture(state, entry, progress)
     return version
 
 
 def _resume(state: State, progress: Progress) -> str:
-    runtime, nodes = runtime_of(state), state.topology.nodes
+    runtime, launcher, nodes = runtime_of(state), Launcher(state), state.topology.nodes
     runtime.prune()
     stopped = _revive(runtime, nodes)
     if stopped:
         _prepare(state, stopped, progress)
+    launcher.start_members()
     if state.phase == "ready":
-        return _bootstrap(state, progress if stopped else SILENT)
-    initial_data.release_locks(state, [node for node in nodes if node not in stopped])
-    version = _bootstrap(state, progress)
-    with access_to(state).client(state.topology.router_nodes[0], timeoutMS=_CALL_MILLISECONDS) as router:
-        initial_data.drop_rehearsal(router)
+        return _bootstrap(state, launcher, progress if stopped else SILENT)
+    from shardlab.lifecycle.initial_capture import drop_rehearsal, release_locks
+
+    release_locks(state, [node for node in nodes if node not in stopped])
+    version = _bootstrap(state, launcher, progress)
+    drop_rehearsal(state)
     return version
 
 
@@ -103,16 +104,22 @@ def _prepare(state: State, stopped: Sequence[Node], progress: Progress) -> None:
     runtime_of(state).prepare(stopped)
 
 
-def _bootstrap(state: State, progress: Progress) -> str:
-    topology, watch = state.topology, _Watch(state, runtime_of(state))
-    watch.start(topology.data_nodes)
+def _bootstrap(state: State, launcher: Launcher, progress: Progress) -> str:
+    # The driver takes a quarter of a second to import, which the servers can use to start.
+    from shardlab.lifecycle.bootstrap import Bootstrap
+
+    def start_routers() -> None:
+        if state.phase == "new":
+            save_state(replace(state, phase="starting"))
+        launcher.start_routers()
+
     return Bootstrap(
-        topology,
+        state.topology,
         access_to(state),
         progress,
-        start_routers=lambda: watch.start(topology.router_nodes),
-        check_alive=watch.check,
-        established=set(topology.replica_sets) - set(state.joining) if state.phase == "ready" else (),
+        start_routers=start_routers,
+        check_alive=launcher.check_alive,
+        established=set(state.topology.replica_sets) - set(state.joining) if state.phase == "ready" else (),
         leaving=state.leaving,
     ).run()
 
@@ -143,33 +150,3 @@ def _await_free_ports(state: State, stopped: Sequence[Node]) -> None:
                 f"Port {state.topology.ports[busy[0].name]}, which belongs to {busy[0].name}, is in use by "
                 f"another program. Free it, then run: {cluster_hint('up', state.name)}"
             ) from None
-
-
-class _Watch:
-    """Starts nodes, and notices at once when one of them dies."""
-
-    def __init__(self, state: State, runtime: Runtime) -> None:
-        self._state = state
-        self._runtime = runtime
-        self._started: list[Node] = []
-        self._next_look = 0.0
-        self._looking = threading.Lock()
-
-    def start(self, nodes: Sequence[Node]) -> None:
-        self._runtime.start(nodes)
-        self._started += nodes
-
-    def check(self) -> None:
-        with self._looking:
-            if time.monotonic() < self._next_look:
-                return
-            self._next_look = time.monotonic() + _LIVENESS_INTERVAL
-        started = list(self._started)
-        states = self._runtime.states()
-        for node in started:
-            if states[node.name].condition == "stopped":
-                why = explain_exit(states[node.name].exit_code, self._runtime.log_lines(node, last=_LOG_TAIL))
-                raise ShardlabError(
-                    f"While starting, {node.name} {why}\n"
-                    f"Full log: {cluster_hint(f'logs {node.name}', self._state.name)}"
-                )

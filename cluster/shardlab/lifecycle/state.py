@@ -42,7 +42,7 @@ class State(msgspec.Struct, frozen=True, kw_only=True):
     bind: str = LOOPBACK
     # Where this machine finds the published ports.
     host: str = LOOPBACK
-    # "new": no server has run, so there is nothing to lose. "ready": it has been up at least once.
+    # "new": no router has run, so there is nothing to lose. "ready": it has been up at least once.
     phase: Literal["new", "starting", "ready"] = "new"
     generation: int = 1
     # Shards whose addition or removal is unfinished.

@@ -40,7 +40,7 @@ def folder_entries(folder: Path) -> Iterator[Entry]:
 
 def unpack_archive(archive: Path, folder: Path) -> None:
     """Each file is synced: the server takes its files to be on disk when it acknowledges a write."""
-    with tarfile.open(archive, "r|gz") as tar:
+    with tarfile.open(archive, "r:gz") as tar:
         for info in tar:
             if (
                 info.name.startswith("/")

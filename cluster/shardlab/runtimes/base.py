@@ -43,8 +43,8 @@ class Deployment:
 class Runtime(Protocol):
     """Every method may be repeated, and leaves alone a node that is already as asked."""
 
-    def states(self) -> dict[str, NodeState]:
-        """Every node of the topology, by name."""
+    def states(self, nodes: Sequence[Node] | None = None) -> dict[str, NodeState]:
+        """By name; of every node of the topology unless some are given."""
 
     def prepare(self, nodes: Sequence[Node]) -> None:
         """Make what the nodes need in order to start."""

@@ -37,9 +37,10 @@ class DockerRuntime:
         self._blueprint = Blueprint(deployment, remote_engine=engine_host() != LOOPBACK)
         self._ours: dict[str, Any] = {"label": f"{ID_LABEL}={deployment.id}"}
 
-    def states(self) -> dict[str, NodeState]:
+    def states(self, nodes: Sequence[Node] | None = None) -> dict[str, NodeState]:
+        nodes = self._deployment.topology.nodes if nodes is None else nodes
         containers = self._containers()
-        return {node.name: self._state(containers.get(node.name)) for node in self._deployment.topology.nodes}
+        return {node.name: self._state(containers.get(node.name)) for node in nodes}
 
     def prepare(self, nodes: Sequence[Node]) -> None:
         with docker_errors("create the cluster's network and containers"):

@@ -5,6 +5,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+# Enough of a log to hold a backtrace and what led to it.
+LOG_TAIL = 300
+
 _MEANINGS = {
     0: "it was told to shut down",
     1: "it could not start",

@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -21,9 +22,12 @@ from shardlab.topology.nodes import ANY_ADDRESS, LOOPBACK, Node
 from shardlab.waiting import wait_until
 
 _MARKER_OPTION = "--pidfilepath"
+_LOG_FILE = "server.log"
 
 # Servers launched by this process, by node folder. Only a parent learns an exit code, and it must reap.
-_children: dict[Path, subprocess.Popen[bytes]] = {}
+_launched: dict[Path, subprocess.Popen[bytes]] = {}
+# Threads that unpack at once fight over the interpreter, and take twice the CPU.
+_unpacking = threading.Lock()
 
 
 class NativeRuntime:
@@ -31,11 +35,12 @@ class NativeRuntime:
         self._deployment = deployment
         self._root = deployment.folder / "nodes"
 
-    def states(self) -> dict[str, NodeState]:
-        processes = self._processes()
-        return {
-            node.name: self._state(node, processes.get(node.name)) for node in self._deployment.topology.nodes
-        }
+    def states(self, nodes: Sequence[Node] | None = None) -> dict[str, NodeState]:
+        nodes = self._deployment.topology.nodes if nodes is None else nodes
+        processes = self._children()
+        if any(node.name not in processes for node in nodes):
+            processes = self._processes()
+        return {node.name: self._state(node, processes.get(node.name)) for node in nodes}
 
     def prepare(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
@@ -43,7 +48,8 @@ class NativeRuntime:
 
     def start(self, nodes: Sequence[Node]) -> None:
         _allow_open_files()
-        running = self._processes()
+        has_run = any((self._root / node.name / _LOG_FILE).exists() for node in nodes)
+        running = self._processes() if has_run else {}
         for node in nodes:
             if node.name not in running:
                 self._launch(node)
@@ -74,7 +80,7 @@ class NativeRuntime:
         """A native node is never cut off."""
 
     def log_lines(self, node: Node, *, last: int | None = None, follow: bool = False) -> Iterator[str]:
-        path = self._root / node.name / "server.log"
+        path = self._root / node.name / _LOG_FILE
         if not path.exists():
             return
         with path.open(encoding="utf-8", errors="replace") as log:
@@ -88,7 +94,8 @@ class NativeRuntime:
         write_archive(archive, folder_entries(self._data_folder(node)))
 
     def import_data(self, node: Node, archive: Path) -> None:
-        unpack_archive(archive, self._data_folder(node))
+        with _unpacking:
+            unpack_archive(archive, self._data_folder(node))
 
     def software_identity(self) -> str:
         binary = (Path(self._deployment.software) / "mongod").resolve()
@@ -123,8 +130,8 @@ class NativeRuntime:
             node, deployment.topology, placement, auth=deployment.auth, tls=deployment.tls
         )
         # A server that inherited our stdout would keep `up | tee` from ever ending.
-        with (folder / "server.log").open("ab") as log:
-            _children[folder] = subprocess.Popen(
+        with (folder / _LOG_FILE).open("ab") as log:
+            _launched[folder] = subprocess.Popen(
                 [Path(deployment.software) / program, *arguments, _MARKER_OPTION, folder / "pid"],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -144,8 +151,12 @@ class NativeRuntime:
                 if words[-2:-1] == [_MARKER_OPTION] and Path(words[-1]).parent.parent == self._root:
                     found[Path(words[-1]).parent.name] = process
         # For an instant after launch, and while it dies, a process shows no command line.
-        for folder, child in list(_children.items()):
-            if folder.parent == self._root and folder.name not in found and child.poll() is None:
+        return self._children() | found
+
+    def _children(self) -> dict[str, psutil.Process]:
+        found = {}
+        for folder, child in list(_launched.items()):
+            if folder.parent == self._root and child.poll() is None:
                 with contextlib.suppress(psutil.Error):
                     found[folder.name] = psutil.Process(child.pid)
         return found
@@ -159,7 +170,7 @@ class NativeRuntime:
             with contextlib.suppress(psutil.NoSuchProcess):
                 paused = process.status() == psutil.STATUS_STOPPED
                 return NodeState("paused" if paused else "running", pid=process.pid)
-        child = _children.get(self._root / node.name)
+        child = _launched.get(self._root / node.name)
         code = child.poll() if child else None
         return NodeState(exit_code=128 - code if code and code < 0 else code)
 
@@ -181,7 +192,7 @@ def _signal_and_wait(processes: Sequence[psutil.Process], number: signal.Signals
     wait_until(
         lambda: all(map(_has_ended, processes)), "servers to exit", seconds=STOP_SECONDS, interval=0.01
     )
-    for child in list(_children.values()):
+    for child in list(_launched.values()):
         child.poll()
 
 

@@ -20,8 +20,9 @@ _MONGOD_OPTIONS = {
     # Otherwise every node sizes its cache and its oplog as if it had the host to itself.
     "--wiredTigerCacheSizeGB": "0.25",
     "--oplogSize": "256",
-    # The journal is as durable as ever, but does not reserve 200 MB per node ahead of need.
-    "--wiredTigerEngineConfigString": "log=(file_max=2MB,prealloc=false)",
+    # The journal is as durable as ever, but does not reserve 200 MB per node ahead of need. Room for
+    # 33,000 operations at once is memory that every node would clear while it starts.
+    "--wiredTigerEngineConfigString": "log=(file_max=2MB,prealloc=false),session_max=5000",
 }
 _MONGOD_PARAMETERS = {
     # A stopping server would wait 15 s for its clients to leave.
