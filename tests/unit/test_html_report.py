@@ -169,10 +169,10 @@ def test_characters_that_no_page_can_hold_are_spelled_out(render):
     assert "\x00" not in page.source and "\x1b" not in page.source
 
 
-def test_no_good_key_is_said_plainly(render):
+def test_no_good_key_leaves_out_the_commands(render):
     result = comparison()
     page = render(replace(result, recommended=None, commands=[], candidates=result.candidates[1:]))
-    assert "No key to recommend" in page.text
+    assert page.all("section")[0]["class"] == "verdict poor"
     assert not page.all("svg") and "Apply the key" not in page.text
 
 
@@ -183,8 +183,8 @@ def test_a_key_with_nothing_to_draw_still_has_its_card(render):
 
 
 def test_the_same_fields_in_another_order_are_not_the_winner(render):
-    page = render(replace(comparison(), recommended={"ts": 1, "device": 1}))
-    assert "recommended" not in page.text
+    assert "best" in render(comparison()).text
+    assert "best" not in render(replace(comparison(), recommended={"ts": 1, "device": 1})).text
 
 
 def test_an_unwritable_path_is_named(tmp_path):

@@ -123,9 +123,13 @@ def test_identifiers_and_words_stay_text(column, cells):
     assert encoded(column(cells)) == holding(cells)
 
 
-def test_the_last_row_of_a_long_file_still_decides_the_type(opened):
-    file = opened("v,padding\n" + f"7,{'x' * 500}\n" * 1000 + "007,x\n")
-    assert bson.decode(next(file.records())[1])["v"] == "7"
+@pytest.mark.parametrize(
+    ("usual", "late", "kind"),
+    [("7", "007", "text"), ("7", "3000000000", "long"), ("0.5", "0.12345678901234567890", "decimal")],
+)
+def test_a_late_row_of_a_long_file_still_decides_the_type(opened, usual, late, kind):
+    rows = f"{usual},{'x' * 500}\n" * 600
+    assert opened(f"v,padding\n{rows}{late},x\n{rows}").columns[0].type == kind
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
@@ -57,6 +57,12 @@ _match_shape = re.compile(
     "|".join(f"(?P<{name}>{pattern})" for name, pattern in _SHAPES.items()), re.IGNORECASE | re.ASCII
 ).fullmatch
 
+_QUICK = {
+    "int": re.compile(_SHAPES["int"], re.ASCII).fullmatch,
+    "point": re.compile(rf"-?{_WHOLE}\.\d+", re.ASCII).fullmatch,
+    "date": re.compile(_SHAPES["date"], re.ASCII).fullmatch,
+}
+
 WHOLE_SHAPES = frozenset({"int", "long", "spaced"})
 POINT_SHAPES = frozenset({"point", "grouped_point", "grouped_whole"})
 NUMBER_SHAPES = WHOLE_SHAPES | POINT_SHAPES | {"comma", "point_or_thousands", "comma_or_thousands"}
@@ -88,6 +94,11 @@ def shape_of(cell: str) -> str:
     return shape
 
 
+def are_all(shape: str, cells: Iterable[str]) -> bool:
+    """Quicker than `shape_of` on each, for the shapes that fill most columns."""
+    return shape in _QUICK and all(map(_QUICK[shape], cells))
+
+
 def _width_of(number: int) -> str:
     if -(2**31) <= number < 2**31:
         return "int"
@@ -96,7 +107,7 @@ def _width_of(number: int) -> str:
 
 def plain_number(cell: str, mark: DecimalMark) -> str:
     """The number as Python spells it."""
-    if mark == "point" and cell.replace(".", "", 1).isdecimal():
+    if mark == "point" and cell.removeprefix("-").replace(".", "", 1).isdecimal():
         return cell
     if _WELL_GROUPED[mark].fullmatch(cell):
         return cell.translate(_TO_PLAIN_NUMBER[mark])
@@ -107,9 +118,12 @@ def plain_number(cell: str, mark: DecimalMark) -> str:
 
 def needs_decimal(cell: str, mark: DecimalMark) -> bool:
     """Whether a double would change the number's digits, and a decimal would not."""
-    exact = Decimal(plain_number(cell, mark))
+    plain = plain_number(cell, mark)
+    nearest = float(plain)
+    if repr(nearest) == plain:
+        return False
+    exact = Decimal(plain)
     digits = len(exact.as_tuple().digits)
-    nearest = float(exact)
     kept = exact in (Decimal(repr(nearest)), Decimal(f"{nearest:.{digits - 1}e}"))
     return not kept and digits <= MAX_DECIMAL_DIGITS
 

@@ -1,37 +1,26 @@
 """Choosing each CSV column's type from all of its cells."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+from bson import Int64
 
 from shardlab.data.csv_cells import (
-    DATE_SHAPES,
-    NUMBER_SHAPES,
     POINT_SHAPES,
     WHOLE_SHAPES,
     Convert,
     converter,
-    needs_decimal,
-    plain_number,
-    shape_of,
 )
+from shardlab.data.csv_survey import FAMILIES, SURELY_TEXT, Survey
 from shardlab.data.records import DateOrder, DecimalMark, ReadOptions, UnreadableError, excerpt
 
-_FAMILIES = {
-    "number": NUMBER_SHAPES | {"not_finite", "dotted"},
-    "date": DATE_SHAPES,
-    "bool": frozenset({"bool"}),
-    "objectid": frozenset({"objectid"}),
-}
 _NUMBER_TYPES = ("int", "long", "double", "decimal")
-_DIGITS_EVERY_DOUBLE_KEEPS = 15
+_PLAIN_SHAPES = {"int", "long", "point", "point_or_thousands"}
+_BUILT_IN: dict[str, Convert] = {"int": int, "long": Int64, "double": float}  # Quick, for plain shapes.
 _NAMED_AS_DATE = re.compile(r"(?:\b|_)(?:date|day|time|timestamp)(?:\b|_)|_(?:at|on)$|^date", re.IGNORECASE)
 _SERIAL_DATE = re.compile(r"[34]\d{4}(?:[.,]\d+)?")  # 1982 to 2036.
-_SURELY_TEXT = 1000  # With this many cells of text, nothing later can change a column's type.
 
 
 class Column(msgspec.Struct, frozen=True):
@@ -39,48 +28,6 @@ class Column(msgspec.Struct, frozen=True):
     type: str
     example: str
     note: str = ""
-
-
-@dataclass
-class Survey:
-    """The shapes seen in one column, with the first line and cell of each."""
-
-    name: str
-    counts: Counter[str] = field(default_factory=Counter)
-    first: dict[str, tuple[int, str]] = field(default_factory=dict)
-    padded: bool = False
-    precise: bool = False
-    largest_grouped: int = 0
-
-    def take(self, lines: Sequence[int], raw_cells: Sequence[str]) -> None:
-        cells = list(map(str.strip, raw_cells))
-        self.padded = self.padded or cells != list(raw_cells)
-        if self.counts["text"] >= _SURELY_TEXT:
-            return
-        for cell, times in Counter(cells).items():
-            shape = shape_of(cell)
-            self.counts[shape] += times
-            if shape not in self.first:
-                self.first[shape] = lines[cells.index(cell)], cell
-            if len(cell) > _DIGITS_EVERY_DOUBLE_KEEPS and shape in NUMBER_SHAPES and not self.precise:
-                self.precise = needs_decimal(cell, "comma" if shape == "comma" else "point")
-            if shape in ("spaced", "dotted", "grouped_whole"):
-                number = plain_number(cell, "comma" if shape == "dotted" else "point")
-                self.largest_grouped = max(self.largest_grouped, abs(int(number)))
-
-    @property
-    def shapes(self) -> set[str]:
-        return self.first.keys() - {"blank", "missing"}
-
-    @property
-    def family(self) -> str:
-        shapes = self.shapes
-        if shapes <= {"not_finite"}:
-            return "text"
-        return next((name for name, members in _FAMILIES.items() if shapes <= members), "text")
-
-    def earliest(self, shapes: Collection[str]) -> tuple[int, str]:
-        return min((self.first[shape] for shape in shapes if shape in self.first), default=(0, ""))
 
 
 @dataclass(frozen=True)
@@ -124,7 +71,9 @@ class Chooser:
             warning = _serial_dates(survey) or warning
         example = survey.earliest(survey.shapes)[1][:40]
         column = Column(survey.name, kind, example, "; ".join(notes))
-        return Choice(column, converter(kind, mark, order), warning)
+        is_plain = not given and mark == "point" and survey.ascii and survey.shapes <= _PLAIN_SHAPES
+        convert = _BUILT_IN[kind] if is_plain and kind in _BUILT_IN else converter(kind, mark, order)
+        return Choice(column, convert, warning)
 
     def _given(self, survey: Survey) -> str | None:
         return self._options.types.get(survey.name)
@@ -206,7 +155,7 @@ def _serial_dates(survey: Survey) -> str | None:
 def _why_text(survey: Survey) -> str | None:
     """A warning for a column that was probably meant to hold something else."""
     total = sum(survey.counts[shape] for shape in survey.shapes)
-    if "code" in survey.shapes or survey.counts["text"] >= _SURELY_TEXT or survey.shapes <= {"not_finite"}:
+    if "code" in survey.shapes or survey.counts["text"] >= SURELY_TEXT or survey.shapes <= {"not_finite"}:
         return None
     stays = f"Column {survey.name!r} stays text"
     if survey.counts["short_year"] * 2 >= total:
@@ -220,7 +169,7 @@ def _why_text(survey: Survey) -> str | None:
         return (
             f"{stays}: its separators, as in {excerpt(cell)} on line {line}, are unclear. See load --decimal."
         )
-    for family, members in _FAMILIES.items():
+    for family, members in FAMILIES.items():
         alike = members | {"decorated"} if family == "number" else members
         if sum(survey.counts[shape] for shape in alike) * 2 >= total:
             line, cell = survey.earliest(survey.shapes - members)

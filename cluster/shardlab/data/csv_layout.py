@@ -61,7 +61,9 @@ class Layout:
                     yield line, cells
                 elif _is_blank(cells):
                     continue
-                elif len(cells) >= width and _is_blank(cells[width:]):
+                elif len(cells) == width:
+                    yield line, cells
+                elif len(cells) > width and _is_blank(cells[width:]):
                     yield line, cells[:width]
                 else:
                     yield line, _wrong_width(self.separator.join(cells), len(cells), width)

@@ -7,8 +7,9 @@ from bson.errors import InvalidId
 
 from shardlab.connections import Document
 from shardlab.data.csv_cells import DATA_SHAPES, TYPES, Convert, shape_of
-from shardlab.data.csv_columns import Chooser, Survey
+from shardlab.data.csv_columns import Chooser
 from shardlab.data.csv_layout import Layout, Row
+from shardlab.data.csv_survey import Survey
 from shardlab.data.encoding import MAX_DEPTH, encode
 from shardlab.data.records import ReadOptions, Record, Rejection, UnreadableError, excerpt
 from shardlab.errors import ShardlabError

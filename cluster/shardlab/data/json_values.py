@@ -35,7 +35,7 @@ def unwrap_fields(document: Document) -> Document:
 
 def finite_float(text: str) -> float:
     number = float(text)
-    if math.isinf(number) and "inf" not in text.lower():
+    if math.isinf(number) and "inf" not in str(text).lower():
         raise ValueError(f"{excerpt(text)} is too large for a double")
     return number
 
@@ -79,13 +79,18 @@ def _several_fields(value: Document) -> object:
     raise ValueError("its object has other fields too")
 
 
-def _whole(value: object, limit: int) -> int:
-    if type(value) is str or type(value) is int or (type(value) is float and value.is_integer()):
-        number = int(value)
-        if -limit <= number < limit:
-            return number
+def _whole(value: Any, limit: int = 2**31) -> int:
+    number = int(value)
+    if type(value) is not str and (number != value or type(value) is bool):
+        raise ValueError("it is not a whole number")
+    if not -limit <= number < limit:
         raise ValueError("it is out of range")
-    raise ValueError("it is not a whole number")
+    return number
+
+
+def _int64(value: Any) -> Int64:
+    # Up to 18 digits always fit.
+    return Int64(value if type(value) is str and len(value) <= 18 else _whole(value, 2**63))
 
 
 def _date(value: Any) -> datetime | DatetimeMS:
@@ -119,9 +124,9 @@ def _pointer(value: Document) -> Verbatim:
 _ONE_FIELD: dict[str, Callable[[Any], object]] = {
     "$oid": _object_id,
     "$date": _date,
-    "$numberInt": lambda value: _whole(value, 2**31),
-    "$numberLong": lambda value: Int64(_whole(value, 2**63)),
-    "$numberDouble": lambda value: finite_float(str(value)),
+    "$numberInt": _whole,
+    "$numberLong": _int64,
+    "$numberDouble": finite_float,
     "$numberDecimal": decimal128,
     "$binary": lambda value: _bytes(value["base64"], int(value["subType"], 16)),
     "$uuid": lambda value: Binary.from_uuid(uuid.UUID(value)),

@@ -104,6 +104,7 @@ def load(
         raise ShardlabError(
             f"{namespace} belongs to MongoDB itself. Name a collection in a database of your own."
         )
+    client.admin.command("ping")
     if key:
         shard_names(client)  # Refuses a server that is no mongos, while there is still nothing to undo.
     dropped = drop and _drop(client, source, namespace, progress)

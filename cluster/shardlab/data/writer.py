@@ -1,5 +1,6 @@
 """Inserting BSON in batches while the next ones are read, and accounting for every record."""
 
+import time
 from collections import Counter, deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 import msgspec
 from bson.raw_bson import RawBSONDocument
 from pymongo import WriteConcern
-from pymongo.errors import BulkWriteError, PyMongoError
+from pymongo.errors import BulkWriteError, OperationFailure, PyMongoError
 
 from shardlab.connections import Document, Documents
 from shardlab.data.records import ProblemKind
@@ -15,6 +16,8 @@ from shardlab.waiting import brief
 
 MAX_PROBLEMS_KEPT = 1000
 _IN_FLIGHT = 2  # The server works on one batch while it waits for another to replicate.
+_PATIENCE_SECONDS = 300
+_UNAUTHORIZED = 13
 
 _KINDS: dict[int, ProblemKind] = {11000: "duplicate key", 10334: "too large", 15: "too large"}
 # mongos reports a shard that failed as an error on each document, which may even so have been written.
@@ -74,21 +77,31 @@ class Writer:
             collection = collection.with_options(write_concern=WriteConcern(w=1))
         self.tally = Tally()
         self._collection = collection
+        self._deadline = 0.0
         self._threads = ThreadPoolExecutor(_IN_FLIGHT)
-        self._pending: deque[Future[Tally]] = deque()
+        self._pending: deque[tuple[Future[Tally], int]] = deque()
 
     def write(self, batch: Batch) -> None:
         if batch.documents:
-            self._pending.append(self._threads.submit(_insert, self._collection, batch))
+            self._pending.append(
+                (self._threads.submit(_insert, self._collection, batch), len(batch.documents))
+            )
+            self._deadline = time.monotonic() + _PATIENCE_SECONDS
         self._wait(leaving=_IN_FLIGHT)
 
     def finish(self) -> None:
         self._wait(leaving=0)
-        self._threads.shutdown()
+        self._threads.shutdown(wait=False)
 
     def _wait(self, leaving: int) -> None:
         while len(self._pending) > leaving:
-            outcome = self._pending[0].result()
+            future, count = self._pending[0]
+            try:
+                outcome = future.result(max(0, self._deadline - time.monotonic()))
+            except TimeoutError:
+                outcome = Tally(
+                    unconfirmed=count, stopped=f"MongoDB gave no answer in {_PATIENCE_SECONDS} s."
+                )
             self._pending.popleft()
             self.tally.add(outcome)
 
@@ -99,6 +112,8 @@ def _insert(collection: Documents, batch: Batch) -> Tally:
     except BulkWriteError as error:
         return account(batch, dict(error.details))
     except PyMongoError as error:
+        if isinstance(error, OperationFailure) and error.code == _UNAUTHORIZED:
+            return Tally(stopped=f"MongoDB refused: {brief(error)}.")
         return Tally(unconfirmed=len(batch.documents), stopped=f"MongoDB failed: {brief(error)}.")
     return Tally(written=len(batch.documents))
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from markupsafe import Markup
 
@@ -13,6 +14,7 @@ from shardlab.reports.terminal import size
 
 _CHUNKS_LISTED = 200
 _LONGEST_BOUND = 120
+_CARD: dict[str, Any] = {"width": 290, "height": 150}  # Four fit across a wide page.
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def _writes_chart(candidate: Candidate, shards: list[str], top: int) -> Markup:
         for shard in shards
     }
     description = f"Fresh writes to each shard, in order of arrival, under {candidate.label}"
-    return stacked_bars(series, description, range=(0, top or 1), order_min=0)
+    return stacked_bars(series, description, range=(0, top or 1), order_min=0, **_CARD)
 
 
 def _chunk_map(candidate: Candidate, shards: list[str], top: int) -> Markup:
@@ -67,7 +69,9 @@ def _chunk_map(candidate: Candidate, shards: list[str], top: int) -> Markup:
         for shard in shards
     }
     description = f"The size and shard of each chunk, in key order, under {candidate.label}"
-    return stacked_bars(series, description, spell=size, range=(0, top or 1), y_labels=_round_sizes(top))
+    return stacked_bars(
+        series, description, spell=size, range=(0, top or 1), y_labels=_round_sizes(top), **_CARD
+    )
 
 
 def _chunk_bar(chunk: ChunkSpan, top: int) -> Bar:
