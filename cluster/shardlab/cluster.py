@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,9 +16,13 @@ from shardlab.waiting import wait_until
 
 if TYPE_CHECKING:
     from shardlab.connections import Client
+    from shardlab.lifecycle.faults import Fault
     from shardlab.sharding.collections import ShardResult
+    from shardlab.sharding.draining import ShardRemoval
+    from shardlab.sharding.inflow import ShardAddition
 
 _ELECTION_SECONDS = 30
+_MOVE_MILLISECONDS = 3_600_000
 
 
 class Cluster:
@@ -59,10 +64,12 @@ class Cluster:
     def up(cls, name: str = "default", *, progress: Progress = SILENT, **settings: Any) -> Self:
         """Start, resume or repair a cluster that stays until it is destroyed."""
         from shardlab.lifecycle import shutdown, startup
+        from shardlab.lifecycle.borrowed import restore_settings
 
         spec = read_spec(**settings)
         shutdown.reclaim_abandoned(progress)
-        startup.up(name, spec, progress)
+        with locked(name, progress):
+            restore_settings(startup.up(name, spec, progress))
         return cls(name)
 
     @classmethod
@@ -148,12 +155,64 @@ class Cluster:
         state = self.state
         return list(runtime_of(state).log_lines(state.topology.node(node), last=last))
 
+    def add_shard(self, *, wait: float = 0, progress: Progress = SILENT) -> "ShardAddition":
+        """Start and register one more shard, then give the balancer up to `wait` seconds to fill it."""
+        from shardlab.lifecycle.scaling import add_shard
+        from shardlab.sharding.inflow import watch_inflow
+
+        shard = add_shard(self.name, progress)
+        with self.client(socketTimeoutMS=_MOVE_MILLISECONDS) as client:
+            return watch_inflow(client, shard, seconds=wait, progress=progress)
+
+    def remove_shard(self, shard: str, *, progress: Progress = SILENT) -> "ShardRemoval":
+        """Move everything off a shard, and only then remove its nodes."""
+        from shardlab.lifecycle.scaling import delete_orphans_now, departure
+        from shardlab.sharding.draining import Drain
+
+        def delete_orphans(holder: str) -> None:
+            delete_orphans_now(self.state, holder)
+
+        with (
+            departure(self.name, shard, progress) as begin,
+            self.client(socketTimeoutMS=_MOVE_MILLISECONDS) as client,
+        ):
+            return Drain(client, shard, self.shard_client, delete_orphans, progress).run(begin)
+
+    def killed(self, target: str) -> AbstractContextManager[list[str]]:
+        """SIGKILL a node, a replica set or a role such as "shard1:primary", for a `with` block.
+
+        Like the other faults, it yields the names of the nodes, and they serve again after the block.
+        """
+        return self._fault("kill", target)
+
+    def stopped(self, target: str) -> AbstractContextManager[list[str]]:
+        """Shut down cleanly, for a `with` block. A primary hands over first."""
+        return self._fault("stop", target)
+
+    def paused(self, target: str) -> AbstractContextManager[list[str]]:
+        """Freeze, for a `with` block. Connections stay open and get no answer."""
+        return self._fault("pause", target)
+
+    def isolated(self, target: str) -> AbstractContextManager[list[str]]:
+        """Cut off the network, for a `with` block. Needs Docker."""
+        return self._fault("isolate", target)
+
+    def stepped_down(self, target: str) -> AbstractContextManager[list[str]]:
+        """Make a primary hand over. The block starts once another member has taken its place."""
+        return self._fault("stepdown", target)
+
+    def _fault(self, fault: "Fault", target: str) -> AbstractContextManager[list[str]]:
+        from shardlab.lifecycle.faults import during
+
+        return during(self.name, fault, target)
+
     def heal(self, progress: Progress = SILENT) -> None:
         """Bring back every stopped, paused or isolated node, and wait until the cluster is ready."""
+        from shardlab.lifecycle.borrowed import restore_settings
         from shardlab.lifecycle.startup import make_ready
 
         with locked(self.name, progress):
-            make_ready(self.state, progress)
+            restore_settings(make_ready(self.state, progress))
 
     def save_snapshot(self, name: str, progress: Progress = SILENT) -> None:
         """Capture the whole cluster, which stops for the copy and then starts again."""

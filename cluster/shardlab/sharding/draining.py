@@ -15,10 +15,10 @@ from pymongo.errors import OperationFailure
 from shardlab.connections import Client, Document, Namespace, ShardConnector
 from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.catalog import server_version, shard_tags
+from shardlab.sharding.catalog import CONFIG_SET, server_version, shard_tags
 from shardlab.sharding.chunks import list_chunks
 from shardlab.sharding.distribution import Distribution, all_distributions, distribution
-from shardlab.sharding.rekeying import no_minimum_duration
+from shardlab.sharding.reshard_operation import LAB_PARAMETERS
 from shardlab.sharding.wording import command_hint, counted
 from shardlab.sharding.zones import list_zones
 from shardlab.waiting import wait_until
@@ -112,8 +112,15 @@ class Drain:
         name = stored_name.replace(".system.buckets.", ".", 1)
         destination = self._collections[name] = self._with_fewest_databases()
         self.progress.say(f"Moving the unsharded collection {name} to {destination}")
-        with no_minimum_duration(self.connect):
-            self._insist(lambda: self.client.admin.command("moveCollection", name, toShard=destination), name)
+        with self.connect(CONFIG_SET) as primary:
+            were = primary.admin.command({"getParameter": 1} | dict.fromkeys(LAB_PARAMETERS, 1))
+            try:
+                primary.admin.command({"setParameter": 1} | LAB_PARAMETERS)
+                self._insist(
+                    lambda: self.client.admin.command("moveCollection", name, toShard=destination), name
+                )
+            finally:
+                primary.admin.command({"setParameter": 1} | {key: were[key] for key in LAB_PARAMETERS})
 
     def _move_chunks(self, namespace: Namespace, uuid: object) -> None:
         if namespace == _SESSIONS:

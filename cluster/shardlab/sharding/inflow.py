@@ -83,4 +83,4 @@ def _note(client: Client, collection: ShardedCollection, sent_nothing: bool) -> 
     note = f"{namespace} stays put until its shards differ by {THRESHOLD_IN_CHUNKS * megabytes} MB."
     if megabytes == 1:
         return note
-    return f"{note} To see it move: {command_hint('balancer on', collection=namespace, chunk_size=1)}"
+    return f"{note} To see it move: {command_hint('balancer chunk-size', collection=namespace, size_mb=1)}"

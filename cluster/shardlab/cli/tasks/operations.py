@@ -1,0 +1,112 @@
+"""Scaling a cluster, and breaking it."""
+
+from typing import Annotated, Literal
+
+from invoke.exceptions import Exit
+
+from shardlab.cli.command import command
+from shardlab.cli.options import Lab, Launch, Output
+from shardlab.cli.tasks.experiments import Presentation
+from shardlab.errors import ShardlabError
+
+DRILL_FAILED = 2
+
+
+@command
+def add_shard(
+    *,
+    wait: Annotated[int, "Seconds to watch the balancer fill it, at most; 0 returns at once"] = 60,
+    lab: Lab,
+    output: Output,
+) -> None:
+    """Start a new shard, register it, and show data flowing to it.
+
+    If a run was interrupted, this finishes that shard and adds no other.
+    """
+    from shardlab.reports.operations import addition_view
+
+    if wait < 0:
+        raise ShardlabError(f"--wait must be 0 or more seconds, not {wait}.")
+    output.show(lab.cluster().add_shard(wait=wait, progress=output.progress), addition_view)
+
+
+@command
+def remove_shard(shard: Annotated[str, "The shard, such as shard3"], /, *, lab: Lab, output: Output) -> None:
+    """Move everything off a shard, then remove its nodes.
+
+    Refuses the last shard, and one that a zone needs. If it is interrupted, run it again.
+    """
+    from shardlab.reports.operations import removal_view
+
+    output.show(lab.cluster().remove_shard(shard, progress=output.progress), removal_view)
+
+
+@command
+def node(
+    action: Annotated[
+        Literal["kill", "stop", "start", "pause", "resume", "isolate", "rejoin", "stepdown"], "What to do"
+    ],
+    target: Annotated[str, "A node (shard1-b), a role (shard1:primary) or a whole replica set (configRS)"],
+    /,
+    *,
+    lab: Lab,
+    output: Output,
+) -> None:
+    """Break a node, or bring it back.
+
+    start undoes kill and stop, resume undoes pause, and rejoin undoes isolate, which needs Docker.
+    `up` undoes them all.
+    """
+    from shardlab.lifecycle.faults import act_on
+    from shardlab.reports.operations import node_change_view
+
+    output.show(act_on(lab.cluster().state, action, target, output.progress), node_change_view)
+
+
+@command
+def drill(
+    kind: Annotated[
+        Literal["failover", "partition", "config-loss", "router-loss", "scale-out", "rollback"], "The drill"
+    ],
+    /,
+    *,
+    write_concern: Annotated[Literal["majority", "1"], "The writes' w"] = "majority",
+    retry_writes: Annotated[Literal["on", "off"], "The driver's retryable writes"] = "on",
+    election_timeout: Annotated[float | None, "Seconds, 1 to 60; if not given, the shard's own 10"] = None,
+    hold: Annotated[float, "Seconds that the fault stays, after any election"] = 3,
+    shard: Annotated[str | None, "The shard to strike; the first if not given"] = None,
+    lab: Lab,
+    launch: Launch,
+    output: Presentation,
+) -> None:
+    """Break the cluster under load, heal it, and count lost writes and downtime.
+
+    Starts the cluster if none is running. Exits 2 if a majority write is lost or any is applied twice.
+    To see writes really lost: drill rollback --write-concern 1
+    """
+    from shardlab.cluster import Cluster
+    from shardlab.experiments.drills.runner import check_can_run, run_drill
+    from shardlab.experiments.drills.settings import DrillSettings
+    from shardlab.reports.drill import drill_view, headline
+    from shardlab.topology.spec import read_spec
+
+    settings = DrillSettings(
+        name=kind,
+        write_concern=write_concern,
+        retry_writes=retry_writes == "on",
+        election_timeout=election_timeout,
+        hold=hold,
+        shard=shard,
+    )
+    output.check_report(launch.spec)
+    check_can_run(lab.name, read_spec(**launch.settings()), settings)
+    cluster = Cluster.up(lab.name, progress=output.progress, **launch.settings())
+    result = run_drill(cluster, settings, output.progress)
+    output.show(result, drill_view)
+    if output.report:
+        from shardlab.reports.html.drill import write_drill
+
+        write_drill(result, output.report)
+        output.progress.say(f"Wrote {output.report}")
+    if result.verdict in ("violated", "unknown"):
+        raise Exit(f"The drill failed. {headline(result)}", code=DRILL_FAILED)

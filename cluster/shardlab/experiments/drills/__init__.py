@@ -1,0 +1,1 @@
+"""Drills: a fault under load is recorded as a history, which pure functions then judge."""

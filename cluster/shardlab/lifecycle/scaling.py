@@ -1,0 +1,124 @@
+"""A shard's nodes, coming and going. Intent is stored before each step, so a second run carries on."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from msgspec.structs import replace
+from pymongo.errors import PyMongoError
+
+from shardlab.connections import Client
+from shardlab.errors import ShardlabError
+from shardlab.lifecycle.borrowed import restore_settings, suspend_balancer
+from shardlab.lifecycle.deployment import access_to, runtime_of
+from shardlab.lifecycle.elections import await_primary, step_down
+from shardlab.lifecycle.interrupts import uninterrupted
+from shardlab.lifecycle.ports import save_with_ports
+from shardlab.lifecycle.startup import make_ready
+from shardlab.lifecycle.state import State, cluster_hint, locked, require_state, save_state
+from shardlab.progress import SILENT, Progress
+from shardlab.topology.spec import MAX_SHARDS
+from shardlab.waiting import wait_until
+
+_CLEANUP_SECONDS = 600
+
+
+def next_shard_name(state: State) -> str:
+    if len(state.topology.shards) >= MAX_SHARDS:
+        raise ShardlabError(f"A cluster can have {MAX_SHARDS} shards at most, and this one has them.")
+    return f"shard{max(int(name.removeprefix('shard')) for name in state.topology.shards) + 1}"
+
+
+def add_shard(name: str, progress: Progress = SILENT) -> str:
+    """Start and register one more shard, or finish the one that an interrupted run began."""
+    with locked(name, progress):
+        state = require_state(name)
+        if state.joining:
+            progress.say(f"Carrying on with {state.joining[0]}, whose addition was interrupted")
+        else:
+            shard = next_shard_name(state)
+            topology = dataclasses.replace(state.topology, shards=(*state.topology.shards, shard))
+            state = save_with_ports(replace(state, topology=topology, joining=(shard,)))
+            progress.say(f"Adding {shard}")
+        make_ready(state)
+        return state.joining[0]
+
+
+@contextmanager
+def departure(name: str, shard: str, progress: Progress = SILENT) -> Iterator[Callable[[], None]]:
+    """The block empties and unregisters the shard. Only if it succeeds are the nodes removed.
+
+    It calls the yielded function once it has no more reason to refuse.
+    """
+    with locked(name, progress):
+        _check_may_leave(require_state(name), shard)
+        state = make_ready(require_state(name), progress)
+
+        def begin() -> None:
+            save_state(replace(state, leaving=(shard,)))
+            suspend_balancer(state)
+
+        try:
+            yield begin
+        except BaseException:
+            if require_state(name).leaving:
+                hint = cluster_hint(f"remove-shard {shard}", name)
+                progress.warn(f"{shard} is not removed yet, and no data is lost. To carry on: {hint}")
+            raise
+        finally:
+            with uninterrupted(progress):
+                restore_settings(state)
+        progress.say(f"Removing the nodes of {shard}")
+        runtime_of(save_state(_without(state, shard))).prune()
+
+
+def delete_orphans_now(state: State, shard: str) -> None:
+    """A deletion's delay is read when it is scheduled, and only a new term schedules it again."""
+    access, members = access_to(state), state.topology.members_of(shard)
+    with ExitStack() as stack:
+        clients = {member: stack.enter_context(access.client(member)) for member in members}
+        for client in clients.values():
+            stack.enter_context(server_parameter(client, "orphanCleanupDelaySecs", 0))
+        step_down(state, await_primary(state, shard))
+        wait_until(
+            lambda: clients[await_primary(state, shard)].config.rangeDeletions.find_one() is None,
+            f"{shard} to delete its orphans",
+            seconds=_CLEANUP_SECONDS,
+            interval=0.25,
+            retry_on=(PyMongoError,),
+        )
+
+
+@contextmanager
+def server_parameter(client: Client, name: str, value: object) -> Iterator[None]:
+    was = client.admin.command({"setParameter": 1, name: value})["was"]
+    try:
+        yield
+    finally:
+        client.admin.command({"setParameter": 1, name: was})
+
+
+def _check_may_leave(state: State, shard: str) -> None:
+    shards = state.topology.shards
+    if shard not in shards:
+        raise ShardlabError(f"There is no shard {shard!r}. The shards are {', '.join(shards)}.")
+    if len(shards) == 1:
+        raise ShardlabError(
+            f"{shard} is the last shard, so its data has nowhere to go. Add another first with "
+            f"`{cluster_hint('add-shard', state.name)}`, or remove everything with "
+            f"`{cluster_hint('destroy', state.name)}`."
+        )
+    if state.leaving and shard not in state.leaving:
+        hint = cluster_hint(f"remove-shard {state.leaving[0]}", state.name)
+        raise ShardlabError(f"The removal of {state.leaving[0]} is unfinished. Finish it first: {hint}")
+
+
+def _without(state: State, shard: str) -> State:
+    topology = state.topology
+    gone = {member.name for member in topology.members_of(shard)}
+    smaller = dataclasses.replace(
+        topology,
+        shards=tuple(name for name in topology.shards if name != shard),
+        ports={name: port for name, port in topology.ports.items() if name not in gone},
+    )
+    return replace(state, topology=smaller, leaving=())
