@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 def lab_home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
-        for variable in os.environ.keys() - {"SHARDLAB_CACHE"}:
+        for variable in os.environ.keys() - {"SHARDLAB_CACHE", "SHARDLAB_TEST_IMAGE"}:
             if variable.startswith("SHARDLAB_"):
                 patch.delenv(variable)
         patch.setenv("SHARDLAB_HOME", str(home))

@@ -144,11 +144,12 @@ class Cluster:
     ) -> "ShardResult":
         """Shard DATABASE.COLLECTION, as the `shard` task does."""
         from shardlab.connections import Namespace
+        from shardlab.lifecycle.access import APPLICATION_NAME
         from shardlab.sharding.collections import shard_collection
         from shardlab.sharding.keys import ShardKey
 
         namespace, shard_key = Namespace.parse(collection), ShardKey.parse(key)
-        with self.client() as client:
+        with self.client(appname=APPLICATION_NAME) as client:
             return shard_collection(client, namespace, shard_key, unique=unique, presplit=presplit)
 
     def logs(self, node: str, last: int | None = None) -> list[str]:

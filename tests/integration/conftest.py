@@ -30,7 +30,7 @@ def database(client):
 
 @pytest.fixture(scope="session")
 def docker_image():
-    """An image built here, so that no test pulls one."""
+    """An image built here, so that no test pulls one, unless SHARDLAB_TEST_IMAGE names another."""
     from shardlab.runtimes.engine import engine_problem
     from shardlab.runtimes.image_build import ensure_built_image
 
@@ -38,7 +38,7 @@ def docker_image():
         if os.environ.get("CI"):
             pytest.fail(f"CI needs Docker: {problem}")
         pytest.skip(problem)
-    return ensure_built_image("8.0")
+    return os.environ.get("SHARDLAB_TEST_IMAGE") or ensure_built_image("8.0")
 
 
 @pytest.fixture(scope="session", params=["native", "docker"])

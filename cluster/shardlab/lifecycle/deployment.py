@@ -45,5 +45,4 @@ def access_to(state: State) -> "Access":
 
 
 def _software(state: State) -> str:
-
     return state.image or state.bin_dir or str(binaries_folder(state.mongo_version))

@@ -96,4 +96,5 @@ async def _install(version: str, prefix: Path, downloads: Path, progress: Progre
 
     total = sum(record.size or 0 for record in records)
     with progress.bar(f"Fetching MongoDB {version} (once)", total, "bytes") as advance:
-        await rattler.install(records, prefix, cache_dir=downloads / "packages", reporter=Reporter(advance))
+        reporter = Reporter(advance)  # type: ignore[abstract]  # The other callbacks are optional.
+        await rattler.install(records, prefix, cache_dir=downloads / "packages", reporter=reporter)

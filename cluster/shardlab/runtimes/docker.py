@@ -5,7 +5,7 @@ import io
 import re
 import tarfile
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -90,10 +90,11 @@ class DockerRuntime:
     def log_lines(self, node: Node, *, last: int | None = None, follow: bool = False) -> Iterator[str]:
         name = self._blueprint.container_name(node)
         with docker_errors(f"read the log of {node.name}"), contextlib.suppress(NotFound):
-            if follow:
-                pieces = iter(self._api.logs(name, tail=last or "all", stream=True, follow=True))
-            else:
-                pieces = iter([self._api.logs(name, tail=last or "all")])
+            pieces: Iterable[bytes] = (
+                self._api.logs(name, tail=last or "all", stream=True, follow=True)
+                if follow
+                else [self._api.logs(name, tail=last or "all")]
+            )
             for piece in pieces:
                 yield from (line.decode(errors="replace") for line in piece.splitlines())
 

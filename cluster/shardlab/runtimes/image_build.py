@@ -46,7 +46,7 @@ def build_image(version: str, progress: Progress = SILENT) -> str:
         layer.seek(0)
         repository, _, tag = name.partition(":")
         with docker_errors(f"import {name}"):
-            answer = api.import_image_from_data(layer, repository, tag, changes=_SETTINGS)  # type: ignore[no-untyped-call]
+            answer = api.import_image_from_data(layer, repository, tag, changes=_SETTINGS)
     if '"error"' in answer:
         raise ShardlabError(f"Docker could not import {name}: {answer}")
     return name
