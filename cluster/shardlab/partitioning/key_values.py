@@ -34,7 +34,7 @@ class Keys:
         return by_chunk
 
     def bucket_starts(self, size: int, buckets: int) -> list[KeyValues]:
-        rows = self._sampled(size, {"$bucketAuto": {"groupBy": self._whole_key, "buckets": buckets}})
+        rows = self._sampled(size, {"$bucketAuto": {"groupBy": "$$ROOT", "buckets": buckets}})
         return [self._values(row["_id"]["min"]) for row in rows]
 
     @contextmanager
@@ -58,7 +58,12 @@ class Keys:
             return list(cuts)
         pipeline: list[Document] = [
             self._numbered([cut.values for cut in cuts]),
-            {"$group": {"_id": self._whole_key, "position": {"$min": "$position"}}},
+            {
+                "$group": {
+                    "_id": {name: f"${name}" for name in self._order},
+                    "position": {"$min": "$position"},
+                }
+            },
             {"$sort": {f"_id.{name}": direction for name, direction in self._order.items()}},
             {"$project": {"_id": 0, "position": 1}},
         ]
@@ -77,10 +82,6 @@ class Keys:
     @property
     def _order(self) -> dict[str, int]:
         return {f"k{place}": -1 if kind == -1 else 1 for place, kind in enumerate(self.index.key.values())}
-
-    @property
-    def _whole_key(self) -> Document:
-        return {name: f"${name}" for name in self._order}
 
     @property
     def _projection(self) -> Document:

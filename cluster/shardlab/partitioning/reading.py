@@ -27,7 +27,7 @@ def read_partition(
     """The partition's documents, in no promised order, decoded with the collection's own options."""
     source = _safe_source(collection, partition)
     for find in find_arguments(partition):
-        with source.find(projection=projection, batch_size=_BATCH_DOCUMENTS, **_for_pymongo(find)) as cursor:
+        with source.find(projection=projection, batch_size=_BATCH_DOCUMENTS, **find) as cursor:
             yield from cursor
 
 
@@ -37,8 +37,7 @@ def read_raw_batches(
     """The partition's documents undecoded: each batch is whole BSON documents, end to end."""
     source = _safe_source(collection, partition)
     for find in find_arguments(partition):
-        options = _for_pymongo(find)
-        with source.find_raw_batches(projection=projection, batch_size=_BATCH_DOCUMENTS, **options) as cursor:
+        with source.find_raw_batches(projection=projection, batch_size=_BATCH_DOCUMENTS, **find) as cursor:
             yield from filter(None, cursor)
 
 
@@ -56,10 +55,6 @@ def find_arguments(partition: Partition) -> list[Document]:
         at_end = {index.first_field: {"$eq": index.last_value}}
         finds.append({"filter": {"$and": [query, at_end]}, **on_index})
     return finds
-
-
-def _for_pymongo(find: Document) -> Document:
-    return find | {name: list(find[name].items()) for name in ("min", "max") if name in find}
 
 
 def _safe_source(collection: Collection[DocumentType], partition: Partition) -> Collection[DocumentType]:

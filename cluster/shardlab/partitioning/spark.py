@@ -1,7 +1,8 @@
 """A Spark data source, `shardlab`, with one Spark partition per planned partition and no JAR."""
 
+import inspect
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pymongo import MongoClient
@@ -12,12 +13,12 @@ from shardlab.errors import ShardlabError
 try:
     import pyarrow as pa
     from pyspark.sql import SparkSession
-    from pyspark.sql.datasource import DataSource, DataSourceReader, Filter, InputPartition
+    from pyspark.sql.datasource import DataSource, DataSourceReader, InputPartition
     from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
     from pyspark.sql.types import StructType
 except ImportError as error:
     raise ImportError(
-        "The Spark source needs PySpark 4.1+ and pyarrow: pip install 'shardlab[spark]'"
+        "The Spark source needs PySpark 4 and pyarrow: pip install 'shardlab[spark]'"
     ) from error
 
 from shardlab.partitioning.arrow_batches import RESCUE_COLUMN, BatchBuilder
@@ -25,7 +26,6 @@ from shardlab.partitioning.arrow_schema import infer_schema, sample_documents, w
 from shardlab.partitioning.partitions import Partition
 from shardlab.partitioning.planning import make_plan
 from shardlab.partitioning.reading import read_raw_batches
-from shardlab.partitioning.spark_filters import mongo_filter
 from shardlab.partitioning.spark_options import SourceOptions
 from shardlab.partitioning.survey import survey_collection
 
@@ -62,9 +62,7 @@ class ShardlabDataSource(DataSource):
             raise ShardlabError(
                 f"The option rescue needs a column: add `{RESCUE_COLUMN} string` to the schema."
             )
-        # Spark refuses any reader that has pushFilters unless pushdown is enabled in the session.
-        reader = _PushdownReader if options.pushdown else _Reader
-        return reader(options, to_arrow_schema(schema, timezone="UTC"), self._inferred)
+        return _Reader(options, _arrow_schema(schema), self._inferred)
 
 
 @dataclass
@@ -73,14 +71,16 @@ class _SparkPartition(InputPartition):
 
 
 class _Reader(DataSourceReader):
+    """Has no pushFilters on purpose: Spark reuses a filtered plan for a DataFrame's later, unfiltered queries."""
+
     def __init__(self, options: SourceOptions, schema: pa.Schema, inferred: bool) -> None:
         self._options, self._schema, self._inferred = options, schema, inferred
-        self._query = options.query
         BatchBuilder(schema, inferred=inferred)  # Refuses an impossible schema before any task starts.
 
     def partitions(self) -> Sequence[InputPartition]:
         with _connect(self._options) as client:
-            plan = make_plan(self._options.namespace.on(client), self._options.settings, self._query)
+            collection = self._options.namespace.on(client)
+            plan = make_plan(collection, self._options.settings, self._options.query)
         for note in plan.notes:
             _log.warning("shardlab: %s", note)
         return [_SparkPartition(partition) for partition in plan.partitions]
@@ -100,11 +100,10 @@ class _Reader(DataSourceReader):
         return dict.fromkeys(names, 1)
 
 
-class _PushdownReader(_Reader):
-    def pushFilters(self, filters: list[Filter]) -> Iterable[Filter]:
-        pushed = [found for each in filters if (found := mongo_filter(each, self._schema))]
-        self._query = {"$and": [self._options.query, *pushed]} if pushed else self._options.query
-        return filters  # MongoDB only narrows the read. Spark's own comparison has the last word.
+def _arrow_schema(schema: StructType) -> pa.Schema:
+    """Exactly the schema that Spark expects of a batch. Early 4.x releases assume UTC and take no zone."""
+    takes_zone = "timezone" in inspect.signature(to_arrow_schema).parameters
+    return to_arrow_schema(schema, timezone="UTC") if takes_zone else to_arrow_schema(schema)
 
 
 def _connect(options: SourceOptions) -> Client:

@@ -25,7 +25,6 @@ class _Given(msgspec.Struct, forbid_unknown_fields=True):
     query: str = "{}"
     schema_sample: int = SCHEMA_SAMPLE
     rescue: bool = False
-    pushdown: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,6 @@ class SourceOptions:
     query: Document
     schema_sample: int
     rescue: bool
-    pushdown: bool
 
     @classmethod
     def parse(cls, options: Mapping[str, str]) -> "SourceOptions":
@@ -58,5 +56,4 @@ class SourceOptions:
             query=parse_document(given.query, "The option query"),
             schema_sample=given.schema_sample,
             rescue=given.rescue,
-            pushdown=given.pushdown,
         )
