@@ -1,0 +1,91 @@
+"""The pytest plugin's settings: the tasks' own flags, as options, ini keys and variables."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+from shardlab.cli.auditing import Auditing
+from shardlab.cli.flags import FROM_ENVIRONMENT, Flag, flags_of
+from shardlab.cli.options import Launch
+from shardlab.errors import ShardlabError
+
+if TYPE_CHECKING:
+    import pytest
+
+DEFAULT_LOGS = "shardlab-logs"
+
+
+@dataclass
+class Source:
+    attach: Annotated[str | None, "Use this running lab cluster, and leave it running", FROM_ENVIRONMENT] = (
+        None
+    )
+    uri: Annotated[str | None, "Use the sharded cluster at this connection string", FROM_ENVIRONMENT] = None
+    logs: Annotated[Path | None, f"Folder for server logs after a failure; {DEFAULT_LOGS} if not given"] = (
+        None
+    )
+
+
+@dataclass(frozen=True)
+class Settings:
+    source: Source
+    launch: Launch
+    auditing: Auditing
+
+
+def add_options(parser: "pytest.Parser") -> None:
+    group = parser.getgroup("shardlab", "sharded MongoDB cluster (the ci profile unless told otherwise)")
+    for flag in (flag for part in (Source, Launch, Auditing) for flag in _prefixed_flags(part)):
+        # The ci profile has other defaults than those that `up` names.
+        description = flag.help.replace("; 3 if not given", "")
+        how: dict[str, Any] = {"action": "store_true"}
+        if flag.kind is not bool:
+            how = {
+                "action": "append" if flag.repeats else "store",
+                "metavar": flag.name.split("_")[-1].upper(),
+            }
+        group.addoption(flag.spelling, default=None, help=description, **how)
+        kind = "linelist" if flag.repeats else "string"
+        parser.addini(flag.name, description, cast("Any", kind))
+
+
+def read_settings(config: "pytest.Config") -> Settings:
+    def read(part: Any) -> Any:
+        return part(*(_value(config, flag) for flag in _prefixed_flags(part)))
+
+    settings = Settings(read(Source), read(Launch), read(Auditing))
+    if settings.source.attach and settings.source.uri:
+        attach, uri = (_precedence(config, f"shardlab_{name}") for name in ("attach", "uri"))
+        if attach == uri:
+            raise ShardlabError("--shardlab-attach and --shardlab-uri each name a cluster. Give only one.")
+        settings.source.attach, settings.source.uri = (
+            (settings.source.attach, None) if attach > uri else (None, settings.source.uri)
+        )
+    if settings.source.uri and settings.auditing.wanted:
+        raise ShardlabError(
+            "The audit reads the servers' logs, so it cannot go with --shardlab-uri. "
+            "Let the plugin start the cluster, or use --shardlab-attach."
+        )
+    return settings
+
+
+def _prefixed_flags(part: type) -> list[Flag]:
+    return [dataclasses.replace(flag, name=f"shardlab_{flag.name}") for flag in flags_of(part)]
+
+
+def _precedence(config: "pytest.Config", name: str) -> int:
+    return 2 if config.getoption(name) else 1 if os.environ.get(name.upper()) else 0
+
+
+def _value(config: "pytest.Config", flag: Flag) -> object:
+    """An option wins over a variable, and a variable over the ini file."""
+    option, ini = config.getoption(flag.name), config.getini(flag.name)
+    if flag.repeats:
+        return flag.value([*ini, *(option or ())])
+    if option is not None or not ini or os.environ.get(flag.variable or ""):
+        value, base = flag.value(option), config.invocation_params.dir
+    else:
+        value, base = flag.value(ini), config.inipath.parent if config.inipath else config.rootpath
+    return base / value if isinstance(value, Path) else value

@@ -1,0 +1,244 @@
+"""The fixtures `sharded_cluster`, `sharded_db` and `shard_collection`.
+
+This loads in every pytest run of every project that installs shardlab, so it imports its work only when
+a test asks for it.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+import pytest
+
+from shardlab.cli.pytest_options import DEFAULT_LOGS, add_options, read_settings
+from shardlab.errors import ShardlabError
+
+if TYPE_CHECKING:
+    from pymongo.database import Database
+
+    from shardlab.cluster import Cluster
+    from shardlab.connections import Client, Document, Documents
+    from shardlab.testing.databases import Janitor
+    from shardlab.testing.session import Outcome, Session
+
+__all__ = ["ShardCollection"]
+
+_MARKERS = (
+    "sharded(collection, key, split_at=None, unique=False): spread a sharded_db collection over the shards",
+    "allow_scatter: the scatter-gather audit accepts whatever this test does in sharded_db",
+)
+
+
+class ShardCollection(Protocol):
+    """The type of the `shard_collection` fixture."""
+
+    def __call__(
+        self,
+        collection: str,
+        key: str | Mapping[str, object],
+        *,
+        split_at: Sequence[object] | None = None,
+        unique: bool = False,
+    ) -> "Documents": ...
+
+
+@dataclass
+class _Run:
+    """What all of a run's processes agree on, and what its first process learns."""
+
+    id: str = field(default_factory=lambda: os.urandom(4).hex())
+    owner_pid: int = field(default_factory=os.getpid)
+    # Each SHARDLAB_HOME in which a worker may have left a cluster. A fixture can move it; "" is unmoved.
+    workers_homes: set[str] = field(default_factory=set)
+    outcomes: list["Outcome"] = field(default_factory=list)
+
+
+_RUN = pytest.StashKey[_Run]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add_options(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+    config.stash[_RUN] = _Run(*getattr(config, "workerinput", {}).get("shardlab", ()))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    run = node.config.stash[_RUN]
+    node.workerinput["shardlab"] = (run.id, run.owner_pid)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any, error: object) -> None:
+    home = getattr(node, "workeroutput", {}).get("shardlab")
+    if home or error:
+        node.config.stash[_RUN].workers_homes.add(home or "")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    config, run = session.config, session.config.stash[_RUN]
+    # Interrupted workers do not get to say what they used.
+    if session.exitstatus == pytest.ExitCode.INTERRUPTED and config.pluginmanager.has_plugin("dsession"):
+        run.workers_homes.add("")
+    for home in sorted(run.workers_homes, reverse=True):
+        try:
+            shared = _session(config)
+        except ShardlabError:  # With bad settings, no worker has got as far as a cluster.
+            return
+        with pytest.MonkeyPatch.context() as patch:
+            if home:
+                patch.setenv("SHARDLAB_HOME", home)
+            # A cluster that is only borrowed is still there the second time round.
+            if shared.is_throw_away or not run.outcomes:
+                run.outcomes.append(shared.close(tests_failed=session.testsfailed > 0))
+    if session.exitstatus == pytest.ExitCode.OK and _audit_fails_run(config):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter", config: pytest.Config) -> None:
+    for outcome in config.stash[_RUN].outcomes:
+        if outcome.audit or outcome.audit_problem:
+            from shardlab.reports.audit import audit_text
+
+            terminalreporter.section("scatter-gather audit", red=_audit_fails_run(config))
+            terminalreporter.line(audit_text(outcome.audit) if outcome.audit else str(outcome.audit_problem))
+        if outcome.logs_note:
+            terminalreporter.line(outcome.logs_note)
+
+
+@pytest.fixture(scope="session")
+def sharded_cluster(request: pytest.FixtureRequest, _shardlab_session: "Session") -> "Cluster":
+    """A running `shardlab.Cluster`: one for the whole run, even under pytest-xdist."""
+    from shardlab.runtimes.folders import home_folder
+
+    def close() -> None:
+        outcome = _shardlab_session.close(tests_failed=request.session.testsfailed > 0)
+        request.config.stash[_RUN].outcomes.append(outcome)
+
+    if (worker_output := getattr(request.config, "workeroutput", None)) is not None:
+        worker_output["shardlab"] = str(home_folder())
+    else:
+        request.addfinalizer(close)
+    with _without_traceback():
+        return _shardlab_session.open()
+
+
+@pytest.fixture
+def sharded_db(request: pytest.FixtureRequest, _shardlab_tools: "_Tools") -> "Database[Document]":
+    """A pymongo database of this test's own, with the collections of its `sharded` markers sharded."""
+    from shardlab.testing.databases import Tenant, database_name
+
+    may_scatter = request.node.get_closest_marker("allow_scatter") is not None
+    database = _shardlab_tools.client[database_name(Tenant(request.node.name, may_scatter))]
+    request.addfinalizer(lambda: _shardlab_tools.janitor.discard(database.name))
+    shard = _sharder(database, _shardlab_tools.own_client)
+    with _without_traceback():
+        for arguments in _marked_collections(request.node):
+            shard(**arguments)
+    return database
+
+
+@pytest.fixture
+def shard_collection(sharded_db: "Database[Document]", _shardlab_tools: "_Tools") -> ShardCollection:
+    """Takes the `sharded` marker's arguments, and returns the collection, spread over every shard."""
+    return _sharder(sharded_db, _shardlab_tools.own_client)
+
+
+@dataclass(frozen=True)
+class _Tools:
+    client: "Client"
+    # Named so that the audit passes over it.
+    own_client: "Client"
+    janitor: "Janitor"
+
+
+@pytest.fixture(scope="session")
+def _shardlab_session(pytestconfig: pytest.Config) -> "Session":
+    with _without_traceback():
+        return _session(pytestconfig)
+
+
+@pytest.fixture(scope="session")
+def _shardlab_tools(sharded_cluster: "Cluster", _shardlab_session: "Session") -> Iterator[_Tools]:
+    from shardlab.lifecycle.access import APPLICATION_NAME
+    from shardlab.testing.databases import Janitor
+
+    with sharded_cluster.client() as client, sharded_cluster.client(appname=APPLICATION_NAME) as own_client:
+        janitor = Janitor(own_client)
+        yield _Tools(client, own_client, janitor)
+        if _shardlab_session.is_throw_away:
+            janitor.abandon()
+        else:
+            janitor.finish()
+
+
+def _session(config: pytest.Config) -> "Session":
+    from shardlab.testing.session import Session
+
+    run, settings = config.stash[_RUN], read_settings(config)
+    return Session(
+        run=run.id,
+        owner_pid=run.owner_pid,
+        settings=settings.launch.settings(),
+        attach=settings.source.attach,
+        uri=settings.source.uri,
+        audit=settings.auditing.wanted,
+        allow=settings.auditing.patterns() if settings.auditing.wanted else (),
+        logs=settings.source.logs or config.rootpath / DEFAULT_LOGS,
+    )
+
+
+def _audit_fails_run(config: pytest.Config) -> bool:
+    has_failed = any(outcome.audit_has_failed for outcome in config.stash[_RUN].outcomes)
+    return has_failed and read_settings(config).auditing.fail_on_scatter
+
+
+def _sharder(database: "Database[Document]", client: "Client") -> ShardCollection:
+    from shardlab.connections import Namespace
+    from shardlab.sharding.keys import ShardKey
+    from shardlab.testing.spreading import shard_and_spread
+
+    def shard(
+        collection: str,
+        key: str | Mapping[str, object],
+        *,
+        split_at: Sequence[object] | None = None,
+        unique: bool = False,
+    ) -> "Documents":
+        namespace = Namespace.parse(f"{database.name}.{collection}")
+        shard_and_spread(client, namespace, ShardKey.parse(key), split_at=split_at, unique=unique)
+        return database[collection]
+
+    return shard
+
+
+def _marked_collections(test: pytest.Item) -> list[dict[str, Any]]:
+    """Each `sharded` marker's arguments. For one collection, a test's wins over its class's or module's."""
+    by_collection: dict[str, dict[str, Any]] = {}
+    for marker in test.iter_markers("sharded"):
+        arguments = dict(zip(("collection", "key"), marker.args, strict=False)) | dict(marker.kwargs)
+        if len(marker.args) > 2 or arguments.keys() - {"split_at", "unique"} != {"collection", "key"}:
+            pytest.fail(
+                'Write the marker as @pytest.mark.sharded("users", "user_id:hashed"), once for each '
+                "collection. It also takes split_at=[...] and unique=True.",
+                pytrace=False,
+            )
+        by_collection.setdefault(arguments["collection"], arguments)
+    return list(by_collection.values())
+
+
+@contextmanager
+def _without_traceback() -> Iterator[None]:
+    try:
+        yield
+    except ShardlabError as error:
+        if os.environ.get("SHARDLAB_DEBUG") == "1":
+            raise
+        raise pytest.fail.Exception(f"shardlab: {error}", pytrace=False) from None

@@ -1,0 +1,82 @@
+"""A topology as the content of a compose.yaml."""
+
+from typing import Any
+
+from shardlab.topology.command_lines import (
+    CONTAINER_DATA,
+    CONTAINER_SECRETS,
+    ENVIRONMENT,
+    Placement,
+    command_line,
+)
+from shardlab.topology.nodes import ANY_ADDRESS, LOOPBACK, Node, Topology
+
+BOOTSTRAP = "bootstrap"
+PYTHON_IMAGE = "python:3.13-slim"
+# Docker 29 gives a container 1024 unless asked, and a rootless or nested engine may refuse MongoDB's 64000.
+_OPEN_FILES = "${SHARDLAB_OPEN_FILES:-20000}"
+_PYTHON = f"${{SHARDLAB_PYTHON_IMAGE:-{PYTHON_IMAGE}}}"
+
+Service = dict[str, Any]
+
+
+def compose_document(topology: Topology, image: str, chunk_size: int | None) -> dict[str, Any]:
+    """`topology.ports` holds the host's port for each router."""
+    services = {node.name: _node_service(node, topology, image) for node in topology.nodes}
+    services[BOOTSTRAP] = _bootstrap_service(topology, chunk_size)
+    # `up --wait` takes a container's exit for a failure, unless a running service was waiting for it.
+    services["ready"] = {
+        "image": _PYTHON,
+        "command": ["python", "-c", "import signal; signal.pause()"],
+        "stop_signal": "SIGKILL",
+        "network_mode": "none",
+        "depends_on": {BOOTSTRAP: {"condition": "service_completed_successfully"}},
+    }
+    return {"services": services, "volumes": {_volume(node): {} for node in topology.data_nodes}}
+
+
+def _node_service(node: Node, topology: Topology, image: str) -> Service:
+    service: Service = {
+        "image": f"${{SHARDLAB_IMAGE:-{image}}}",
+        "hostname": node.name,
+        "command": command_line(node, topology, Placement(ANY_ADDRESS, CONTAINER_DATA, CONTAINER_SECRETS)),
+        "environment": dict(ENVIRONMENT),
+        "ulimits": {"nofile": {"soft": _OPEN_FILES, "hard": _OPEN_FILES}},
+        # A stopped peer's name then fails at once, and is not asked of the host's name servers.
+        "dns": [LOOPBACK],
+        "dns_search": ["."],
+        # The image declares both folders; one left unmounted would leak an anonymous volume.
+        "tmpfs": [CONTAINER_SECRETS],
+    }
+    if node.role == "router":
+        number = topology.router_nodes.index(node) + 1
+        variable = "SHARDLAB_PORT" if number == 1 else f"SHARDLAB_PORT_{number}"
+        service["ports"] = [f"{LOOPBACK}:${{{variable}:-{topology.ports[node.name]}}}:{node.port}"]
+        service["tmpfs"].append(CONTAINER_DATA)
+    else:
+        service["volumes"] = [f"{_volume(node)}:{CONTAINER_DATA}"]
+    # Compose stops services in reverse. A node that stops while those it needs are going waits 15 s for them.
+    if needed := {"router": "shard", "shard": "config"}.get(node.role):
+        service["depends_on"] = [other.name for other in topology.nodes if other.role == needed]
+    return service
+
+
+def _bootstrap_service(topology: Topology, chunk_size: int | None) -> Service:
+    shape = {
+        "--shards": len(topology.shards),
+        "--members": topology.members,
+        "--config-members": topology.config_members,
+        "--routers": topology.routers,
+        "--chunk-size": chunk_size,
+    }
+    return {
+        "build": {"context": BOOTSTRAP, "args": {"PYTHON_IMAGE": _PYTHON}},
+        "command": [f"{option}={value}" for option, value in shape.items() if value is not None],
+        "dns": [LOOPBACK],
+        "dns_search": ["."],
+        "depends_on": [node.name for node in topology.router_nodes],
+    }
+
+
+def _volume(node: Node) -> str:
+    return f"{node.name}-data"

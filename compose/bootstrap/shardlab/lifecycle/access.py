@@ -1,0 +1,65 @@
+"""Clients for single nodes, bypassing mongos. Needs only pymongo, so that Compose's bootstrap can use it."""
+
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pymongo import MongoClient
+
+from shardlab.connections import Client
+from shardlab.topology.nodes import Node
+
+APPLICATION_NAME = "shardlab"
+
+Identity = Literal["internal", "administrator", "anonymous"]
+
+
+@dataclass(frozen=True)
+class Login:
+    user: str
+    password: str
+
+    def __repr__(self) -> str:
+        return f"Login({self.user!r})"
+
+
+@dataclass(frozen=True)
+class Access:
+    # Host and port by node name, as seen from where this code runs.
+    endpoints: Mapping[str, tuple[str, int]]
+    # The members' own identity, from the key file. It works before any user exists, and on every member.
+    internal: Login | None = None
+    administrator: Login | None = None
+    authority_file: str | None = None
+
+    def client(self, node: Node, identity: Identity = "internal", /, **options: Any) -> Client:
+        settings: dict[str, Any] = {
+            "directConnection": True,
+            "appname": APPLICATION_NAME,
+            "serverSelectionTimeoutMS": 5000,
+            # Streaming would hold a second connection and a thread open on every node.
+            "serverMonitoringMode": "poll",
+        }
+        if node.role == "router" and identity == "internal":
+            identity = "administrator"  # A router has no `local` database to check the members' identity in.
+        if login := {"internal": self.internal, "administrator": self.administrator}.get(identity):
+            source = "local" if identity == "internal" else "admin"
+            settings |= {"username": login.user, "password": login.password, "authSource": source}
+            settings["authMechanism"] = "SCRAM-SHA-256"
+        if self.authority_file:
+            settings |= {"tls": True, "tlsCAFile": self.authority_file}
+        return MongoClient(*self.endpoints[node.name], **settings | options)
+
+    def is_listening(self, node: Node) -> bool:
+        """Cheaper than a client, which after a refusal waits half a second before it asks again."""
+        try:
+            with socket.create_connection(self.endpoints[node.name], timeout=1) as connection:
+                # Docker's port proxy accepts for a server that is not there yet, then hangs up.
+                connection.settimeout(0.02)
+                try:
+                    return bool(connection.recv(1))
+                except TimeoutError:
+                    return True
+        except OSError:
+            return False
