@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import yaml
+from msgspec import inspect
 
 from shardlab.errors import ShardlabError
 
@@ -17,9 +18,20 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 50
 MAX_VALUES = 200_000  # Counted with aliases expanded, so that a small file cannot unfold into gigabytes.
 
+_YES_OR_NO = {"yes": True, "on": True, "no": False, "off": False}
+# Numbers to YAML 1.1 alone: 01234 would be octal, and 12:30 would be 750.
+_NOT_A_NUMBER = re.compile(r"[-+]?0[\d_]+|.*:.*")
+_UNSEEN = {"\t": "a tab. Indent with spaces", "\u00a0": "a no-break space. Type an ordinary one"}
 
-class _UniqueKeyLoader(yaml.SafeLoader):
-    """PyYAML lets the last of two equal keys win, which hides a mistake."""
+
+class _Loader(yaml.SafeLoader):
+    """Without PyYAML's surprises: the last of two equal keys winning, and codes such as NO or 007 changed."""
+
+    def resolve(self, kind: type, value: str, implicit: tuple[bool, bool]) -> str:
+        tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        is_word = tag.endswith(":bool") and value.lower() in _YES_OR_NO
+        is_code = tag.endswith((":int", ":float")) and _NOT_A_NUMBER.fullmatch(value)
+        return self.DEFAULT_SCALAR_TAG if is_word or is_code else tag
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -35,10 +47,14 @@ def read_yaml(path: Path, shape: type[T]) -> T:
     """Read `path` as `shape`, a msgspec struct."""
     content = _load(path)
     try:
-        return msgspec.convert({} if content is None else content, shape, strict=False)
+        return msgspec.convert(
+            _with_switches({} if content is None else content, inspect.type_info(shape)), shape, strict=False
+        )
     except msgspec.ValidationError as error:
         message = str(error).replace("`$.", "`").replace("Object contains unknown", "Unknown")
-        raise ShardlabError(f"{path}: {message}.{_suggestion(message, shape)}") from error
+        raise ShardlabError(
+            f"{path}: {message}.{_suggestion(message, shape)}{_choices(message, shape)}"
+        ) from error
     except ShardlabError as error:
         raise ShardlabError(f"{path}: {error}") from error
 
@@ -49,7 +65,7 @@ def _load(path: Path) -> object:
             source = file.read(MAX_BYTES + 1)
         if len(source) > MAX_BYTES:
             raise ShardlabError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a YAML file.")
-        content = yaml.load(source, _UniqueKeyLoader)
+        content = yaml.load(source, _Loader)
         for count, depth in enumerate(_depths(content, 0)):
             if depth > MAX_DEPTH:
                 raise RecursionError
@@ -59,7 +75,9 @@ def _load(path: Path) -> object:
         raise ShardlabError(f"Cannot read {path}: {error.strerror}.") from error
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ShardlabError(f"{path}{line}: not valid YAML: {error.problem}.") from error
+        raise ShardlabError(
+            f"{path}{line}: not valid YAML: {error.problem}.{_unseen(source, error)}"
+        ) from error
     except yaml.YAMLError as error:
         raise ShardlabError(f"{path} is not plain text in UTF-8. Save it as UTF-8.") from error
     except ValueError as error:
@@ -67,6 +85,51 @@ def _load(path: Path) -> object:
     except RecursionError as error:
         raise ShardlabError(f"{path} is nested more than {MAX_DEPTH} deep, which is the limit.") from error
     return content
+
+
+def _unseen(source: bytes, error: yaml.MarkedYAMLError) -> str:
+    """A fault that the eye cannot find. The parser may notice it only on the next line."""
+    last = error.problem_mark.line if error.problem_mark else 0
+    lines = enumerate(source.decode(errors="replace").splitlines()[: last + 1], 1)
+    for number, line in list(lines)[-2:]:
+        for character, advice in _UNSEEN.items():
+            if character in line:
+                return f" Line {number} has {advice}."
+    return ""
+
+
+def _alternatives(kind: inspect.Type) -> Iterator[inspect.Type]:
+    yield from kind.types if isinstance(kind, inspect.UnionType) else [kind]
+
+
+def _with_switches(value: object, kind: inspect.Type) -> object:
+    """yes, no, on and off mean true and false only where a setting wants one of those."""
+    for each in _alternatives(kind):
+        if isinstance(each, inspect.BoolType) and isinstance(value, str):
+            return _YES_OR_NO.get(value.lower(), value)
+        if isinstance(each, inspect.ListType) and isinstance(value, list):
+            return [_with_switches(item, each.item_type) for item in value]
+        if isinstance(each, inspect.StructType) and isinstance(value, dict):
+            kinds = {field.encode_name: field.type for field in each.fields}
+            return {
+                name: _with_switches(child, kinds.get(name, inspect.AnyType()))
+                for name, child in value.items()
+            }
+    return value
+
+
+def _choices(message: str, shape: type) -> str:
+    place = re.match(r"Invalid enum value .* - at `(?:.*\.)?(\w+)`$", message)
+    if not place:
+        return ""
+    choices = [
+        str(choice)
+        for definition in msgspec.json.schema(shape).get("$defs", {}).values()
+        if (setting := definition.get("properties", {}).get(place[1]))
+        for alternative in setting.get("anyOf", [setting])
+        for choice in alternative.get("enum", ())
+    ]
+    return f" Use one of: {', '.join(dict.fromkeys(choices))}." if choices else ""
 
 
 def _depths(value: object, depth: int) -> Iterator[int]:
