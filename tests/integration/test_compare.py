@@ -5,7 +5,7 @@ import shlex
 import pytest
 from bson import ObjectId
 
-from support import ROOT, refuses, reports, succeeds
+from support import ROOT, refuses, reports, shardlab, succeeds
 
 TELEMETRY = ROOT.parent / "shared" / "data" / "iot_telemetry_array.json"
 
@@ -41,10 +41,44 @@ def test_public_telemetry_gives_the_three_known_findings(compare, client):
     assert analysis["numDistinctValues"] == device["profile"]["cardinality"]
 
 
+def test_telemetry_has_too_few_devices_a_rising_time_and_colliding_floats(compare, tmp_path):
+    chance = random.Random(3)
+    rows = [
+        {
+            "device_id": chance.choices("abc", [46, 27, 27])[0],
+            "ts": 1_594_512_000 + n * 1.3,
+            "data": {"co": round(chance.uniform(0.001, 0.01), 5)},
+        }
+        for n in range(1000)
+    ]
+    (tmp_path / "telemetry.json").write_text(json.dumps(rows))
+    keys = "--key", "device_id:1", "--key", "ts:1", "--key", "data.co:hashed"
+    result = compare("--file", tmp_path / "telemetry.json", *keys)
+    device, time, gas = result["candidates"]
+
+    assert "never use more than 3 shards" in device["findings"][0]
+    assert kinds(time)["hot-shard"] == "problem" and "monotonic" in time["findings"][0]
+    assert sorted(time["fresh_writes"].values()) == [0, 200]
+    assert "collide in one hash" in gas["findings"][0]
+    assert sorted(gas["stored_documents"].values()) == [0, 1000]
+    assert result["recommended"] is None
+
+
+def test_a_csv_shows_its_types_and_a_query_of_the_wrong_type_is_caught(compare, lab, tmp_path):
+    (tmp_path / "orders.csv").write_text(
+        "customer;total\n" + "".join(f"{n * 7 % 100:04};{n},5\n" for n in range(200))
+    )
+    words = "compare", "--name", lab.name, "--file", tmp_path / "orders.csv", "--key", "customer:hashed"
+    done = shardlab(*words, "--query", '{"customer": 7}')
+    assert "Column types: customer=text, total=double" in done.stderr
+    assert "compares customer with a number, but the data holds text" in done.stderr
+    assert "100% of the workload matched no document" in done.stdout
+
+
 def test_a_few_hundred_records_are_enough(compare, lab, client, tmp_path):
     chance = random.Random(1)
     # One field mixes types, whose order only the server knows.
-    mixed = [None, 2.5, "<b>", {"x": 1}, True]
+    mixed = [None, 2.5, "<blink>", {"x": 1}, True]
     rows = [
         {"n": n, "user": chance.randrange(10**6), "tags": [n] if n == 7 else n, "mixed": mixed[n % 5]}
         for n in range(300)
@@ -58,14 +92,17 @@ def test_a_few_hundred_records_are_enough(compare, lab, client, tmp_path):
     rising, user, mixed_types, tags, misspelt = result["candidates"]
 
     assert sorted(rising["fresh_writes"].values()) == [0, 60]
-    assert result["recommended"] == {"user": 1} and min(user["fresh_writes"].values()) >= 20
+    assert result["recommended"] == {"user": 1}
+    median = sorted(row["user"] for row in rows[:240])[120]
+    below = sum(row["user"] < median for row in rows[240:])
+    assert sorted(user["fresh_writes"].values()) == sorted([below, 60 - below])
     assert (user["queries"][0]["shards"], rising["queries"][0]["shards"]) == (1, 2)
     assert sorted(mixed_types["stored_documents"].values()) == [120, 180]
     assert "array" in tags["findings"][0] and "document 8" in tags["findings"][0]
     assert (tags["rating"], misspelt["rating"], misspelt["collection"]) == ("impossible", "impossible", None)
     assert any("by hand" in note for note in result["notes"])
     page = (tmp_path / "r.html").read_text()
-    assert result["verdict"] in page and "<b>" not in page
+    assert result["verdict"] in page and "<blink>" not in page
 
     succeeds(*shlex.split(result["commands"][0]["text"])[1:], "--name", lab.name)
     assert client.config.collections.find_one({"_id": "lab.rows"})["key"] == {"user": 1}

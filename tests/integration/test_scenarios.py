@@ -2,7 +2,6 @@
 
 import functools
 import json
-import re
 
 import pytest
 import yaml
@@ -171,11 +170,8 @@ def test_zones_hold_every_document_in_its_region(run, lab):
     assert hashed["zones"][0]["misplaced"] == astray > 0
 
 
-def test_the_documented_orders_scenario_is_short_and_works(run, tmp_path):
-    example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/scenarios.md").read_text(), re.DOTALL)[1]
-    assert len(example.splitlines()) < 40
-    (tmp_path / "orders.yaml").write_text(example)
-    result = run(tmp_path / "orders.yaml")
+def test_the_orders_example_finds_the_compound_key(run):
+    result = run(ROOT / "examples/orders.yaml")
     assert result["recommended"] == {"tenant": 1, "order": 1}
     assert [outcome["met"] for outcome in result["expectations"]] == [True, True]
 
@@ -217,7 +213,8 @@ def test_a_rerun_replaces_only_what_the_scenario_made(small, database):
 def test_a_refused_key_is_a_finding_and_an_unmet_expectation_exits_2(small, database):
     words = small(keys=["user:1", "email:1"], unique=["email"], expect=[{"recommended": "user:1"}])
     done = shardlab(*words, "--json")
+    assert done.returncode == 2, done.stderr
     result = json.loads(done.stdout)
-    assert (done.returncode, result["expectations"][0]["found"]) == (2, "email:1")
+    assert result["expectations"][0]["found"] == "email:1"
     assert "unique" in result["candidates"][0]["findings"][0].lower()
     assert database.list_collection_names() == ["by_email"]

@@ -4,7 +4,7 @@ import pytest
 from bson import Int64
 
 from shardlab.errors import ShardlabError
-from shardlab.experiments.proposals import propose_keys
+from shardlab.experiments.proposals import passed_over, propose_keys
 from shardlab.experiments.replay import Source, replay_of
 from shardlab.experiments.workload import parse_query
 
@@ -67,7 +67,7 @@ def proposed(*queries):
 
 
 def test_fields_alone_propose_an_identifier_with_what_rises():
-    assert proposed() == ["device.id:hashed", "device.id:1,at:1", "note:hashed", "_id:hashed"]
+    assert proposed() == ["device.id:hashed", "device.id:1,at:1", "note:hashed", "at:1", "_id:hashed"]
 
 
 def test_the_heaviest_query_leads_the_proposals():
@@ -77,3 +77,8 @@ def test_the_heaviest_query_leads_the_proposals():
 
 def test_arrays_are_never_proposed():
     assert not any("tags" in key for key in proposed('{"tags": 3}'))
+
+
+def test_floats_that_would_collide_under_a_hash_are_named():
+    (note,) = passed_over([{"data": {"co": n / 100}, "ts": n + 0.5, "level": n % 3} for n in range(100)])
+    assert note.startswith("Unfit for hashing: data.co. ")

@@ -135,3 +135,10 @@ def test_bad_arguments_are_refused_before_a_cluster_starts(words, message, tmp_p
     (tmp_path / "few.jsonl").write_text('{"a": 1}\n')
     assert message in refuses(*words, cwd=tmp_path, env={"SHARDLAB_HOME": str(tmp_path / "home")})
     assert not (tmp_path / "home").exists()
+
+
+def test_the_orders_example_is_short_and_is_the_one_in_the_docs():
+    example = ROOT / "examples/orders.yaml"
+    assert len(example.read_text().splitlines()) < 40
+    assert len(load_scenario(str(example))[0].keys) == 5
+    assert example.read_text().partition("\n")[2] in (ROOT / "docs/scenarios.md").read_text()

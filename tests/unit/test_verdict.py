@@ -9,7 +9,7 @@ import pytest
 
 from shardlab.connections import Namespace
 from shardlab.experiments.expectations import Expectation
-from shardlab.experiments.experiment import Destination, Experiment, Fleet
+from shardlab.experiments.experiment import Destination, Experiment, Fleet, Index
 from shardlab.experiments.records import KeyRecord, Record
 from shardlab.experiments.results import KeyProfile, QueryCost, ZoneCheck
 from shardlab.experiments.verdict import judge
@@ -213,3 +213,21 @@ def test_the_terminal_view_keeps_users_values_as_text():
     with (screen := console()).capture() as capture:
         screen.print(comparison_view(judged(hostile)))
     assert "[red]k\\x1b[2J:1" in capture.get() and "[bold]\\x1b]0;x\\x07" in capture.get()
+
+
+def test_a_verdict_says_what_it_takes_for_granted():
+    assert "No queries were given" in judged(trial()).reasons[-1]
+    empty = msgspec.structs.replace(query(examined=0), returned=0)
+    assert "100% of the workload matched no document" in judged(trial(queries=[empty])).reasons[-1]
+
+
+def test_the_commands_build_the_indexes_that_were_measured():
+    indexes = [Index.parse("a:1,b:-1"), Index.parse("there:1"), Index.parse("k:1", unique=True)]
+    result = judged(trial(queries=[query()]), indexes=indexes, existing_indexes=indexes[1:2])
+    shell, mongosh = (step.text for step in result.commands)
+    assert result.reasons[-1].endswith("build those too: a:1,b:-1.")
+    assert shell.endswith("--key k:1 --unique")
+    assert [line.partition(".createIndex")[2] for line in mongosh.splitlines()[:-1]] == [
+        '({"a": 1, "b": -1})',
+        '({"k": 1}, {unique: true})',
+    ]

@@ -92,10 +92,10 @@ class Chooser:
         line, cell = survey.earliest(unclear)
         doubt = f"{excerpt(cell)} in column {survey.name!r} may be a fraction or a number of thousands"
         if "comma_or_thousands" in unclear or self._separator == ";":
-            raise UnreadableError(self._path, line, f"{doubt}. Give load --decimal point or --decimal comma")
+            raise UnreadableError(self._path, line, f"{doubt}. Give --decimal point or --decimal comma")
         return (
             "point",
-            f"Line {line}: {doubt}. It is read as a fraction; load --decimal comma says otherwise.",
+            f"Line {line}: {doubt}. It is read as a fraction; --decimal comma says otherwise.",
         )
 
     def _list_warning(self, survey: Survey) -> str | None:
@@ -105,7 +105,7 @@ class Chooser:
         line, cell = survey.first["comma"]
         return (
             f"Line {line}: {excerpt(cell)} in column {survey.name!r} is read with a decimal comma. "
-            f"If it is a list, give load --type '{survey.name}=text'."
+            f"If it is a list, give --type '{survey.name}=text'."
         )
 
     def _date_order(self, survey: Survey) -> DateOrder | None:
@@ -116,7 +116,7 @@ class Chooser:
         for shapes in (survey.shapes, self._file_shapes):
             if ("dmy" in shapes) != ("mdy" in shapes):
                 return "dmy" if "dmy" in shapes else "mdy"
-        advice = "Give load --dates dmy or --dates mdy"
+        advice = "Give --dates dmy or --dates mdy"
         if "dmy" in survey.shapes:
             (line, cell), (other_line, other) = survey.first["dmy"], survey.first["mdy"]
             doubt = f"has the day first, but {excerpt(other)} on line {other_line} has the month first"
@@ -162,13 +162,11 @@ def _why_text(survey: Survey) -> str | None:
         line, cell = survey.first["short_year"]
         return (
             f"{stays}: {excerpt(cell)} on line {line} has no century. "
-            f"To read dates, give load their format, as in --type '{survey.name}=%d/%m/%y'."
+            f"To read dates, give their format, as in --type '{survey.name}=%d/%m/%y'."
         )
     if survey.family == "number":
         line, cell = survey.earliest(survey.shapes - WHOLE_SHAPES)
-        return (
-            f"{stays}: its separators, as in {excerpt(cell)} on line {line}, are unclear. See load --decimal."
-        )
+        return f"{stays}: its separators, as in {excerpt(cell)} on line {line}, are unclear. See --decimal."
     for family, members in FAMILIES.items():
         alike = members | {"decorated"} if family == "number" else members
         if sum(survey.counts[shape] for shape in alike) * 2 >= total:
@@ -176,6 +174,6 @@ def _why_text(survey: Survey) -> str | None:
             kind = "double" if family == "number" else family
             return (
                 f"{stays}: {excerpt(cell)} on line {line} is not a plain {family}. "
-                f"Mend it, or give load --type '{survey.name}={kind}' to have such rows left out."
+                f"Mend it, or give --type '{survey.name}={kind}' to have such rows left out."
             )
     return None

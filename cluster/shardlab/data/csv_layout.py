@@ -34,7 +34,7 @@ _SEPARATORS = ",;\t|"
 _HEAD_CHARACTERS = 2**20
 _HEAD_ROWS = 100
 _EXCEL_SEPARATOR = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)
-_QUOTING = 'Write a quote in a value as "", or give load --literal-quotes if no value is quoted'
+_QUOTING = 'Write a quote in a value as "", or give --literal-quotes if no value is quoted'
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -189,7 +189,7 @@ def _header_row(path: Path, rows: list[Row]) -> Row:
             path,
             line,
             f"{excerpt(value)} looks like data, not the name of a column. Add a header row if there is none, "
-            "or give load the header's line with --header-line",
+            "or give the header's line with --header-line",
         )
     named = max(number for number, cell in enumerate(cells, 1) if cell.strip())
     if named < (full := _usual_cells(rows)) and len(rows) > 2:
@@ -197,7 +197,7 @@ def _header_row(path: Path, rows: list[Row]) -> Row:
             path,
             line,
             f"the header names {named} columns, but the rows fill {full}. "
-            "Name every column, or give load the right --header-line or --separator",
+            "Name every column, or give the right --header-line or --separator",
         )
     return line, cells
 
@@ -219,6 +219,6 @@ def _names(path: Path, line: int, cells: list[str]) -> list[str]:
             path,
             line,
             f"two columns are named {excerpt(repeated[0])}. Rename one, "
-            "or give load the header's line with --header-line",
+            "or give the header's line with --header-line",
         )
     return names

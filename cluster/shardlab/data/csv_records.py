@@ -37,7 +37,7 @@ class Table:
         if layout.title:
             self.warnings.append(
                 f"The header is taken from line {layout.header_line}, and what is above it "
-                f"({excerpt(layout.title)}) is passed over. load --header-line says otherwise."
+                f"({excerpt(layout.title)}) is passed over. --header-line says otherwise."
             )
         self._nested = self._nested_names()
         self._readers = [
@@ -102,7 +102,7 @@ class Table:
             if number > 1 or "column1" in self._layout.header:
                 raise self._bad_header(
                     f"column {number} has values but no name. Name it, "
-                    "or give load the header's line with --header-line"
+                    "or give the header's line with --header-line"
                 )
             survey.name = "column1"
 

@@ -10,7 +10,7 @@ import msgspec
 from bson import ObjectId
 from bson.raw_bson import RawBSONDocument
 
-from shardlab.connections import Client, Document, Namespace
+from shardlab.connections import Client, Namespace
 from shardlab.data.csv_columns import Column
 from shardlab.data.encoding import DECODING, MAX_DOCUMENT_BYTES, too_large
 from shardlab.data.readers import DataFile, open_data
@@ -20,6 +20,7 @@ from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Advance, Progress
 from shardlab.sharding.catalog import shard_names
 from shardlab.sharding.collections import shard_collection
+from shardlab.sharding.fields import field_names
 from shardlab.sharding.keys import KeyDocument, ShardKey
 
 INTERRUPTED = "Interrupted."
@@ -85,7 +86,7 @@ class Source:
         size = 0
         for raw in islice(records, _RECORDS_PREVIEWED):
             if isinstance(raw, bytes):
-                self._fields.update(_field_names(bson.decode(raw, DECODING)))
+                self._fields.update(field_names(bson.decode(raw, DECODING)))
                 if (size := size + len(raw)) > _BATCH_BYTES:
                     break
 
@@ -193,10 +194,3 @@ def _has_id(raw: bytes) -> bool:
     while at >= 0 and 0x20 <= raw[at - 1] < 0x7F:
         at = raw.find(_ID_NAME, at + 1)
     return at >= 0 and "_id" in bson.decode(raw, DECODING)
-
-
-def _field_names(document: Document, prefix: str = "") -> Iterator[str]:
-    for name, value in document.items():
-        yield prefix + name
-        if isinstance(value, dict):
-            yield from _field_names(value, f"{prefix}{name}.")

@@ -26,6 +26,7 @@ _FORMATS: dict[str, Format] = {
     ".tab": "tsv",
     ".bson": "bson",
 }
+_MOST_COLUMNS_NAMED = 50
 
 
 class DataFile:
@@ -83,13 +84,20 @@ def read_documents(
 ) -> Iterator[Document]:
     """Stream the documents in order, with dates in UTC. A bad record raises ShardlabError, naming its line.
 
-    Pass `progress`: it is warned of CSV columns whose type is in doubt.
+    Pass `progress`: it is told the CSV columns' types, and warned of those in doubt.
     """
     for file in open_data(path, options or ReadOptions(), progress):
+        if file.columns:
+            progress.say(f"Column types: {_types(file.columns)}. To change one: --type COLUMN=TYPE")
         for number, (line, raw) in enumerate(file.records(), 1):
             if isinstance(raw, Rejection):
                 raise ShardlabError(f"{file.path}, {place(line, number)}: {raw.reason}.")
             yield bson.decode(raw, DECODING)
+
+
+def _types(columns: list[Column]) -> str:
+    named = ", ".join(f"{column.name}={column.type}" for column in columns[:_MOST_COLUMNS_NAMED])
+    return named + ", …" * (len(columns) > _MOST_COLUMNS_NAMED)
 
 
 def _format_of(path: Path) -> Format:
@@ -97,7 +105,7 @@ def _format_of(path: Path) -> Format:
     if suffix not in _FORMATS:
         raise ShardlabError(
             f"{path} is not named as a file that shardlab reads: {', '.join(_FORMATS)}, or one of them "
-            "with .gz. Convert or rename it, or give load its --format."
+            "with .gz. Convert or rename it, or give its --format."
         )
     return _FORMATS[suffix]
 

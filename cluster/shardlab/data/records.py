@@ -20,7 +20,7 @@ DecimalMark = Literal["point", "comma"]
 ProblemKind = Literal["malformed", "too large", "duplicate key", "refused"]
 
 MAX_RECORD_CHARACTERS = 64 * 2**20  # Room for a 16 MB document, which is longer as text.
-NOT_UTF8 = "the text is not UTF-8. Save the file as UTF-8, or give load its --encoding"
+NOT_UTF8 = "the text is not UTF-8. Save the file as UTF-8, or give its --encoding"
 _BUFFER_BYTES = 2**18
 _GZIP_START = b"\x1f\x8b\x08"
 

@@ -23,7 +23,7 @@ class Bench:
     record: Record
     scratch: Scratch
     survey: Survey
-    examples: list[Document]  # Every key's queries take their values from these.
+    examples: list[list[Document]]  # For each operation, where it takes its values from under every key.
     balancer_is_on: bool
     stop: threading.Event = field(default_factory=threading.Event)
 

@@ -8,7 +8,7 @@ from bson import json_util
 
 from shardlab.connections import Document
 from shardlab.errors import ShardlabError, run_hint
-from shardlab.experiments.experiment import Destination, Experiment
+from shardlab.experiments.experiment import Experiment, Index
 from shardlab.experiments.placement import zone_range
 from shardlab.experiments.results import Step
 from shardlab.sharding.keys import ShardKey
@@ -19,12 +19,11 @@ def applying(key: ShardKey, experiment: Experiment) -> list[Step]:
     if experiment.destination.current_key == key:
         return []
     mongosh = Step("mongosh", "\n".join(_mongosh_lines(key, experiment)))
-    return (
-        [mongosh] if experiment.zones else [Step("shell", _shell_line(key, experiment.destination)), mongosh]
-    )
+    return [mongosh] if experiment.zones else [Step("shell", _shell_line(key, experiment)), mongosh]
 
 
-def _shell_line(key: ShardKey, destination: Destination) -> str:
+def _shell_line(key: ShardKey, experiment: Experiment) -> str:
+    destination = experiment.destination
     if destination.file:
         task = shlex.join(["load", _path(destination.file), *destination.file_flags])
     else:
@@ -32,7 +31,8 @@ def _shell_line(key: ShardKey, destination: Destination) -> str:
     # A connection string may hold a password, and reports get shared.
     uri = ' --uri "$URI"' if destination.elsewhere else ""
     flags = _flag("collection", str(destination.namespace)), _flag("key", _spelling(key))
-    return f"{run_hint(task)} {' '.join(flags)}{uri}"
+    unique = " --unique" if task == "shard" and experiment.is_unique(key) else ""
+    return f"{run_hint(task)} {' '.join(flags)}{unique}{uri}"
 
 
 def _path(file: Path) -> str:
@@ -56,17 +56,23 @@ def _spelling(key: ShardKey) -> str:
 def _mongosh_lines(key: ShardKey, experiment: Experiment) -> list[str]:
     namespace, spelled = experiment.destination.namespace, json.dumps(key.document())
     name = json.dumps(str(namespace))
-    if experiment.destination.current_key:
-        return [f"sh.reshardCollection({name}, {spelled})"]
     documents = (
         f"db.getSiblingDB({json.dumps(namespace.database)}).getCollection({json.dumps(namespace.collection)})"
     )
-    lines = [f"{documents}.createIndex({spelled})"]
+    lines = [_create_index(documents, index) for index in experiment.indexes_to_build(key)]
+    if experiment.destination.current_key:
+        return [*lines, f"sh.reshardCollection({name}, {spelled})"]
+    lines.append(_create_index(documents, Index(key.parts, experiment.is_unique(key))))
     for zone in experiment.zones:
         lower, upper = map(_javascript, zone_range(zone, key))
         lines += [f"sh.addShardToZone({json.dumps(shard)}, {json.dumps(zone.name)})" for shard in zone.shards]
         lines.append(f"sh.updateZoneKeyRange({name}, {lower}, {upper}, {json.dumps(zone.name)})")
     return [*lines, f"sh.shardCollection({name}, {spelled})"]
+
+
+def _create_index(documents: str, index: Index) -> str:
+    options = ", {unique: true}" if index.unique else ""
+    return f"{documents}.createIndex({json.dumps(dict(index.parts))}{options})"
 
 
 def _javascript(bound: Document) -> str:

@@ -8,6 +8,7 @@ from functools import partial
 from shardlab.connections import Client
 from shardlab.errors import ShardlabError, run_hint
 from shardlab.experiments.bench import Bench
+from shardlab.experiments.examples import examples_for, mismatches
 from shardlab.experiments.experiment import Experiment
 from shardlab.experiments.probes import check_operation
 from shardlab.experiments.records import Record
@@ -21,8 +22,6 @@ from shardlab.sharding.catalog import require_shard, shard_names
 from shardlab.sharding.zones import add_shard_to_zone
 from shardlab.waiting import side_by_side
 
-EXAMPLES = 7  # Runs of a query that takes values from the data; odd, so that one is the median.
-
 
 def run_experiment(
     client: Client, experiment: Experiment, replay: Replay, progress: Progress = SILENT
@@ -31,13 +30,14 @@ def run_experiment(
     record = _new_record(client, experiment, replay, balancer)
     scratch = Scratch(client, experiment.database, experiment.owner)
     earlier = scratch.claim(list(experiment.keys))
-    examples = replay.picks(EXAMPLES, experiment.seed)
+    examples = [examples_for(operation, replay, experiment.seed) for operation in experiment.operations]
+    record.notes += _slips(experiment, replay, progress)
     with ExitStack() as cleanup:
         cleanup.callback(scratch.drop, SURVEY)
         scratch.drop(SURVEY)  # A run that was killed leaves it behind.
         rows = scratch.create(SURVEY)
-        for operation in experiment.operations:
-            check_operation(rows, operation, examples[0])
+        for operation, documents in zip(experiment.operations, examples, strict=True):
+            check_operation(rows, operation, documents[0])
         progress.say(f"Surveying {len(replay):,} documents")
         survey = Survey(
             rows, replay, list(experiment.keys.values()), record.documents - record.fresh_documents
@@ -55,6 +55,14 @@ def run_experiment(
         _run_trials(bench, trials, progress)
     record.keys = [trial.record for trial in trials]
     return record
+
+
+def _slips(experiment: Experiment, replay: Replay, progress: Progress) -> list[str]:
+    overview = replay.overview(experiment.seed) if experiment.operations else []
+    slips = [slip for operation in experiment.operations for slip in mismatches(operation, overview)]
+    for slip in slips:
+        progress.warn(slip)
+    return slips
 
 
 def _new_record(client: Client, experiment: Experiment, replay: Replay, balancer: BalancerState) -> Record:

@@ -69,6 +69,7 @@ class Experiment:
     destination: Destination
     lesson: str = ""
     indexes: list[Index] = field(default_factory=list)
+    existing_indexes: list[Index] = field(default_factory=list)  # Those the destination has already.
     operations: list[Query | Update] = field(default_factory=list)
     zones: list[Zone] = field(default_factory=list)
     fresh_share: float = 0.2
@@ -80,6 +81,14 @@ class Experiment:
     expectations: list[Expectation] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seed: int = 1
+
+    def indexes_to_build(self, key: ShardKey) -> list[Index]:
+        """The secondary indexes that the trials had, and that the destination still lacks."""
+        present = {key.parts, (("_id", 1),), *(index.parts for index in self.existing_indexes)}
+        return [index for index in self.indexes if index.parts not in present]
+
+    def is_unique(self, key: ShardKey) -> bool:
+        return Index(key.parts, unique=True) in self.indexes
 
     def can_zone(self, key: ShardKey) -> bool:
         return all(zone.fits(key) for zone in self.zones)

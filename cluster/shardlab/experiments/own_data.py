@@ -12,14 +12,12 @@ from shardlab.experiments.experiment import (
     check_keys,
     named_keys,
 )
-from shardlab.experiments.proposals import propose_keys
+from shardlab.experiments.proposals import passed_over, propose_keys
 from shardlab.experiments.replay import Replay
 from shardlab.experiments.workload import Query, parse_query
 from shardlab.sharding.keys import ShardKey
 
 DATABASE = "shardlab_compare"
-_PROPOSAL_DOCUMENTS = 1000
-_PROPOSAL_BYTES = 20 * 1024**2
 
 
 @dataclass(frozen=True)
@@ -45,10 +43,11 @@ class Question:
         """`copied` are the source collection's indexes."""
         keys, notes = self.keys, []
         if not keys:
-            count = min(_PROPOSAL_DOCUMENTS, _PROPOSAL_BYTES * len(replay) // replay.bytes)
-            proposed = propose_keys(replay.picks(max(2, count), self.seed), self.queries)
+            overview = replay.overview(self.seed)
+            proposed = propose_keys(overview, self.queries)
             keys = list(dict.fromkeys([*filter(None, [destination.current_key]), *proposed]))
             notes.append("No --key was given, so the keys were proposed from the fields and queries.")
+            notes += passed_over(overview)
         if copied:
             notes.append(f"Indexes copied from the source: {'; '.join(map(str, copied))}.")
         return Experiment(
@@ -58,6 +57,7 @@ class Question:
             keys=named_keys(keys),
             destination=destination,
             indexes=self.indexes + copied,
+            existing_indexes=copied,
             operations=list(self.queries),
             notes=notes,
             seed=self.seed,

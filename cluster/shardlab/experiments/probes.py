@@ -14,6 +14,7 @@ from shardlab.sharding.keys import ShardKey
 from shardlab.sharding.routing import explain_find
 
 _QUERY_SECONDS = 300
+_LONGEST_FILTER = 500
 # ShardKeyNotFound, ImmutableField, InvalidOptions, IllegalOperation, and a multi-update of the key.
 _REFUSED_UNDER_THIS_KEY = (61, 66, 72, 20, 31025)
 
@@ -53,7 +54,7 @@ def _run(
             refusal = _refusal(client, namespace, operation, example)
     return QueryCost(
         name=operation.name,
-        filter=short_text(query),
+        filter=short_text(query, _LONGEST_FILTER),
         weight=weight,
         targeted=routing.targeted,
         shards=len(routing.shards),

@@ -1,6 +1,7 @@
 """Keys worth trying, from the queries and a sample of the documents. Pure; the trial decides."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
@@ -9,11 +10,13 @@ from typing import Any
 from bson import ObjectId
 
 from shardlab.connections import Document
+from shardlab.experiments.findings import TOO_FEW_VALUES
 from shardlab.experiments.workload import Query, filled
 from shardlab.sharding.keys import ShardKey
 from shardlab.sharding.targeting import Hold, hold_on
 
 MOST_PROPOSED = 5
+_MOST_NAMED = 8
 _IDENTIFIER_TYPES = (str, int, bytes, ObjectId)
 
 
@@ -35,10 +38,29 @@ def propose_keys(sample: Sequence[Document], queries: Sequence[Query]) -> list[S
         if rank == 0 and second:
             proposals.append({field: 1, second: 1})
             proposals += [{each: 1} for each in ranged[:1]]
-    proposals += [{each: 1} for each in ranged[:1]]
+    # What rises is most people's first idea for a key, so it is worth seeing what it does.
+    proposals += [{each: 1} for each in [*ranged, *rising][:1]]
     keys = dict.fromkeys(map(ShardKey.parse, proposals))
     # A hashed _id spreads any data, so it is the baseline that the others have to beat.
     return list(dict.fromkeys([*itertools.islice(keys, MOST_PROPOSED - 1), ShardKey.parse("_id:hashed")]))
+
+
+def passed_over(sample: Sequence[Document]) -> list[str]:
+    """A note on fields that look varied enough to hash, and are not."""
+    colliding = [field for field, values in _columns(sample).items() if _collides(values)]
+    if not colliding:
+        return []
+    named = ", ".join(colliding[:_MOST_NAMED]) + " and others" * (len(colliding) > _MOST_NAMED)
+    return [
+        f"Unfit for hashing: {named}. Hashing truncates a float to a whole number, which leaves each of "
+        f"these under {TOO_FEW_VALUES} values."
+    ]
+
+
+def _collides(values: list[Any]) -> bool:
+    if not all(isinstance(value, int | float) and math.isfinite(value) for value in values):
+        return False
+    return len(set(map(int, values))) < TOO_FEW_VALUES <= len(set(values))
 
 
 def _columns(sample: Sequence[Document]) -> dict[str, list[Any]]:

@@ -26,6 +26,8 @@ MAX_BYTES = 2 * 1024**3
 MAX_DOCUMENT_BYTES = 16 * 1024**2
 _BATCH_DOCUMENTS = 2_000
 _BATCH_BYTES = 4 * 1024**2
+_OVERVIEW_DOCUMENTS = 1000
+_OVERVIEW_BYTES = 20 * 1024**2
 
 CODEC: CodecOptions[Document] = CodecOptions(datetime_conversion=DatetimeConversion.DATETIME_AUTO)
 _ENCODING = CODEC.with_options(uuid_representation=UuidRepresentation.STANDARD)
@@ -74,6 +76,10 @@ class Replay:
         """Random documents, in arrival order."""
         places = Random(seed).sample(range(len(self)), min(count, len(self)))
         return [self.document(place) for place in sorted(places)]
+
+    def overview(self, seed: int) -> list[Document]:
+        """Enough random documents to tell what the fields hold, and few enough to keep in memory."""
+        return self.picks(max(2, min(_OVERVIEW_DOCUMENTS, _OVERVIEW_BYTES * len(self) // self.bytes)), seed)
 
     def batches(self, places: range) -> Iterator[list[RawBSONDocument]]:
         batch: list[RawBSONDocument] = []

@@ -114,6 +114,6 @@ class Survey:
                 yield Value(tuple(row.pop("_id").values()), **row)
 
 
-def short_text(value: object) -> str:
+def short_text(value: object, longest: int = _LONGEST_VALUE) -> str:
     text = spell(value)
-    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 1] + "…"
+    return text if len(text) <= longest else text[: longest - 1] + "…"

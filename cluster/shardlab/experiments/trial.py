@@ -86,9 +86,9 @@ class Trial:
             self.gate.balance()
         self._watch_fresh_writes(advance)
         total = sum(operation.weight for operation in self._experiment.operations)
-        for operation in self._experiment.operations:
+        for operation, examples in zip(self._experiment.operations, self._bench.examples, strict=True):
             self._bench.check_running()
-            examples, weight = self._bench.examples, operation.weight / total
+            weight = operation.weight / total
             self.record.queries.append(query_cost(self._client, self._namespace, operation, examples, weight))
         self.record.zones = [zone_check(self._client, self._namespace, z) for z in self._experiment.zones]
 

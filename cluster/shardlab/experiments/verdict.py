@@ -1,6 +1,7 @@
 """From a record to a recommendation. Pure."""
 
 import math
+from collections.abc import Iterator
 
 from shardlab.experiments.commands import applying
 from shardlab.experiments.expectations import busiest_share, outcome
@@ -27,7 +28,7 @@ def judge(experiment: Experiment, record: Record) -> Comparison:
         lesson=experiment.lesson,
         recommended=winner.key if winner else None,
         verdict=_verdict(ranked, winner),
-        reasons=_reasons(ranked, winner),
+        reasons=_reasons(ranked, winner, experiment),
         candidates=candidates,
         commands=applying(ShardKey.parse(winner.key), experiment) if winner else [],
         projection=projection(experiment.fleet, record) if experiment.fleet else None,
@@ -104,10 +105,29 @@ def _verdict(ranked: list[Candidate], winner: Candidate | None) -> str:
     return f"No candidate is good.{least_bad}"
 
 
-def _reasons(ranked: list[Candidate], winner: Candidate | None) -> list[str]:
+def _reasons(ranked: list[Candidate], winner: Candidate | None, experiment: Experiment) -> list[str]:
     if winner is None:
         return [f"Not {each.label}. {each.findings[0]}" for each in ranked]
-    return _merits(winner) + [_why_not(each, winner) for each in ranked[1:]]
+    return [
+        *_merits(winner),
+        *_provisos(winner, experiment),
+        *(_why_not(each, winner) for each in ranked[1:]),
+    ]
+
+
+def _provisos(winner: Candidate, experiment: Experiment) -> Iterator[str]:
+    """What the recommendation takes for granted."""
+    if not winner.queries:
+        yield (
+            "But: No queries were given, so this rests on writes and storage alone. "
+            f"A query that does not give {next(iter(winner.key))} will ask every shard."
+        )
+        return
+    if empty := [query for query in winner.queries if not query.returned]:
+        share = sum(query.weight for query in empty)
+        yield f"But: {share:.0%} of the workload matched no document, so its cost here may mislead."
+    if indexes := experiment.indexes_to_build(ShardKey.parse(winner.key)):
+        yield f"It was measured with secondary indexes, so build those too: {'; '.join(map(str, indexes))}."
 
 
 def _merits(winner: Candidate) -> list[str]:
@@ -121,7 +141,8 @@ def _merits(winner: Candidate) -> list[str]:
         merits.append(
             f"{sum(query.weight for query in targeted):.0%} of the workload is targeted, at {reach}."
         )
-    if queries and not any(each.in_memory_sort or each.docs_examined > each.returned for each in queries):
+    wasteful = any(each.in_memory_sort or each.docs_examined > each.returned for each in queries)
+    if any(each.returned for each in queries) and not wasteful:
         merits.append("No query examines a document that it does not return, or sorts in memory.")
     if winner.zones:
         merits.append(
@@ -173,8 +194,6 @@ def _method(experiment: Experiment, record: Record) -> list[str]:
             notes.append(
                 f"The query {costs[0].filter} matched no document. Check its fields and their types."
             )
-    if not experiment.operations:
-        notes.append("No queries were given, so the verdict rests on writes and storage alone.")
     if record.documents < _SMALL_DATA:
         notes.append(f"With under {_SMALL_DATA} documents, chance plays a large part in the shares.")
     return notes

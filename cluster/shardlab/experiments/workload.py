@@ -27,7 +27,11 @@ class Operation(Struct, forbid_unknown_fields=True, kw_only=True):
         if not isinstance(self.filter, dict):
             raise ValueError("`filter` must map fields to conditions")
         list(sampled_fields(self.filter))
-        self.name = self.name or spell(self.filter)
+        self.name = self.name or spell(self.filter | self._options())
+
+    def _options(self) -> Document:
+        """What, beside the filter, tells two unnamed operations apart."""
+        return {}
 
 
 class Query(Operation, kw_only=True):
@@ -35,6 +39,9 @@ class Query(Operation, kw_only=True):
 
     sort: dict[str, Literal[1, -1]] = {}
     limit: Annotated[int, Meta(ge=1, le=2**31 - 1)] | None = None
+
+    def _options(self) -> Document:
+        return {name: value for name, value in (("$sort", self.sort), ("$limit", self.limit)) if value}
 
 
 class Update(Operation, kw_only=True):

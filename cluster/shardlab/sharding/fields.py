@@ -1,6 +1,6 @@
 """Reading dotted fields from documents, as a shard key does."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 
@@ -18,3 +18,11 @@ def field_value(document: Mapping[str, Any], field: str) -> Any:
             return None
         value = value.get(step)
     return value
+
+
+def field_names(document: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    """Every field's dotted path."""
+    for name, value in document.items():
+        yield prefix + name
+        if isinstance(value, Mapping):
+            yield from field_names(value, f"{prefix}{name}.")
