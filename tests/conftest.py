@@ -5,6 +5,9 @@ import os
 import pytest
 from hypothesis import settings
 
+from shardlab.lifecycle.shutdown import destroy
+from shardlab.lifecycle.state import stored_folders
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
@@ -19,3 +22,13 @@ def lab_home(tmp_path_factory):
         patch.setenv("SHARDLAB_HOME", str(home))
         yield home
     assert not list(home.glob("clusters/*/state.json")), "a test left a cluster behind"
+
+
+@pytest.fixture
+def own_home(tmp_path, monkeypatch):
+    """A home for one test, so that it can tell exactly what was made and what was left."""
+    home = tmp_path / "home"
+    monkeypatch.setenv("SHARDLAB_HOME", str(home))
+    yield home
+    for folder in stored_folders():
+        destroy(folder.name)

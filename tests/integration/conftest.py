@@ -47,3 +47,9 @@ def runtime_settings(request):
     if request.param == "native":
         return {"runtime": "native"}
     return {"runtime": "docker", "image": request.getfixturevalue("docker_image")}
+
+
+@pytest.fixture(scope="session")
+def runtime_flags(runtime_settings):
+    """The same, as flags for `up`."""
+    return [word for name, value in runtime_settings.items() for word in (f"--{name}", value)]

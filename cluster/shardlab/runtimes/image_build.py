@@ -42,7 +42,7 @@ def build_image(version: str, progress: Progress = SILENT) -> str:
     binaries = ensure_binaries(version, progress)
     with progress.bar(f"Building {name}", None), tempfile.TemporaryFile() as layer:
         with tarfile.open(fileobj=layer, mode="w", dereference=True) as tar:
-            _write_file_system(tar, binaries)
+            write_file_system(tar, binaries)
         layer.seek(0)
         repository, _, tag = name.partition(":")
         with docker_errors(f"import {name}"):
@@ -57,7 +57,7 @@ def shared_libraries(programs: Iterable[Path]) -> set[Path]:
     return {Path(path) for path in re.findall(r"^\s(?:\S+ => )?(/.*) \(0x", listing.stdout, re.MULTILINE)}
 
 
-def _write_file_system(tar: tarfile.TarFile, binaries: Path) -> None:
+def write_file_system(tar: tarfile.TarFile, binaries: Path) -> None:
     files = {_PREFIX / "bin" / program: binaries / program for program in PROGRAMS}
     for library in shared_libraries(list(files.values())):
         fetched = library.resolve().is_relative_to(binaries.parent)

@@ -1,0 +1,148 @@
+"""up, down and destroy, as a user runs them."""
+
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from pymongo import MongoClient
+
+from leftovers import leftovers, servers_under
+from shardlab import Cluster
+from shardlab.lifecycle.deployment import runtime_of
+from shardlab.runtimes.binaries import ensure_binaries
+from shardlab.waiting import wait_until
+from support import SHARDLAB, refuses, reports, succeeds
+
+SMALL = ("--profile", "ci", "--runtime", "native")
+
+
+def fill(uri):
+    with MongoClient(uri) as client:
+        client.lab.users.insert_many({"user_id": number} for number in range(200))
+
+
+def count(uri):
+    with MongoClient(uri) as client:
+        return client.lab.users.count_documents({})
+
+
+def assert_ready(cluster):
+    """Asked of the servers themselves, with no waiting."""
+    topology = cluster.state.topology
+    for name in topology.replica_sets:
+        roles = []
+        for member in topology.members_of(name):
+            with cluster.node_client(member.name) as client:
+                roles.append(client.admin.command("replSetGetStatus")["myState"])
+        assert sorted(roles) == [1] + [2] * (len(roles) - 1), name
+    with cluster.client() as client:
+        assert sorted(client.config.shards.distinct("_id")) == list(topology.shards)
+
+
+def test_the_default_cluster_from_up_to_destroy(own_home, runtime_flags):
+    uri = succeeds("up", *runtime_flags).strip()  # Captured output ends only if no server holds the pipe.
+    cluster = Cluster.attach()
+    assert len(cluster.node_names) == 10 and succeeds("uri").strip() == uri
+    assert_ready(cluster)
+    succeeds("shard", "--key", "user_id:hashed")
+    fill(uri)
+    status = reports("status")
+    (users,) = status["collections"]
+    assert status["healthy"] and users["key"] == {"user_id": "hashed"}
+    assert all(share["documents"] > 50 for share in users["shards"])
+    assert "Waiting for connections" in succeeds("logs", "shard2-c", "--lines", "0")
+
+    said = refuses("up", "--shards", "3", "--mongo-version", "7.0")
+    assert "--shards is 2, not 3" in said and "--mongo-version is 8.0, not 7.0" in said
+
+    state = cluster.state
+    runtime_of(state).kill([state.topology.node(name) for name in ("config-b", "shard1-a", "mongos1")])
+    status = reports("status")
+    assert not status["healthy"] and any("shard1-a" in p and "killed" in p for p in status["problems"])
+    assert succeeds("up").strip() == uri
+    assert_ready(cluster)
+
+    succeeds("down")
+    assert {node["condition"] for node in reports("status")["nodes"]} == {"stopped"}
+    assert "has no router running" in refuses("shard", "--key", "a:1")
+    assert succeeds("up").strip() == uri
+    assert_ready(cluster)
+    assert count(uri) == 200
+
+    succeeds("destroy")
+    assert leftovers(own_home) == []
+
+
+@pytest.mark.parametrize("last_words", ["Starting", "is ready"])
+def test_up_that_is_killed_can_be_run_again(own_home, runtime_flags, last_words):
+    words = ["up", "--profile", "ci", *runtime_flags]
+    with subprocess.Popen([SHARDLAB, *words], stderr=subprocess.PIPE, text=True) as first:
+        assert any(last_words in line for line in first.stderr)
+        first.kill()
+    succeeds(*words)
+    assert_ready(Cluster.attach())
+    succeeds("destroy")
+    assert leftovers(own_home) == []
+
+
+def test_two_ups_at_once_make_one_cluster_and_another_name_runs_beside_it(own_home):
+    with ThreadPoolExecutor() as pool:
+        first, same, other = pool.map(lambda name: succeeds("up", "--name", name, *SMALL).strip(), "aab")
+    assert first == same != other and len(servers_under(own_home)) == 8
+    fill(first)
+    assert (count(first), count(other)) == (200, 0)
+    assert [(one["name"], one["condition"]) for one in reports("clusters")] == [
+        ("a", "running"),
+        ("b", "running"),
+    ]
+
+
+def test_a_busy_port_is_named(own_home):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        assert f"Port {port} is in use" in refuses("up", *SMALL, "--port", port)
+    assert leftovers(own_home) == []
+
+
+def test_a_spec_file_and_variables_shape_a_cluster_on_the_users_own_binaries(own_home, tmp_path):
+    (tmp_path / "spec.yaml").write_text(f"profile: ci\nchunk_size: 2\nbin_dir: {ensure_binaries('8.0')}\n")
+    uri = succeeds("up", "--spec", tmp_path / "spec.yaml", env={"SHARDLAB_ROUTERS": "2"}).strip()
+    with MongoClient(uri) as client:
+        assert client.config.settings.find_one({"_id": "chunksize"})["value"] == 2
+        wait_until(lambda: len(client.nodes) == 2, "both routers to answer", seconds=30)
+
+
+def test_a_node_that_dies_while_starting_is_explained_and_its_data_kept(own_home):
+    uri = succeeds("up", *SMALL).strip()
+    fill(uri)
+    succeeds("down")
+    (metadata,) = own_home.glob("clusters/default/nodes/shard2-a/data-*/storage.bson")
+    intact = metadata.read_bytes()
+    metadata.write_bytes(b"damaged")
+    said = refuses("up")
+    assert "shard2-a exited with code" in said and "storage" in said.lower() and "logs shard2-a" in said
+    metadata.write_bytes(intact)
+    assert count(succeeds("up").strip()) == 200
+
+
+def test_cached_initial_data_holds_nothing_of_the_cluster_before(own_home, runtime_settings):
+    for _ in range(2):
+        with Cluster.start(profile="ci", **runtime_settings) as cluster, cluster.client() as client:
+            assert sorted(client.list_database_names()) == ["admin", "config"]
+            assert client.config.databases.count_documents({}) == 0
+            fill(cluster.uri)
+
+
+@pytest.mark.parametrize("version", ["7.0", "8.3"])
+def test_other_versions_start_shard_and_restart(own_home, version):
+    for _ in range(2):  # The second starts from cached initial data.
+        with Cluster.start(runtime="native", mongo_version=version, config_members=1) as cluster:
+            assert_ready(cluster)
+            assert cluster.shard("lab.users", "user_id:hashed")
+            fill(cluster.uri)
+            cluster.down()
+            cluster.heal()
+            with cluster.client() as client:
+                assert client.server_info()["version"].startswith(version)
+                assert client.lab.users.count_documents({}) == 200

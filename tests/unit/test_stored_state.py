@@ -1,0 +1,58 @@
+"""State files: the released format, damage, and owners that have gone."""
+
+import json
+import shutil
+
+import pytest
+from msgspec.structs import replace
+
+from shardlab import Cluster, ShardlabError
+from shardlab.lifecycle import shutdown
+from shardlab.lifecycle.state import Owner, require_state, save_state
+from support import ROOT, refuses, reports, succeeds
+
+
+@pytest.fixture
+def folder(own_home):
+    folder = own_home / "clusters/default"
+    folder.mkdir(parents=True)
+    shutil.copy(ROOT / "tests/fixtures/format1/state.json", folder)
+    return folder
+
+
+def test_a_state_file_of_format_1_still_opens(folder):
+    cluster = Cluster.open()
+    assert (cluster.uri, cluster.runtime) == ("mongodb://127.0.0.1:31017/", "native")
+    assert cluster.node_names == ("config-a", "shard1-a", "shard3-a", "mongos1")
+    assert (cluster.state.generation, cluster.state.chunk_size, cluster.state.phase) == (2, 1, "ready")
+
+
+def test_a_newer_format_is_left_alone(folder):
+    stored = (folder / "state.json").read_text()
+    (folder / "state.json").write_text(json.dumps(json.loads(stored) | {"format": 2}))
+    assert "from a newer shardlab" in refuses("destroy")
+    (folder / "state.json").write_text(stored)
+
+
+def test_a_truncated_state_file_is_read_from_its_spare(folder):
+    state = save_state(require_state("default"))
+    (folder / "state.json").write_text("{")
+    assert require_state("default") == state
+
+
+def test_state_damaged_beyond_repair_is_named_and_can_be_destroyed(folder):
+    (folder / "state.json").write_text("")
+    with pytest.raises(ShardlabError, match=r"state\.json is damaged"):
+        Cluster.up()
+    assert reports("clusters")[0]["condition"] == "unknown"
+    succeeds("destroy")
+    assert not folder.exists()
+
+
+def test_only_a_cluster_whose_owner_has_gone_is_reclaimed(folder):
+    alive = shutdown.this_process()
+    recycled = Owner(alive.pid, alive.started - 3600)
+    for owner, is_kept in ((None, True), (alive, True), (recycled, False)):
+        save_state(replace(require_state("default"), owner=owner))
+        shutdown.reclaim_abandoned()
+        assert folder.exists() == is_kept
