@@ -1,5 +1,54 @@
 """Invoke's entry point in a checkout: the product's tasks, and those for working on it."""
 
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from invoke.exceptions import Exit
+
+from shardlab.cli.command import command, words_after_dashes
+from shardlab.cli.options import Output
 from shardlab.cli.program import all_tasks
 
-namespace = all_tasks()
+
+@command
+def test() -> None:
+    """Run the tests. Whatever follows -- goes to pytest."""
+    os.chdir(Path(__file__).parent)
+    os.execv(sys.executable, [sys.executable, "-m", "pytest", *words_after_dashes()])
+
+
+@command
+def bench(
+    *,
+    part: Annotated[list[str], "A part to run, such as native or docker; all if not given"],
+    runs: Annotated[int, "Runs of each contender"] = 5,
+    output: Output,
+) -> None:
+    """Measure shardlab against its peers, in turn, on the same binaries. Keep the machine idle."""
+    from benchmarks.figures import tables_view
+    from benchmarks.suite import run_benchmarks
+
+    output.show(run_benchmarks(part, runs, output.progress), tables_view)
+
+
+@command
+def soak(
+    *,
+    trial: Annotated[list[str], "A trial to run; all if not given"],
+    cycles: Annotated[int, "Up-and-down cycles on each runtime"] = 50,
+    kills: Annotated[int, "Times to kill the tool on each runtime"] = 30,
+    seed: Annotated[int, "Chooses the moments to kill at"] = 1,
+    output: Output,
+) -> None:
+    """Mistreat clusters at length, and check that nothing is lost, leaked or unexplained."""
+    from benchmarks.soak.suite import outcomes_view, run_soak
+
+    outcomes = run_soak(trial, cycles=cycles, kills=kills, seed=seed, progress=output.progress)
+    output.show(outcomes, outcomes_view)
+    if any(outcome.result == "failed" for outcome in outcomes):
+        raise Exit(code=1)
+
+
+namespace = all_tasks(test, bench, soak)

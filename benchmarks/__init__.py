@@ -1,0 +1,1 @@
+"""Measurements against peers, and the soak. Neither is part of the package or of the usual tests."""

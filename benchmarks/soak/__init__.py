@@ -1,0 +1,1 @@
+"""Mistreating clusters at length."""

@@ -1,0 +1,26 @@
+"""The benchmark's parts, run one after another."""
+
+from benchmarks import commands, startup, transfer
+from benchmarks.figures import Figures
+from shardlab.errors import ShardlabError
+from shardlab.progress import Progress
+
+_PARTS = (
+    startup.native,
+    startup.docker,
+    startup.growth,
+    transfer.transfer,
+    transfer.memory,
+    commands.commands,
+    commands.drills,
+    commands.plugin,
+)
+
+
+def run_benchmarks(names: list[str], runs: int, progress: Progress) -> list[Figures]:
+    parts = {part.__name__: part for part in _PARTS}
+    if unknown := set(names) - set(parts):
+        raise ShardlabError(f"There is no part {min(unknown)!r}. There are: {', '.join(parts)}.")
+    if runs < 1:
+        raise ShardlabError(f"--runs must be 1 or more, not {runs}.")
+    return [parts[name](runs, progress) for name in names or parts]
