@@ -66,12 +66,15 @@ def lab_overview(state: State) -> Overview:
             seconds = _HEALTHY_SECONDS if all_serve else _DEGRADED_SECONDS
             _ask_within(seconds, overview, lambda: _fill_in(overview, client, measure=not leaderless))
     if overview.balancer:
-        unregistered = set(state.topology.shards) - {shard.name for shard in overview.shards}
+        unregistered = set(state.topology.shards) - {*state.leaving, *(s.name for s in overview.shards)}
         overview.problems += [f"{name} is not registered as a shard." for name in sorted(unregistered)]
     overview.healthy = all_serve and not overview.problems
     if not overview.healthy:
         verb = "start" if summary.condition == "stopped" else "repair"
         overview.problems.append(f"To {verb} it: {cluster_hint('up', state.name)}")
+    for shard in state.leaving:
+        hint = cluster_hint(f"remove-shard {shard}", state.name)
+        overview.problems.append(f"The removal of {shard} is unfinished. To carry on: {hint}")
     return overview
 
 
