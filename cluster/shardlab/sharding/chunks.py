@@ -151,7 +151,7 @@ class _ShardBusy(Exception):
 def _when_shards_are_free(client: Client, command: Document) -> None:
     def attempt() -> Document:
         try:
-            return client.admin.command(command)
+            return dict(client.admin.command(command, codec_options=client.codec_options))
         except OperationFailure as error:
             if error.code in _BUSY:
                 raise _ShardBusy(str(error)) from error
