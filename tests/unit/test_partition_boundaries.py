@@ -1,7 +1,9 @@
 """Choosing boundaries, apart from any server."""
 
+import random
 import subprocess
 import sys
+from itertools import pairwise
 from typing import get_args
 
 import pytest
@@ -28,6 +30,22 @@ def test_62_samples_give_seven_boundaries_and_eight_partitions():
     chosen = boundaries.sample_boundaries(range(62), 10)
     assert chosen == [0, 10, 20, 30, 40, 50, 60]
     assert len(list(boundaries.ranges(chosen))) == 8
+
+
+@given(samples=st.integers(1, 20_000), count=st.integers(1, 10**9))
+def test_extra_draws_leave_the_number_of_samples_as_it_was(samples, count):
+    draws = boundaries.draws_for(samples, count)
+    assert len(boundaries.thinned(range(draws), samples)) == samples
+    assert draws <= max(samples, min(10_000, count // 100))
+
+
+@pytest.mark.parametrize("samples", [21, 31, 62, 280])
+def test_extra_draws_keep_the_largest_partition_within_two_and_a_half_times_the_mean(samples):
+    chance = random.Random(samples)
+    for _ in range(100):
+        draws = sorted(chance.random() for _ in range(boundaries.draws_for(samples, 10**6)))
+        cuts = boundaries.sample_boundaries(boundaries.thinned(draws, samples), 10)
+        assert boundaries.skew([upper - lower for lower, upper in pairwise([0, *cuts, 1])]) < 2.5
 
 
 def test_documents_per_partition_rounds_down_but_never_to_nothing():

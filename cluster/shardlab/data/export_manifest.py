@@ -65,6 +65,10 @@ def whole_export_files(folder: Path) -> list[Path]:
     if manifest is None:
         raise ShardlabError(f"{folder} is not an export: it has no {MANIFEST_NAME}. Name a file instead.")
     _refuse_incomplete(folder, manifest)
+    if manifest.format == "parquet":
+        raise ShardlabError(
+            f"{folder} holds Parquet, which is not read back. Export as jsonl or bson instead."
+        )
     return [_intact(folder, file) for file in manifest.files]
 
 

@@ -1,6 +1,8 @@
 """Raw BSON batches as Arrow record batches. What does not fit is rescued or refused, never dropped."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from types import NoneType
 from typing import Any
@@ -27,6 +29,17 @@ _NATIVE: dict[pa.DataType, set[type]] = {
 }
 
 
+@contextmanager
+def decodable() -> Iterator[None]:
+    try:
+        yield
+    except bson.errors.InvalidBSON as error:
+        raise ShardlabError(
+            f"A document cannot be decoded into columns: {error}. "
+            "Leave it out with a filter, or export with --format bson, which keeps it exactly."
+        ) from error
+
+
 class BatchBuilder:
     """With a `_rescued` column in the schema, unfit fields go there as Extended JSON; without, they raise.
 
@@ -45,7 +58,8 @@ class BatchBuilder:
         }
 
     def build(self, batch: bytes) -> pa.RecordBatch:
-        documents = bson.decode_all(batch, EXACT)
+        with decodable():
+            documents = bson.decode_all(batch, EXACT)
         unfit: defaultdict[int, list[str]] = defaultdict(list)
         columns = {name: self._column(name, documents, unfit) for name in self._converters}
         if self._inferred and not set().union(*documents) <= columns.keys():

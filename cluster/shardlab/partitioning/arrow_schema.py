@@ -9,7 +9,7 @@ import pyarrow as pa
 from bson import Decimal128, Int64
 
 from shardlab.connections import Document
-from shardlab.partitioning.arrow_batches import RESCUE_COLUMN
+from shardlab.partitioning.arrow_batches import RESCUE_COLUMN, decodable
 from shardlab.partitioning.arrow_values import fits
 from shardlab.partitioning.survey import Survey
 
@@ -31,6 +31,7 @@ _PLAIN_TYPES: dict[frozenset[type], pa.DataType] = {
 }
 
 
+@decodable()
 def sample_documents(survey: Survey, size: int = SCHEMA_SAMPLE) -> list[Document]:
     """Matching documents, at random where that is cheap, and otherwise the first found."""
     if survey.kind != "collection":

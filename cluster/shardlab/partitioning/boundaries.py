@@ -6,6 +6,10 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+_MOST_DRAWS_PER_SAMPLE = 10
+_MOST_DRAWS = 10_000
+_DOCUMENTS_PER_DRAW = 100  # $sample is cheap only for under 5% of what a shard holds.
+
 
 def documents_per_partition(size_bytes: int, average_document_bytes: float) -> int:
     """At least one, even when a document is larger than a partition."""
@@ -14,6 +18,21 @@ def documents_per_partition(size_bytes: int, average_document_bytes: float) -> i
 
 def sample_size(count: int, per_partition: int, samples_per_partition: int) -> int:
     return samples_per_partition * count // per_partition
+
+
+def draws_for(samples: int, count: int) -> int:
+    """How many documents to draw for `samples` samples: several for each, where that is cheap.
+
+    With one each, up to one plan in ten has a partition over 2.5 times the mean.
+    """
+    affordable = min(_MOST_DRAWS, count // _DOCUMENTS_PER_DRAW) // (samples + 1)
+    return max(1, min(affordable, _MOST_DRAWS_PER_SAMPLE)) * (samples + 1) - 1
+
+
+def thinned(draws: Sequence[T], samples: int) -> Sequence[T]:
+    """Evenly spaced draws: they lie where `samples` single draws would on average, but stray less."""
+    step = max(1, (len(draws) + 1) // (samples + 1))
+    return draws[step - 1 :: step]
 
 
 def sample_boundaries(samples: Iterable[T], samples_per_partition: int) -> list[T]:

@@ -1,6 +1,7 @@
 """The processes that write an export's files, one file per partition."""
 
 import functools
+import gc
 import multiprocessing
 import os
 import signal
@@ -20,12 +21,13 @@ from shardlab.connections import Client, Namespace
 from shardlab.errors import ShardlabError
 from shardlab.partitioning.export_formats import Writer, Written
 from shardlab.partitioning.partitions import Partition
-from shardlab.partitioning.reading import read_raw_batches
+from shardlab.partitioning.reading import read_undecoded
 from shardlab.progress import Advance
 
 MAX_WORKERS = 64
 _DEFAULT_WORKERS_LIMIT = 8
 _PROGRESS_SECONDS = 0.1
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 # Set in each worker by `_start_worker`. The URI may hold a password, so it is never an argument.
 _uri: str
@@ -88,6 +90,8 @@ def start_workers(uri: str, count: int | None = None) -> Iterator[Workers]:
 def _start_worker(uri: str, documents_done: "Synchronized[int]") -> None:
     global _uri, _documents_done
     _uri, _documents_done = uri, documents_done
+    # A batch is thousands of objects with no cycles. Collecting in the middle of one doubles its cost.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
@@ -105,7 +109,7 @@ def _client() -> Client:
 
 
 def _run_job(job: Job) -> Written:
-    batches = read_raw_batches(job.namespace.on(_client()), job.partition)
+    batches = read_undecoded(job.namespace.on(_client()), job.partition)
     return job.writer(batches, job.path, _count)
 
 

@@ -67,7 +67,8 @@ class Planner:
         return [Cut(values) for values in rules[partitioner]()]
 
     def _sample(self) -> list[KeyValues]:
-        samples = self.keys.sample(self.sample_size)
+        draws = self.keys.sample(boundaries.draws_for(self.sample_size, self.survey.count))
+        samples = boundaries.thinned(draws, self.sample_size)
         return boundaries.sample_boundaries(samples, self.settings.samples_per_partition)
 
     def _paginate_by_count(self) -> list[KeyValues]:

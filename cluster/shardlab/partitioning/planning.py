@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from bson.errors import InvalidBSON
 from pymongo import ReadPreference
 from pymongo.collection import Collection
 
@@ -80,6 +81,9 @@ def _first_safe_plan(
             cuts = planner.cuts(partitioner)
         except Unusable as reason:
             reasons.append(str(reason))
+            continue
+        except InvalidBSON:
+            reasons.append(f"A value of {','.join(key.fields)} cannot be decoded, as when it is not UTF-8.")
             continue
         if reasons:
             notes.append(f"{_once_each(reasons)} Using {partitioner} on {','.join(key.fields)} instead.")

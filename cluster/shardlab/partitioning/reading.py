@@ -14,11 +14,12 @@ from shardlab.connections import Document
 from shardlab.errors import ShardlabError
 from shardlab.partitioning.partitions import Partition
 from shardlab.partitioning.survey import SIMPLE_COLLATION
+from shardlab.partitioning.undecoded import UNDECODED, Batch, server_batches
 
 DocumentType = TypeVar("DocumentType", bound=Mapping[str, Any])
 
 # The server also ends a batch at 16 MB. This keeps a decoded batch of small documents small too.
-_BATCH_DOCUMENTS = 10_000
+_BATCH_DOCUMENTS = 4_000
 
 
 def read_partition(
@@ -35,10 +36,16 @@ def read_raw_batches(
     collection: Collection[Any], partition: Partition, projection: Mapping[str, Any] | None = None
 ) -> Iterator[bytes]:
     """The partition's documents undecoded: each batch is whole BSON documents, end to end."""
-    source = _safe_source(collection, partition)
+    return map(b"".join, read_undecoded(collection, partition, projection))
+
+
+def read_undecoded(
+    collection: Collection[Any], partition: Partition, projection: Mapping[str, Any] | None = None
+) -> Iterator[Batch]:
+    source = _safe_source(collection, partition).with_options(UNDECODED)
     for find in find_arguments(partition):
-        with source.find_raw_batches(projection=projection, batch_size=_BATCH_DOCUMENTS, **find) as cursor:
-            yield from filter(None, cursor)
+        with source.find(projection=projection, batch_size=_BATCH_DOCUMENTS, **find) as cursor:
+            yield from server_batches(cursor)
 
 
 def find_arguments(partition: Partition) -> list[Document]:

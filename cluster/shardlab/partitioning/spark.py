@@ -71,7 +71,7 @@ class _SparkPartition(InputPartition):
 
 
 class _Reader(DataSourceReader):
-    """Has no pushFilters on purpose: Spark reuses a filtered plan for a DataFrame's later, unfiltered queries."""
+    """No pushFilters, on purpose: Spark reuses a filtered plan for a DataFrame's later queries."""
 
     def __init__(self, options: SourceOptions, schema: pa.Schema, inferred: bool) -> None:
         self._options, self._schema, self._inferred = options, schema, inferred
