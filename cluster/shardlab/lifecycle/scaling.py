@@ -69,7 +69,8 @@ def departure(name: str, shard: str, progress: Progress = SILENT) -> Iterator[Ca
             with uninterrupted(progress):
                 restore_settings(state)
         progress.say(f"Removing the nodes of {shard}")
-        runtime_of(save_state(_without(state, shard))).prune()
+        with uninterrupted(progress):
+            runtime_of(save_state(_without(state, shard))).prune()
 
 
 def delete_orphans_now(state: State, shard: str) -> None:

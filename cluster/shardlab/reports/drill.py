@@ -20,9 +20,12 @@ def headline(result: DrillResult) -> str:
         return "No verdict: a shard acknowledged no write."
     if result.verdict == "safe":
         return f"None of {counted(result.acknowledged, 'acknowledged write')} was lost."
+    sentences = []
     if result.lost:
-        return f"Lost {result.lost:,} of {counted(result.acknowledged, 'acknowledged write')}."
-    return f"{counted(result.duplicated + result.unexpected, 'write')} applied twice, or without being sent."
+        sentences.append(f"Lost {result.lost:,} of {counted(result.acknowledged, 'acknowledged write')}.")
+    if impossible := result.duplicated + result.unexpected:
+        sentences.append(f"{counted(impossible, 'write')} applied twice, or without being sent.")
+    return " ".join(sentences)
 
 
 def conditions(result: DrillResult) -> str:

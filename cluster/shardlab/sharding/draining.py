@@ -15,10 +15,10 @@ from pymongo.errors import OperationFailure
 from shardlab.connections import Client, Document, Namespace, ShardConnector
 from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.catalog import CONFIG_SET, server_version, shard_tags
+from shardlab.sharding.catalog import server_version, shard_tags
 from shardlab.sharding.chunks import list_chunks
+from shardlab.sharding.collection_copy import CollectionCopy
 from shardlab.sharding.distribution import Distribution, all_distributions, distribution
-from shardlab.sharding.reshard_operation import LAB_PARAMETERS
 from shardlab.sharding.wording import command_hint, counted
 from shardlab.sharding.zones import list_zones
 from shardlab.waiting import wait_until
@@ -96,10 +96,13 @@ class Drain:
         config = self.client.config
         held = config.chunks.distinct("uuid", {"shard": self.shard})
         for entry in list(config.collections.find({"uuid": {"$in": held}}).sort("_id")):
+            namespace = Namespace(*entry["_id"].split(".", 1))
             if entry.get("unsplittable"):
-                self._move_unsharded(entry["_id"])
+                self._move_unsharded(namespace)
+            elif namespace == _SESSIONS:
+                self._move_sessions(entry["uuid"])
             else:
-                self._move_chunks(Namespace(*entry["_id"].split(".", 1)), entry["uuid"])
+                self._move_chunks(namespace, entry["uuid"])
         for entry in list(config.databases.find({"primary": self.shard}).sort("_id")):
             self._move_database(entry["_id"])
 
@@ -108,44 +111,50 @@ class Drain:
         self.progress.say(f"Moving the database {database} to {destination}")
         self._insist(lambda: self.client.admin.command("movePrimary", database, to=destination), database)
 
-    def _move_unsharded(self, stored_name: str) -> None:
-        name = stored_name.replace(".system.buckets.", ".", 1)
+    def _move_unsharded(self, namespace: Namespace) -> None:
+        name = str(namespace).replace(".system.buckets.", ".", 1)
         destination = self._collections[name] = self._with_fewest_databases()
-        self.progress.say(f"Moving the unsharded collection {name} to {destination}")
-        with self.connect(CONFIG_SET) as primary:
-            were = primary.admin.command({"getParameter": 1} | dict.fromkeys(LAB_PARAMETERS, 1))
-            try:
-                primary.admin.command({"setParameter": 1} | LAB_PARAMETERS)
-                self._insist(
-                    lambda: self.client.admin.command("moveCollection", name, toShard=destination), name
-                )
-            finally:
-                primary.admin.command({"setParameter": 1} | {key: were[key] for key in LAB_PARAMETERS})
+        label = f"Moving the unsharded collection {name} to {destination}"
+        documents = namespace.on(self.client).estimated_document_count()
+        copy = CollectionCopy(
+            self.client, "moveCollection", namespace, label, documents, self.connect, progress=self.progress
+        )
+        self._insist(lambda: copy.run(toShard=destination), name)
 
     def _move_chunks(self, namespace: Namespace, uuid: object) -> None:
-        if namespace == _SESSIONS:
-            self._merge_sessions()
         left = self._documents(namespace)[self.shard]
         with self.progress.bar(f"Draining {counted(left, 'document')} of {namespace}", left) as advance:
-            while self.client.config.chunks.find_one({"uuid": uuid, "shard": self.shard}):
-                self._insist(lambda: self._move_one_range(namespace, uuid), f"a range of {namespace}")
+            while self._move_one_range(namespace, uuid):
+                self._ranges += 1
                 was, left = left, min(left, self._documents(namespace)[self.shard])
                 advance(was - left)
 
-    def _merge_sessions(self) -> None:
-        """Some versions cut this nearly empty collection into 1,024 chunks."""
+    def _move_sessions(self, uuid: object) -> None:
+        """Some versions cut this nearly empty collection into 1,024 chunks, which are merged first."""
         for shard, run in groupby(list_chunks(self.client, _SESSIONS), key=lambda chunk: chunk.shard):
             if len(chunks := list(run)) > 1 and shard == self.shard:
                 self.client.admin.command(
                     "mergeChunks", str(_SESSIONS), bounds=[chunks[0].min, chunks[-1].max]
                 )
+        while self._move_one_range(_SESSIONS, uuid):
+            pass
 
-    def _move_one_range(self, namespace: Namespace, uuid: object) -> None:
-        if chunk := self.client.config.chunks.find_one({"uuid": uuid, "shard": self.shard}):
-            # With no upper bound, the server takes one chunk size's worth.
-            move = {"min": chunk["min"], "toShard": self._destination(namespace, chunk), "forceJumbo": True}
-            self.client.admin.command("moveRange", str(namespace), **move)
-            self._ranges += 1
+    def _move_one_range(self, namespace: Namespace, uuid: object) -> bool:
+        """Return whether there was one."""
+        held = {"uuid": uuid, "shard": self.shard}
+
+        def move() -> None:
+            if chunk := self.client.config.chunks.find_one(held):
+                # With no upper bound, the server takes one chunk size's worth.
+                to = self._destination(namespace, chunk)
+                self.client.admin.command(
+                    "moveRange", str(namespace), min=chunk["min"], toShard=to, forceJumbo=True
+                )
+
+        if self.client.config.chunks.find_one(held) is None:
+            return False
+        self._insist(move, f"a range of {namespace}")
+        return True
 
     def _destination(self, namespace: Namespace, chunk: Document) -> str:
         """The emptiest shard that the chunk's zone allows, and that can take it at once."""

@@ -8,6 +8,7 @@ import msgspec
 from shardlab.connections import Client, Namespace, ShardConnector
 from shardlab.progress import SILENT, Progress
 from shardlab.sharding.catalog import require_sharded
+from shardlab.sharding.collection_copy import COPY_SECONDS
 from shardlab.sharding.collections import vet_key
 from shardlab.sharding.distribution import Distribution, distribution
 from shardlab.sharding.key_index import key_index
@@ -16,8 +17,6 @@ from shardlab.sharding.obstacles import refusal
 from shardlab.sharding.reshard_operation import ReshardOperation
 from shardlab.sharding.wording import command_hint
 from shardlab.sharding.zones import has_zones
-
-RESHARD_SECONDS = 3600
 
 
 class KeyChange(msgspec.Struct, frozen=True):
@@ -54,7 +53,7 @@ def reshard(
     key: ShardKey,
     *,
     connect: ShardConnector | None = None,
-    seconds: float = RESHARD_SECONDS,
+    seconds: float = COPY_SECONDS,
     progress: Progress = SILENT,
 ) -> KeyChange:
     """Rewrite the collection under another key, spread over all shards, while it stays in use.

@@ -82,7 +82,7 @@ def _collection(client: Client, progress: Progress) -> Iterator[Namespace]:
     # A name of its own, out of reach of a write that an earlier drill left hanging.
     scratch = Scratch(client, DATABASE, "drill")
     namespace = Namespace(DATABASE, f"writes_{uuid.uuid4().hex[:8]}")
-    scratch.clear([namespace.collection])
+    scratch.clear(scratch.claim([namespace.collection]))
     try:
         scratch.create(namespace.collection)
         yield namespace
@@ -111,8 +111,9 @@ def _record(
         _perform(Stage(cluster, client, namespace, load, settings, shard, progress))
         writes, reads = load.recorded()
     applied = _read_back(client, namespace)
+    shards = [*state.topology.shards, *lanes[len(state.topology.shards) :]]
     return History(
-        shards=lanes, seconds=load.seconds, writes=writes, reads=reads, events=load.events, applied=applied
+        shards=shards, seconds=load.seconds, writes=writes, reads=reads, events=load.events, applied=applied
     )
 
 
