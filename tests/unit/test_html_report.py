@@ -134,7 +134,7 @@ def test_the_verdict_comes_first_and_the_commands_follow_the_evidence(render):
     page = render(comparison())
     sections = [section["id"] for section in page.all("section")]
     assert sections[:6] == ["verdict", "candidates", "writes", "chunks", "routing", "commands"]
-    for fact in ("Shard on device.", "75% on one shard", "scatter-gather", "60,000", "in 118 days"):
+    for fact in ("Shard on device.", "75% on the busiest", "scatter-gather", "60,000", "in 118 days"):
         assert fact in page.text
     assert "tags holds arrays" in page.text and "sampled from 4,000" in page.text
 
