@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from shardlab.cluster import Cluster
     from shardlab.connections import Client, Document, Documents
-    from shardlab.testing.databases import Janitor
+    from shardlab.testing.databases import Databases
     from shardlab.testing.session import Outcome, Session
 
 __all__ = ["ShardCollection"]
@@ -81,6 +81,19 @@ def pytest_testnodedown(node: Any, error: object) -> None:
         node.config.stash[_RUN].workers_homes.add(home or "")
 
 
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """A marker that shards nothing would let a test pass for the wrong reason."""
+    fixtures = getattr(item, "fixturenames", ())
+    is_marked = any(marker.name == "sharded" for marker in item.own_markers)
+    # Without one of these fixtures, the marker may be another plugin's.
+    if is_marked and "sharded_cluster" in fixtures and "sharded_db" not in fixtures:
+        pytest.fail(
+            "The sharded marker shards a collection of sharded_db, but this test uses neither that fixture "
+            "nor shard_collection. Add one as an argument.",
+            pytrace=False,
+        )
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_sessionfinish(session: pytest.Session) -> None:
     config, run = session.config, session.config.stash[_RUN]
@@ -131,14 +144,14 @@ def sharded_cluster(request: pytest.FixtureRequest, _shardlab_session: "Session"
 
 
 @pytest.fixture
-def sharded_db(request: pytest.FixtureRequest, _shardlab_tools: "_Tools") -> "Database[Document]":
+def sharded_db(request: pytest.FixtureRequest, _shardlab_databases: "Databases") -> "Database[Document]":
     """A pymongo database of this test's own, with the collections of its `sharded` markers sharded."""
-    from shardlab.testing.databases import Tenant, database_name
+    from shardlab.testing.databases import Tenant
 
     may_scatter = request.node.get_closest_marker("allow_scatter") is not None
-    database = _shardlab_tools.client[database_name(Tenant(request.node.name, may_scatter))]
-    request.addfinalizer(lambda: _shardlab_tools.janitor.discard(database.name))
-    shard = _sharder(database, _shardlab_tools.own_client)
+    database = _shardlab_databases.new(Tenant(request.node.name, may_scatter))
+    request.addfinalizer(lambda: _shardlab_databases.discard(database.name))
+    shard = _sharder(database, _shardlab_databases.own_client)
     with _without_traceback():
         for arguments in _marked_collections(request.node):
             shard(**arguments)
@@ -146,17 +159,9 @@ def sharded_db(request: pytest.FixtureRequest, _shardlab_tools: "_Tools") -> "Da
 
 
 @pytest.fixture
-def shard_collection(sharded_db: "Database[Document]", _shardlab_tools: "_Tools") -> ShardCollection:
+def shard_collection(sharded_db: "Database[Document]", _shardlab_databases: "Databases") -> ShardCollection:
     """Takes the `sharded` marker's arguments, and returns the collection, spread over every shard."""
-    return _sharder(sharded_db, _shardlab_tools.own_client)
-
-
-@dataclass(frozen=True)
-class _Tools:
-    client: "Client"
-    # Named so that the audit passes over it.
-    own_client: "Client"
-    janitor: "Janitor"
+    return _sharder(sharded_db, _shardlab_databases.own_client)
 
 
 @pytest.fixture(scope="session")
@@ -166,17 +171,12 @@ def _shardlab_session(pytestconfig: pytest.Config) -> "Session":
 
 
 @pytest.fixture(scope="session")
-def _shardlab_tools(sharded_cluster: "Cluster", _shardlab_session: "Session") -> Iterator[_Tools]:
-    from shardlab.lifecycle.access import APPLICATION_NAME
-    from shardlab.testing.databases import Janitor
+def _shardlab_databases(sharded_cluster: "Cluster", _shardlab_session: "Session") -> Iterator["Databases"]:
+    from shardlab.testing.databases import Databases
 
-    with sharded_cluster.client() as client, sharded_cluster.client(appname=APPLICATION_NAME) as own_client:
-        janitor = Janitor(own_client)
-        yield _Tools(client, own_client, janitor)
-        if _shardlab_session.is_throw_away:
-            janitor.abandon()
-        else:
-            janitor.finish()
+    databases = Databases(sharded_cluster)
+    yield databases
+    databases.close(finish_drops=not _shardlab_session.is_throw_away)
 
 
 def _session(config: pytest.Config) -> "Session":

@@ -6,8 +6,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import pymongo
+from pymongo.database import Database
+from pymongo.errors import InvalidOperation
 
-from shardlab.connections import Client
+from shardlab.cluster import Cluster
+from shardlab.connections import Document
+from shardlab.lifecycle.access import APPLICATION_NAME
 
 _MAX_NAME = 63
 _NAME = re.compile(r"lab_(ok_)?[0-9a-f]{12}_(\w*)")
@@ -32,28 +36,37 @@ def tenant_of(database: str) -> Tenant | None:
     return Tenant(parts[2], may_scatter=bool(parts[1])) if parts else None
 
 
-class Janitor:
-    """Drops databases while the next test runs: a drop takes every shard, and far longer than most tests."""
+class Databases:
+    """Hands them out, and drops each while the next test runs: a drop takes far longer than most tests."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._tests_client = cluster.client()
+        # Named so that the audit passes over it.
+        self.own_client = cluster.client(appname=APPLICATION_NAME)
         self._worker = ThreadPoolExecutor(max_workers=1, thread_name_prefix="shardlab-janitor")
         self._drops: list[Future[None]] = []
+
+    def new(self, tenant: Tenant) -> Database[Document]:
+        try:
+            self._tests_client.admin.command("ping")
+        except InvalidOperation:  # The application under an earlier test closed it.
+            self._tests_client = self._cluster.client()
+        return self._tests_client[database_name(tenant)]
 
     def discard(self, database: str) -> None:
         self._drops.append(self._worker.submit(self._drop, database))
         if len(self._drops) > _MAX_WAITING:
             self._drops.pop(0).result()
 
-    def finish(self) -> None:
-        self._worker.shutdown()
-        for drop in self._drops:
-            drop.result()
-
-    def abandon(self) -> None:
-        """For a cluster that is about to be destroyed."""
-        self._worker.shutdown(wait=False, cancel_futures=True)
+    def close(self, *, finish_drops: bool) -> None:
+        """A cluster that is about to be destroyed needs no more drops."""
+        self._tests_client.close()
+        with self.own_client:
+            self._worker.shutdown(wait=finish_drops, cancel_futures=not finish_drops)
+            for drop in self._drops if finish_drops else ():
+                drop.result()
 
     def _drop(self, database: str) -> None:
         with pymongo.timeout(_DROP_SECONDS):
-            self._client.drop_database(database)
+            self.own_client.drop_database(database)

@@ -1,0 +1,70 @@
+name: shardlab
+description: Start a MongoDB sharded cluster for the rest of the job, and set MONGODB_URI
+branding: {icon: database, color: green}
+
+inputs:
+  profile:
+    description: ci (one member in each replica set) or default (three)
+    default: ci
+  shards:
+    description: Number of shards
+    default: "2"
+  mongo-version:
+    description: MongoDB 7.0, 8.0 or 8.3
+    default: "8.0"
+  runtime:
+    description: auto, docker or native
+    default: auto
+  auth:
+    description: Require a generated password
+    default: "false"
+  tls:
+    description: Require TLS, from a generated authority
+    default: "false"
+
+outputs:
+  uri:
+    description: The connection string, which is also in MONGODB_URI
+    value: ${{ steps.start.outputs.uri }}
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v5
+      with:
+        python-version: "3.13"
+        update-environment: false
+
+    - id: install
+      name: Install shardlab
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+      # Only the one command goes on the PATH, so that the job keeps its own Python.
+      run: |
+        "$PYTHON" -m venv "$RUNNER_TEMP/shardlab"
+        "$RUNNER_TEMP/shardlab/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
+        mkdir -p "$RUNNER_TEMP/shardlab/command"
+        ln -sf ../bin/shardlab "$RUNNER_TEMP/shardlab/command/"
+        echo "$RUNNER_TEMP/shardlab/command" >> "$GITHUB_PATH"
+
+    - id: start
+      name: Start the cluster
+      shell: bash
+      env:
+        SHARDLAB_PROFILE: ${{ inputs.profile }}
+        SHARDLAB_SHARDS: ${{ inputs.shards }}
+        SHARDLAB_MONGO_VERSION: ${{ inputs.mongo-version }}
+        SHARDLAB_RUNTIME: ${{ inputs.runtime }}
+        SHARDLAB_AUTH: ${{ inputs.auth }}
+        SHARDLAB_TLS: ${{ inputs.tls }}
+      run: |
+        shardlab up
+        uri=$(shardlab uri)
+        if [[ $uri =~ ^mongodb://[^:/]+:([^@/]+)@ ]]; then
+          echo "::add-mask::${BASH_REMATCH[1]}"
+        fi
+        echo "uri=$uri" >> "$GITHUB_OUTPUT"
+        echo "MONGODB_URI=$uri" >> "$GITHUB_ENV"
+        echo "SHARDLAB_ATTACH=${SHARDLAB_NAME:-default}" >> "$GITHUB_ENV"
