@@ -37,7 +37,8 @@ def test_only_the_errors_of_the_last_run_are_quoted():
 
 
 def test_a_log_that_just_stops_means_a_kill():
-    running = [entry("I", "Build Info")]
+    running = [entry("I", "Build Info"), entry("I", "Cut short")[:-9]]
+    assert "Cut short" not in explain_exit(1, running)
     assert not ended_cleanly(None, running) and "killed" in explain_exit(None, running)
     assert ended_cleanly(None, [*running, entry("I", "Shutting down", exitCode=0)])
 

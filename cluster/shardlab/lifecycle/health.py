@@ -1,5 +1,7 @@
 """Each node's condition and role, found quickly even while nodes are dead or frozen."""
 
+from pathlib import Path
+
 import msgspec
 from pymongo.errors import PyMongoError
 
@@ -32,7 +34,7 @@ def node_health(state: State, nodes: list[Node] | None = None) -> list[NodeHealt
     runtime, access = runtime_of(state), access_to(state)
     states = runtime.states(nodes)
     return side_by_side(
-        lambda node: _examine(node, states[node.name], runtime, access),
+        lambda node: _examine(node, states[node.name], runtime, access, state.folder),
         state.topology.nodes if nodes is None else nodes,
     )
 
@@ -44,7 +46,7 @@ def find_primary(state: State, replica_set: str) -> Node | None:
     return state.topology.node(primaries[0]) if len(primaries) == 1 else None
 
 
-def _examine(node: Node, found: NodeState, runtime: Runtime, access: Access) -> NodeHealth:
+def _examine(node: Node, found: NodeState, runtime: Runtime, access: Access, folder: Path) -> NodeHealth:
     host, port = access.endpoints[node.name]
     health = NodeHealth(
         name=node.name,
@@ -58,7 +60,7 @@ def _examine(node: Node, found: NodeState, runtime: Runtime, access: Access) -> 
     elif found.condition == "stopped":
         log = list(runtime.log_lines(node, last=LOG_TAIL))
         if not ended_cleanly(found.exit_code, log):
-            health.condition, health.problem = "died", explain_exit(found.exit_code, log)
+            health.condition, health.problem = "died", explain_exit(found.exit_code, log, folder)
     return health
 
 

@@ -47,7 +47,8 @@ class Launcher:
         states = self._runtime.states(started)
         for node in started:
             if states[node.name].condition == "stopped":
-                why = explain_exit(states[node.name].exit_code, self._runtime.log_lines(node, last=LOG_TAIL))
+                log = self._runtime.log_lines(node, last=LOG_TAIL)
+                why = explain_exit(states[node.name].exit_code, log, self._state.folder)
                 raise ShardlabError(
                     f"While starting, {node.name} {why}\n"
                     f"Full log: {cluster_hint(f'logs {node.name}', self._state.name)}"

@@ -2,7 +2,9 @@
 
 import json
 import re
+import shutil
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 # Enough of a log to hold a backtrace and what led to it.
@@ -25,8 +27,11 @@ _MEANINGS = {
     139: "it crashed with a segmentation fault",
     143: "it was told to stop before it was ready",
 }
+_DISK_FULL = "the disk is full. Free some space and start it again"
+# A server that dies gives back a little.
+_FULL_BELOW_BYTES = 20 * 1024**2
 _CAUSES_IN_LOG = {
-    "No space left on device": "the disk is full. Free some space and start it again",
+    "No space left on device": _DISK_FULL,
     "Too many open files": "it ran out of file descriptors. Raise `ulimit -n` to 64000",
     '"id":12257600': "this MongoDB release refuses this Linux kernel. Try another --mongo-version",
 }
@@ -34,13 +39,18 @@ _MAX_LINES = 4
 _MAX_LINE_LENGTH = 240
 
 
-def explain_exit(code: int | None, log: Iterable[str]) -> str:
-    """Completes "shard1-b ...", then quotes the log lines that matter."""
+def explain_exit(code: int | None, log: Iterable[str], log_folder: Path | None = None) -> str:
+    """Completes "shard1-b ...", then quotes the log lines that matter.
+
+    A log cannot tell of its own disk being full, so the disk of `log_folder` is looked at too.
+    """
     lines = _last_run(log)
     if code is None:
         code = _code_in_log(lines)
     problems = [problem for line in lines if (problem := _problem(line))]
     cause = next((why for sign, why in _CAUSES_IN_LOG.items() if any(sign in line for line in lines)), None)
+    if log_folder and shutil.disk_usage(log_folder).free < _FULL_BELOW_BYTES:
+        cause = _DISK_FULL
     if code is None:
         summary = f"ended without shutting down: {cause or _MEANINGS[137]}."
     else:
@@ -80,5 +90,7 @@ def _problem(line: str) -> str | None:
             return None
         line = f"{entry['msg']} {json.dumps(entry['attr']) if 'attr' in entry else ''}"
     except (ValueError, TypeError, KeyError):
-        pass  # What comes before logging starts, such as a refused option, is plain text.
+        # What comes before logging starts, such as a refused option, is plain text. This was cut short.
+        if line.startswith("{"):
+            return None
     return line.strip()[:_MAX_LINE_LENGTH] or None
