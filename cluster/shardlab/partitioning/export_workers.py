@@ -72,7 +72,8 @@ class Workers:
 def start_workers(uri: str, count: int | None = None) -> Iterator[Workers]:
     """Call this before opening a client: with no other thread running, workers fork and import nothing."""
     if count is None:
-        count = min(os.cpu_count() or 1, _DEFAULT_WORKERS_LIMIT)
+        # Two per core, since a worker spends much of its time waiting for the next reply.
+        count = min(2 * (os.cpu_count() or 1), _DEFAULT_WORKERS_LIMIT)
     can_fork = sys.platform == "linux" and threading.active_count() == 1
     context = multiprocessing.get_context("fork") if can_fork else multiprocessing.get_context("spawn")
     done = context.Value("q", 0)

@@ -68,7 +68,8 @@ class Keys:
             {"$project": {"_id": 0, "position": 1}},
         ]
         database = self.survey.collection.database.with_options(self.survey.collection.codec_options)
-        return [cuts[row["position"]] for row in database.aggregate(pipeline, allowDiskUse=True)]
+        # A 7.0 router refuses $documents before a stage that may use the disk.
+        return [cuts[row["position"]] for row in database.aggregate(pipeline, allowDiskUse=False)]
 
     def _sampled(self, size: int, *stages: Document) -> list[Document]:
         pipeline = [*self._match, {"$sample": {"size": size}}, self._projection, *stages]

@@ -68,7 +68,7 @@ def export(
     out: Annotated[Path, "A new or empty folder for the files"],
     format: Annotated[Literal["jsonl", "bson", "parquet"], "jsonl is canonical Extended JSON"] = "jsonl",
     partitioner: Annotated[PartitionerName, "How to cut"] = "sample",
-    workers: Annotated[int | None, "Worker processes; one per core, up to 8, if not given"] = None,
+    workers: Annotated[int | None, "Worker processes; two per core, up to 8, if not given"] = None,
     source: Source,
     target: Target,
     output: Output,
