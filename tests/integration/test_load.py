@@ -117,6 +117,13 @@ def test_a_dump_keeps_its_bytes_and_gains_only_a_missing_id(load, loaded):
     assert isinstance(bson.decode(third)["_id"], ObjectId) and third.endswith(without[4:])
 
 
+def test_drop_keeps_the_data_when_the_new_key_would_refuse_a_record(load, client, namespace):
+    load('{"old": 1}')
+    with pytest.raises(ShardlabError, match=r"line 2: k is an array.* was not dropped"):
+        load('{"k": 1}\n{"k": [2]}\n', key=ShardKey.parse("k"), drop=True)
+    assert namespace.on(client).count_documents({"old": 1}) == 1
+
+
 def test_drop_replaces_the_data_and_the_key(load, client, namespace, loaded):
     load('{"old": 1}', key=ShardKey.parse("old"))
     assert load('{"new": 1}', key=ShardKey.parse("new"), drop=True).dropped

@@ -4,9 +4,13 @@ import pytest
 
 from shardlab.cli.tasks.load import Reading
 from shardlab.data.export_manifest import ExportedFile, Manifest, write_manifest
+from shardlab.data.loader import Source
 from shardlab.data.readers import read_documents
+from shardlab.data.records import ReadOptions
 from shardlab.data.writer import Batch, account
 from shardlab.errors import ShardlabError
+from shardlab.progress import Progress
+from shardlab.sharding.keys import ShardKey
 from support import refuses
 
 
@@ -36,6 +40,21 @@ def test_a_misspelt_key_is_caught_with_no_cluster(tmp_path):
     (tmp_path / "a.csv").write_text("User.ID\n1\n")
     message = refuses("load", tmp_path / "a.csv", "--collection", "a.b", "--key", "user.id:hashed")
     assert "Did you mean 'User.ID'?" in message
+
+
+def test_the_first_records_show_a_key_that_cannot_work_or_works_badly(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"tags": ["a"], "co": 0.004, "n": 2.0}')
+    source, warnings = Source(tmp_path / "a.jsonl", ReadOptions()), []
+
+    class Listener(Progress):
+        def warn(self, message):
+            warnings.append(message.split()[0])
+
+    for key in ("co:hashed", "co:1", "n:hashed"):
+        source.check_key(ShardKey.parse(key), Listener())
+    assert warnings == ["co"]
+    with pytest.raises(ShardlabError, match="tags is an array"):
+        source.check_key(ShardKey.parse("tags:1"))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import msgspec
 from bson import ObjectId
 from bson.raw_bson import RawBSONDocument
 
-from shardlab.connections import Client, Namespace
+from shardlab.connections import Client, Document, Namespace
 from shardlab.data.csv_columns import Column
 from shardlab.data.encoding import DECODING, MAX_DOCUMENT_BYTES, too_large
 from shardlab.data.readers import DataFile, open_data
@@ -19,8 +19,9 @@ from shardlab.data.writer import Batch, Problem, Writer
 from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Advance, Progress
 from shardlab.sharding.catalog import shard_names
-from shardlab.sharding.collections import shard_collection
-from shardlab.sharding.fields import field_names
+from shardlab.sharding.collections import shard_collection, why_on_one_shard
+from shardlab.sharding.distribution import distribution
+from shardlab.sharding.fields import field_names, field_value
 from shardlab.sharding.keys import KeyDocument, ShardKey
 
 INTERRUPTED = "Interrupted."
@@ -60,35 +61,59 @@ class Source:
         self.path = path
         self.files = open_data(path, options, progress)
         self.size = sum(file.size for file in self.files)
-        self._fields: set[str] = set()
-        self._preview()
+        self._first = list(self._preview())
 
-    def check_key(self, key: ShardKey) -> None:
-        """A misspelt field would count as null in every document, and put them all in one chunk."""
+    def check_key(self, key: ShardKey, progress: Progress = SILENT) -> None:
+        """The collection is sharded while it is empty, so the file's first records stand in for its data."""
+        fields = {name for document in self._first for name in field_names(document)}
         for field in key.fields:
-            if self._fields and field != "_id" and field not in self._fields:
-                known = {name.lower(): name for name in sorted(self._fields)}
+            values = [field_value(document, field) for document in self._first]
+            if values and all(isinstance(value, list) for value in values):
+                raise ShardlabError(
+                    f"{self.path}: {_holds_array(field)}. Choose a field with a single value."
+                )
+            if field == key.hashed_field and any(type(value) is float and value % 1 for value in values):
+                progress.warn(
+                    f"{field} holds floats, which are truncated before hashing: 2.1 and 2.9 share a hash. "
+                    "Hash a whole number or a string instead."
+                )
+            # A misspelt field would count as null in every document, and put them all in one chunk.
+            if fields and field != "_id" and field not in fields:
+                known = {name.lower(): name for name in sorted(fields)}
                 close = difflib.get_close_matches(field.lower(), known, n=1)
                 advice = f"Did you mean {known[close[0]]!r}?" if close else "Check --key against the file."
                 raise ShardlabError(
                     f"None of the first records of {self.path} has a field {field!r}. {advice}"
                 )
 
-    def check_every_record(self, progress: Progress) -> None:
+    def check_every_record(self, key: ShardKey | None, progress: Progress) -> None:
         with progress.bar(f"Checking {self.path.name} before dropping", self.size, "bytes") as advance:
             for file in self.files:
                 for number, (line, raw) in enumerate(file.records(advance), 1):
-                    if isinstance(raw, Rejection):
-                        raise ShardlabError(f"{file.path}, {place(line, number)}: {raw.reason}.")
+                    if reason := raw.reason if isinstance(raw, Rejection) else _misfit(raw, key):
+                        raise ShardlabError(f"{file.path}, {place(line, number)}: {reason}.")
 
-    def _preview(self) -> None:
+    def _preview(self) -> Iterator[Document]:
         records = (raw for file in self.files for _, raw in file.records())
         size = 0
         for raw in islice(records, _RECORDS_PREVIEWED):
             if isinstance(raw, bytes):
-                self._fields.update(field_names(bson.decode(raw, DECODING)))
+                yield bson.decode(raw, DECODING)
                 if (size := size + len(raw)) > _BATCH_BYTES:
                     break
+
+
+def _misfit(raw: bytes, key: ShardKey | None) -> str | None:
+    if key is None:
+        return None
+    document = bson.decode(raw, DECODING)
+    return next(
+        (_holds_array(each) for each in key.fields if isinstance(field_value(document, each), list)), None
+    )
+
+
+def _holds_array(field: str) -> str:
+    return f"{field} is an array or lies in one, which a shard key cannot"
 
 
 def load(
@@ -108,7 +133,7 @@ def load(
     client.admin.command("ping")
     if key:
         shard_names(client)  # Refuses a server that is no mongos, while there is still nothing to undo.
-    dropped = drop and _drop(client, source, namespace, progress)
+    dropped = drop and _drop(client, source, namespace, key, progress)
     if key:
         shard_collection(client, namespace, key, progress=progress)
     writer = Writer(namespace.on(client))
@@ -120,6 +145,9 @@ def load(
     finally:
         writer.finish()
     tally = writer.tally
+    if key and tally.written and not tally.stopped:
+        for note in why_on_one_shard(client, namespace, distribution(client, namespace), presplit=False):
+            progress.say(note)
     return LoadResult(
         source=str(source.path),
         collection=str(namespace),
@@ -136,12 +164,14 @@ def load(
     )
 
 
-def _drop(client: Client, source: Source, namespace: Namespace, progress: Progress) -> bool:
+def _drop(
+    client: Client, source: Source, namespace: Namespace, key: ShardKey | None, progress: Progress
+) -> bool:
     if not client[namespace.database].list_collection_names(filter={"name": namespace.collection}):
         return False
     if namespace.on(client).find_one(projection=["_id"]) is not None:
         try:
-            source.check_every_record(progress)
+            source.check_every_record(key, progress)
         except ShardlabError as error:
             raise ShardlabError(
                 f"{error} {namespace} was not dropped, and nothing was written. "

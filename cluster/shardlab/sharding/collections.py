@@ -70,7 +70,7 @@ def shard_collection(
         changed=moved or not existing,
         index_built=index_built,
         warnings=warnings,
-        notes=_why_on_one_shard(client, namespace, after, presplit=presplit),
+        notes=why_on_one_shard(client, namespace, after, presplit=presplit),
         distribution=after,
     )
 
@@ -125,9 +125,7 @@ def _presplit(client: Client, namespace: Namespace, key: ShardKey, shards: int, 
     return bool(bounds)
 
 
-def _why_on_one_shard(
-    client: Client, namespace: Namespace, now: Distribution, *, presplit: bool
-) -> list[str]:
+def why_on_one_shard(client: Client, namespace: Namespace, now: Distribution, *, presplit: bool) -> list[str]:
     holders = [share.shard for share in now.shards if share.chunks]
     if len(holders) > 1 or len(now.shards) == 1:
         return []

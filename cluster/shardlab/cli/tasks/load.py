@@ -89,7 +89,7 @@ def load(
     shard_key = None if key is None else ShardKey.parse(key)
     source = loader.Source(file, reading.options(), output.progress)
     if shard_key:
-        source.check_key(shard_key)
+        source.check_key(shard_key, output.progress)
     with target.client() as client:
         result = loader.load(client, source, namespace, key=shard_key, drop=drop, progress=output.progress)
     output.show(result, load_view)
