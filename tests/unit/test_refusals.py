@@ -23,6 +23,11 @@ from support import ROOT, refuses, succeeds
         ("shard --key a:bogus", "bogus"),
         ("shard --key user_id:hashed", "There is no cluster named 'default'. Start one with: shardlab up"),
         ("down", "There is no cluster named 'default'"),
+        ("upp", "There is no task 'upp'. Did you mean up?"),
+        ("up --shard 3", "up has no flag --shard. Did you mean --shards?"),
+        ("up --shards", "--shards needs a value."),
+        ("compare orders.csv", "compare does not take 'orders.csv' without a flag"),
+        ("logs", "See: shardlab logs --help"),
         ("destroy --dry", "--dry is refused"),
         ("snapshot save ../x", "'../x' cannot name a snapshot."),
     ],
@@ -48,8 +53,8 @@ def test_asking_for_docker_without_an_engine_points_to_native(own_home, tmp_path
     assert "No Docker engine answers" in said and "--runtime native" in said
 
 
-@pytest.mark.parametrize("flag", ["--dry", "--version", "--help"])
-def test_plain_invoke_never_runs_a_task_given_its_own_flags(own_home, flag):
+@pytest.mark.parametrize("flag", ["--dry", "--version", "--help", "status"])
+def test_plain_invoke_never_runs_a_task_given_words_meant_for_something_else(own_home, flag):
     (own_home / "clusters/default").mkdir(parents=True)
     invoke = Path(sys.executable).with_name("invoke")
     result = subprocess.run([invoke, "destroy", flag], cwd=ROOT, capture_output=True, text=True, timeout=60)

@@ -7,7 +7,7 @@ import inspect
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -47,7 +47,9 @@ class Command(Task[Callable[..., None]]):
             print(self.usage())
             return
         with _one_message_on_failure():
-            self._refuse_foreign_flags(dry=args[0].config.run.dry)
+            if args[0].config.run.dry:
+                self._refuse(f"{self.name} has no dry run, so --dry is refused.")
+            self.refuse_foreign_words()
             call_with(self.body, given)
 
     def usage(self) -> str:
@@ -55,22 +57,30 @@ class Command(Task[Callable[..., None]]):
         lines = [f"Usage: {run_hint(self.name)}{arguments} [flags]", "", inspect.getdoc(self.body) or "", ""]
         return "\n".join(lines + [f"  {flag.spelling:<20} {flag.description}" for flag in self.flags])
 
-    def _refuse_foreign_flags(self, *, dry: bool) -> None:
-        """Invoke swallows its own flags (--dry, --version) after a task's name, and runs the task anyway."""
-        if dry:
-            raise ShardlabError(f"{self.name} has no dry run, so --dry is refused. Nothing was changed.")
+    def refuse_foreign_words(self) -> None:
+        """Invoke swallows its own flags (--version), and would run `destroy test` as two tasks."""
         takes_value = {"--" + flag.name.replace("_", "-"): flag.kind is not bool for flag in self.flags}
+        positions = sum(flag.positional for flag in self.flags)
         own = _own_words()
         words = iter(own[own.index(self.name) + 1 :] if self.name in own else ())
         for word in words:
             spelling, equals, _ = word.partition("=")
-            if takes_value.get(spelling) and not equals:
-                next(words, None)
-            elif spelling.startswith("-") and spelling not in takes_value:
-                raise ShardlabError(
-                    f"{self.name} has no flag {spelling}. Nothing was changed. "
-                    f"See: {run_hint(self.name + ' --help')}"
-                )
+            if spelling in takes_value:
+                if takes_value[spelling] and not equals and next(words, None) is None:
+                    self._refuse(f"{spelling} needs a value.")
+            elif word.startswith("-"):
+                self._refuse(f"{self.name} has no flag {spelling}.{suggestion(spelling, takes_value)}")
+            elif (positions := positions - 1) < 0:
+                self._refuse(f"{self.name} does not take {word!r} without a flag before it.")
+
+    def _refuse(self, why: str) -> None:
+        raise ShardlabError(f"{why} Nothing was changed. See: {run_hint(self.name + ' --help')}")
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    import difflib
+
+    return "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(word, list(known), n=1))
 
 
 def command(function: Callable[..., None]) -> Command:

@@ -5,10 +5,12 @@ import pkgutil
 import sys
 
 from invoke.collection import Collection
+from invoke.exceptions import Exit, ParseError
 from invoke.program import Program
 
 from shardlab.cli import tasks
-from shardlab.cli.command import Command
+from shardlab.cli.command import Command, suggestion
+from shardlab.errors import ShardlabError
 
 
 def product_commands() -> list[Command]:
@@ -23,10 +25,39 @@ def all_tasks(*extra: Command) -> Collection:
     return Collection(*product_commands(), *extra)
 
 
+class _Shardlab(Program):
+    """Invoke's program, with its help and parse errors put in this tool's terms."""
+
+    def print_help(self) -> None:
+        commands = sorted(self.collection.tasks.values(), key=lambda task: str(task.name))
+        lines = [f"  {task.name:<14}{task.__doc__.splitlines()[0]}" for task in commands]
+        print(
+            "\n".join(["Usage: shardlab TASK [flags]. For a task's flags: shardlab TASK --help", "", *lines])
+        )
+
+    def print_task_help(self, name: str) -> None:
+        print(self.collection[name].usage())
+
+    def parse_tasks(self) -> None:
+        try:
+            super().parse_tasks()
+        except ParseError as error:
+            name, known = self.core.unparsed[0], self.collection.task_names
+            if name not in known:
+                raise Exit(
+                    f"There is no task {name!r}.{suggestion(name, known)} See: shardlab --help"
+                ) from None
+            try:
+                self.collection[name].refuse_foreign_words()
+            except ShardlabError as refusal:
+                raise Exit(str(refusal)) from None
+            raise Exit(f"{error}. See: shardlab {name} --help") from None
+
+
 def main() -> None:
     version = None
     if {"--version", "-V"} & set(sys.argv[1:2]):
         from importlib import metadata
 
         version = metadata.version("shardlab")
-    Program(namespace=all_tasks(), name="shardlab", binary="shardlab", version=version).run()
+    _Shardlab(namespace=all_tasks(), name="shardlab", binary="shardlab", version=version).run()
