@@ -1,5 +1,7 @@
 """Helpers for the tests that scale and break clusters."""
 
+import json
+import signal
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -40,6 +42,26 @@ def interrupt(*words, at, by):
         process.send_signal(by)
         said = process.stderr.read()
         return process.wait(), said
+
+
+@contextmanager
+def watching(cluster):
+    """The samples of `status --watch`, which Ctrl-C then ends without complaint."""
+    with running("status", "--watch", "--json", "--name", cluster.name) as watch:
+        yield map(json.loads, watch.stdout)
+        watch.send_signal(signal.SIGINT)
+        watch.stdout.read()
+        assert watch.wait() == 0
+
+
+@contextmanager
+def locked_against_writes(cluster, name):
+    with cluster.node_client(name) as member:
+        member.admin.command("fsync", lock=True)
+        try:
+            yield
+        finally:
+            member.admin.command("fsyncUnlock")
 
 
 def conditions(status):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import msgspec
+from bson import Timestamp
 from pymongo.errors import PyMongoError
 
 from shardlab.connections import Client, Document
@@ -125,7 +126,6 @@ def _read(node: Node, client: Client) -> Reading | None:
     except PyMongoError:
         return None
     commands = status["metrics"]["commands"]
-    moving = status.get("sharding", {}).get("migrations")
     return Reading(
         taken=time.monotonic(),
         uptime=status["uptimeMillis"] / 1000,
@@ -133,8 +133,15 @@ def _read(node: Node, client: Client) -> Reading | None:
         writes=sum(status["opcounters"][kind] for kind in ("insert", "update", "delete")),
         reads=sum(commands.get(name, {}).get("total", 0) for name in _READS),
         donated=status.get("shardingStatistics", {}).get("countDonorMoveChunkCommitted", 0),
-        migration=moving and Migration(moving["collection"], str(node.replica_set), moving["destination"]),
+        migration=_donation(node, status.get("sharding", {}).get("migrations")),
     )
+
+
+def _donation(node: Node, moving: Document | None) -> Migration | None:
+    """Both ends report a migration. Only the donor's word is taken, so that it is listed once."""
+    if not moving or moving["destination"] == node.replica_set:
+        return None
+    return Migration(moving["collection"], str(node.replica_set), moving["destination"])
 
 
 def _role(node: Node, replication: Document) -> str:
@@ -146,20 +153,26 @@ def _role(node: Node, replication: Document) -> str:
 
 
 def _measure_lag(members: list[NodeActivity], clients: dict[str, Client]) -> None:
-    """Each member speaks for itself, the primary first. Its view of the others can be seconds old."""
+    """Lag is the age of the oldest write that a secondary lacks.
 
-    def last_applied(member: NodeActivity) -> datetime:
+    The usual difference of last writes would show an idle set's whole silence as lag when a write ends it.
+    Each member speaks for itself, the primary first, because its view of the others can be seconds old.
+    """
+
+    def progress(member: NodeActivity) -> tuple[Timestamp, datetime]:
         status = clients[member.name].admin.command("replSetGetStatus")
-        moment: datetime = status["optimes"]["lastAppliedWallTime"]
-        return moment
+        return status["optimes"]["appliedOpTime"]["ts"], status["date"]
 
     primary = next((member for member in members if member.role == "PRIMARY"), None)
     secondaries = [member for member in members if member.role == "SECONDARY"]
     if primary and secondaries:
+        oplog = clients[primary.name].local["oplog.rs"]
         with suppress(PyMongoError):
-            newest = last_applied(primary)
+            newest, now = progress(primary)
             for member in secondaries:
-                member.lag_seconds = max(0.0, (newest - last_applied(member)).total_seconds())
+                applied, _ = progress(member)
+                lacking = oplog.find_one({"ts": {"$gt": applied}}, ["wall"]) if applied < newest else None
+                member.lag_seconds = max(0.0, (now - lacking["wall"]).total_seconds()) if lacking else 0.0
 
 
 def _shard(
