@@ -10,21 +10,18 @@ permissions:
 
 jobs:
   checks:
-    name: Every check, on the official images
+    name: Every check, on the official image
     runs-on: ubuntu-latest
     timeout-minutes: 60
     env:
       SHARDLAB_TEST_IMAGE: mongo:8.0
-      SHARDLAB_TEST_PYTHON_IMAGE: python:3.13-slim
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - name: Pull the images, since no test does
-        run: |
-          docker pull "$SHARDLAB_TEST_IMAGE"
-          docker pull "$SHARDLAB_TEST_PYTHON_IMAGE"
+      - name: Pull the image, since no test does
+        run: docker pull "$SHARDLAB_TEST_IMAGE"
       - run: .ci/run
 
   action:
@@ -42,3 +39,16 @@ jobs:
           auth: true
       - run: pip install . pytest
       - run: pytest examples/shop
+
+  compose:
+    name: The Compose project, as committed
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    defaults:
+      run: {working-directory: compose}
+    steps:
+      - uses: actions/checkout@v4
+      - run: docker compose up -d --wait
+      - run: docker compose exec -T mongos1 mongosh --quiet --eval 'sh.shardCollection("app.users", {_id:"hashed"})'
+      - if: failure()
+        run: docker compose logs --tail 100

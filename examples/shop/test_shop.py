@@ -32,9 +32,11 @@ def test_orders_are_found_by_customer_and_by_item(shop):
 
 
 @on_orders
-def test_new_orders_arrive_in_order_from_every_shard(shop):
+def test_new_orders_arrive_in_order_from_every_shard(shop, sharded_db):
     customers = [f"customer {number}" for number in range(10)]
     with pymongo.timeout(60), shop.watch_orders() as changes:
         for customer in customers:
             shop.order(customer, "tea")
+        # mongos holds an event until every shard has moved past it, which takes an idle one 10 s or more.
+        sharded_db.client.admin.command("appendOplogNote", data={"why": "wake idle shards"})
         assert [next(changes)["fullDocument"]["customer"] for _ in customers] == customers

@@ -33,6 +33,7 @@ def test_a_transaction_across_shards_reaches_a_change_stream(sharded_db, amount)
     updates = accounts.watch([{"$match": {"operationType": "update"}}])
     with pymongo.timeout(120), updates, sharded_db.client.start_session() as session:
         session.with_transaction(transfer)
+        sharded_db.client.admin.command("appendOplogNote", data={"why": "wake idle shards"})
         first, second = next(updates), next(updates)
     assert (first["lsid"], first["txnNumber"]) == (second["lsid"], second["txnNumber"])
     assert accounts.distinct("balance") == [amount, 100 - amount]

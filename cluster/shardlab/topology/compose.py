@@ -42,7 +42,7 @@ def _node_service(node: Node, topology: Topology, image: str) -> Service:
         "command": command_line(node, topology, Placement(ANY_ADDRESS, CONTAINER_DATA, CONTAINER_SECRETS)),
         "environment": dict(ENVIRONMENT),
         "ulimits": {"nofile": {"soft": _OPEN_FILES, "hard": _OPEN_FILES}},
-        # A stopped peer's name then fails at once, and is not asked of the host's name servers.
+        # A stopped peer's name is then not asked of the host's name servers.
         "dns": [LOOPBACK],
         "dns_search": ["."],
         # The image declares both folders; one left unmounted would leak an anonymous volume.
