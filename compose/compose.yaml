@@ -1,4 +1,4 @@
-# Written by `shardlab compose`, format 1, checksum 4b86ddf3bf32.
+# Written by `shardlab compose`, format 1, checksum d7c12a7e309c.
 # Make changes in a compose.override.yaml beside it: an edited copy is never written over.
 #
 #   docker compose up -d --wait     ready at mongodb://127.0.0.1:27017/
@@ -19,6 +19,7 @@ services:
       nofile: {soft: '${SHARDLAB_OPEN_FILES:-20000}', hard: '${SHARDLAB_OPEN_FILES:-20000}'}
     dns: [127.0.0.1]
     dns_search: [.]
+    dns_opt: ['ndots:1']
     tmpfs: [/data/configdb]
     volumes: ['config-a-data:/data/db']
   config-b:
@@ -33,6 +34,7 @@ services:
       nofile: {soft: '${SHARDLAB_OPEN_FILES:-20000}', hard: '${SHARDLAB_OPEN_FILES:-20000}'}
     dns: [127.0.0.1]
     dns_search: [.]
+    dns_opt: ['ndots:1']
     tmpfs: [/data/configdb]
     volumes: ['config-b-data:/data/db']
   config-c:
@@ -47,6 +49,7 @@ services:
       nofile: {soft: '${SHARDLAB_OPEN_FILES:-20000}', hard: '${SHARDLAB_OPEN_FILES:-20000}'}
     dns: [127.0.0.1]
     dns_search: [.]
+    dns_opt: ['ndots:1']
     tmpfs: [/data/configdb]
     volumes: ['config-c-data:/data/db']
   shard1-a:
@@ -61,6 +64,7 @@ services:
       nofile: {soft: '${SHARDLAB_OPEN_FILES:-20000}', hard: '${SHARDLAB_OPEN_FILES:-20000}'}
     dns: [127.0.0.1]
     dns_search: [.]
+    dns_opt: ['ndots:1']
     tmpfs: [/data/configdb]
     volumes: ['shard1-a-data:/data/db']
     depends_on: [config-a, config-b, config-c]
@@ -76,6 +80,7 @@ services:
       nofile: {soft: '${SHARDLAB_OPEN_FILES:-20000}', hard: '${SHARDLAB_OPEN_FILES:-20000}'}
     dns: [127.0.0.1]
     dns_search: [.]
+    dns_opt: ['ndots:1']
     tmpfs: [/data/configdb]
     volumes: ['shard1-b-data:/data/db']
     depends_on: [config-a, config-b, config-c]
@@ -91,6 +96,7 @@ services:
       nofile: {soft: '${SHARDLAB_OPEN_FILES:-20000}', hard: '${SHARDLAB_OPEN_FILES:-20000}'}
     dns: [127.0.0.1]
     dns_search: [.]
+    dns_opt: ['ndots:1']
     tmpfs: [/data/configdb]
     volumes: ['shard1-c-data:/data/db']
     depends_on: [config-a, config-b, config-c]
@@ -106,6 +112,7 @@ services:
       nofile: {soft: '${SHARDLAB_OPEN_FILES:-20000}', hard: '${SHARDLAB_OPEN_FILES:-20000}'}
     dns: [127.0.0.1]
     dns_search: [.]
+    dns_opt: ['ndots:1']
     tmpfs: [/data/configdb]
     volumes: ['shard2-a-data:/data/db']
     depends_on: [config-a, config-b, config-c]
@@ -121,6 +128,7 @@ services:
       nofile: {soft: '${SHARDLAB_OPEN_FILES:-20000}', hard: '${SHARDLAB_OPEN_FILES:-20000}'}
     dns: [127.0.0.1]
     dns_search: [.]
+    dns_opt: ['ndots:1']
     tmpfs: [/data/configdb]
     volumes: ['shard2-b-data:/data/db']
     depends_on: [config-a, config-b, config-c]
@@ -136,6 +144,7 @@ services:
       nofile: {soft: '${SHARDLAB_OPEN_FILES:-20000}', hard: '${SHARDLAB_OPEN_FILES:-20000}'}
     dns: [127.0.0.1]
     dns_search: [.]
+    dns_opt: ['ndots:1']
     tmpfs: [/data/configdb]
     volumes: ['shard2-c-data:/data/db']
     depends_on: [config-a, config-b, config-c]
@@ -149,6 +158,7 @@ services:
       nofile: {soft: '${SHARDLAB_OPEN_FILES:-20000}', hard: '${SHARDLAB_OPEN_FILES:-20000}'}
     dns: [127.0.0.1]
     dns_search: [.]
+    dns_opt: ['ndots:1']
     tmpfs: [/data/configdb, /data/db]
     ports: ['127.0.0.1:${SHARDLAB_PORT:-27017}:27017']
     depends_on: [shard1-a, shard1-b, shard1-c, shard2-a, shard2-b, shard2-c]
@@ -159,6 +169,7 @@ services:
     command: [--shards=2, --members=3, --config-members=3, --routers=1]
     dns: [127.0.0.1]
     dns_search: [.]
+    dns_opt: ['ndots:1']
     depends_on: [mongos1]
   ready:
     image: ${SHARDLAB_PYTHON_IMAGE:-python:3.13-slim}

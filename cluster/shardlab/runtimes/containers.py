@@ -11,6 +11,7 @@ from shardlab.topology.command_lines import (
     CONTAINER_SECRETS,
     ENVIRONMENT,
     OPEN_FILES,
+    RESOLVER_OPTIONS,
     Placement,
     command_line,
 )
@@ -72,9 +73,10 @@ class Blueprint:
                 # The image declares both folders; one left unmounted would leak an anonymous volume.
                 "Tmpfs": {path: "" for path in (CONTAINER_DATA, CONTAINER_SECRETS) if path not in volumes},
                 "Ulimits": _limits(),
-                # A stopped peer's name then fails at once, and is not asked of the host's name servers.
+                # No name is asked of the host's name servers.
                 "Dns": [LOOPBACK],
                 "DnsSearch": ["."],
+                "DnsOptions": RESOLVER_OPTIONS,
             },
         }
         digest = hashlib.sha256(json.dumps(definition, sort_keys=True).encode()).hexdigest()

@@ -16,6 +16,10 @@ ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.pthread.rseq=1"}
 
 OPEN_FILES = 64000
 
+# With ndots set, Docker's resolver says at once that a stopped peer's name is unknown. Otherwise it passes
+# the question on, and the lookup hangs for 10 s.
+RESOLVER_OPTIONS = ("ndots:1",)
+
 _MONGOD_OPTIONS = {
     # Otherwise every node sizes its cache and its oplog as if it had the host to itself.
     "--wiredTigerCacheSizeGB": "0.25",

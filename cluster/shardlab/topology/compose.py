@@ -6,6 +6,7 @@ from shardlab.topology.command_lines import (
     CONTAINER_DATA,
     CONTAINER_SECRETS,
     ENVIRONMENT,
+    RESOLVER_OPTIONS,
     Placement,
     command_line,
 )
@@ -42,9 +43,7 @@ def _node_service(node: Node, topology: Topology, image: str) -> Service:
         "command": command_line(node, topology, Placement(ANY_ADDRESS, CONTAINER_DATA, CONTAINER_SECRETS)),
         "environment": dict(ENVIRONMENT),
         "ulimits": {"nofile": {"soft": _OPEN_FILES, "hard": _OPEN_FILES}},
-        # A stopped peer's name is then not asked of the host's name servers.
-        "dns": [LOOPBACK],
-        "dns_search": ["."],
+        **_own_names_only(),
         # The image declares both folders; one left unmounted would leak an anonymous volume.
         "tmpfs": [CONTAINER_SECRETS],
     }
@@ -72,10 +71,14 @@ def _bootstrap_service(topology: Topology, chunk_size: int | None) -> Service:
     return {
         "build": {"context": BOOTSTRAP, "args": {"PYTHON_IMAGE": _PYTHON}},
         "command": [f"{option}={value}" for option, value in shape.items() if value is not None],
-        "dns": [LOOPBACK],
-        "dns_search": ["."],
+        **_own_names_only(),
         "depends_on": [node.name for node in topology.router_nodes],
     }
+
+
+def _own_names_only() -> Service:
+    """No name is asked of the host's name servers."""
+    return {"dns": [LOOPBACK], "dns_search": ["."], "dns_opt": list(RESOLVER_OPTIONS)}
 
 
 def _volume(node: Node) -> str:
