@@ -10,9 +10,11 @@ from shardlab.runtimes.engine import engine, engine_problem
 def servers_under(folder: Path) -> list[psutil.Process]:
     return [
         process
-        for process in psutil.process_iter(["name", "cmdline"])
+        for process in psutil.process_iter(["name", "cmdline", "cwd"])
         if process.info["name"] in ("mongod", "mongos")
-        and any(word.startswith(f"{folder}/") for word in process.info["cmdline"] or ())
+        and any(
+            f"{folder}/" in word for word in (*(process.info["cmdline"] or ()), f"{process.info['cwd']}/")
+        )
     ]
 
 

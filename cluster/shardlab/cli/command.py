@@ -3,6 +3,7 @@
 The guards live in the task because plain `invoke` never uses a project's own Program.
 """
 
+import atexit
 import inspect
 import os
 import signal
@@ -51,6 +52,7 @@ class Command(Task[Callable[..., None]]):
                 self._refuse(f"{self.name} has no dry run, so --dry is refused.")
             self.refuse_foreign_words()
             call_with(self.body, given)
+        _skip_the_drivers_wait_at_exit()
 
     def usage(self) -> str:
         arguments = "".join(f" {flag.spelling}" for flag in self.flags if flag.positional)
@@ -95,6 +97,12 @@ def words_after_dashes() -> list[str]:
 def _own_words() -> list[str]:
     words = sys.argv[1:]
     return words[: words.index("--")] if "--" in words else words
+
+
+def _skip_the_drivers_wait_at_exit() -> None:
+    """PyMongo joins the daemon threads of even closed clients, which sleep for half a second at a time."""
+    if hook := getattr(sys.modules.get("pymongo.synchronous.monitor"), "_shutdown_resources", None):
+        atexit.unregister(hook)
 
 
 @contextmanager
