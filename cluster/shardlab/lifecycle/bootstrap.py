@@ -37,6 +37,7 @@ class Bootstrap:
     access: Access
     progress: Progress = SILENT
     chunk_size: int | None = None
+    start_shard: Callable[[str], None] = lambda shard: None
     # Called at once if the config servers can already serve a router, which otherwise backs off for seconds.
     start_routers: Callable[[], None] = lambda: None
     # Raises if a server has died.
@@ -75,6 +76,8 @@ class Bootstrap:
 
     def _bring_up(self, replica_set: str) -> None:
         members = self.topology.members_of(replica_set)
+        if replica_set != CONFIG_SET:
+            self.start_shard(replica_set)
         for member in members:
             self._await_listening(member)
         self._wait(lambda: self._initiate(replica_set), f"{replica_set} to be initiated")

@@ -15,20 +15,21 @@ _LIVENESS_INTERVAL = 0.3
 
 
 class Launcher:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, fill: Callable[[Node], None] | None = None) -> None:
+        """`fill` puts a member's data in place; each member starts as soon as its own is there."""
         self._state = state
+        self._fill = fill
         self._runtime = runtime_of(state)
         self._started: list[Node] = []
         self._next_look = 0.0
         self._looking = threading.Lock()
 
-    def start_members(self, fill: Callable[[Node], None] | None = None) -> None:
-        """`fill` puts a member's data in place; each member starts as soon as its own is there."""
-        members = self._state.topology.data_nodes
+    def start_members(self, replica_set: str) -> None:
+        members = self._state.topology.members_of(replica_set)
 
         def start_one(node: Node) -> None:
-            if fill:
-                fill(node)
+            if self._fill:
+                self._fill(node)
             self._runtime.start([node])
 
         side_by_side(start_one, members)

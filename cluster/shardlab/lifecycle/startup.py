@@ -23,7 +23,7 @@ from shardlab.lifecycle.state import (
 )
 from shardlab.progress import SILENT, Progress
 from shardlab.runtimes.base import Runtime
-from shardlab.topology.nodes import Node
+from shardlab.topology.nodes import CONFIG_SET, Node
 from shardlab.topology.spec import Spec, series
 from shardlab.waiting import wait_until
 
@@ -60,19 +60,18 @@ def make_ready(state: State, progress: Progress = SILENT, *, chunk_size: int | N
 
 
 def _start_new(state: State, progress: Progress) -> str:
-    runtime, launcher = runtime_of(state), Launcher(state)
+    runtime = runtime_of(state)
     runtime.destroy()  # No router has run, so this removes only what an interrupted run had begun.
     _prepare(state, state.topology.nodes, progress)
     entry = initial_data.cache_entry(state)
     if entry and initial_data.is_usable(state, entry):
-        launcher.start_members(fill=lambda node: runtime.import_data(node, member_archive(entry, node)))
+        launcher = Launcher(state, fill=lambda node: runtime.import_data(node, member_archive(entry, node)))
         try:
             return _bootstrap(state, launcher, progress)
         except ShardlabError:
             initial_data.discard(entry)  # In case it is to blame.
             raise
-    launcher.start_members()
-    version = _bootstrap(state, launcher, progress)
+    version = _bootstrap(state, Launcher(state), progress)
     if entry:
         from shardlab.lifecycle.initial_capture import capture
 
@@ -86,7 +85,6 @@ def _resume(state: State, progress: Progress) -> str:
     stopped = _revive(runtime, nodes)
     if stopped:
         _prepare(state, stopped, progress)
-    launcher.start_members()
     if state.phase == "ready":
         return _bootstrap(state, launcher, progress if stopped else SILENT)
     from shardlab.lifecycle.initial_capture import drop_rehearsal, release_locks
@@ -105,6 +103,8 @@ def _prepare(state: State, stopped: Sequence[Node], progress: Progress) -> None:
 
 
 def _bootstrap(state: State, launcher: Launcher, progress: Progress) -> str:
+    # Everything else waits for the config servers, so they get the processor first.
+    launcher.start_members(CONFIG_SET)
     # The driver takes a quarter of a second to import, which the servers can use to start.
     from shardlab.lifecycle.bootstrap import Bootstrap
 
@@ -117,6 +117,7 @@ def _bootstrap(state: State, launcher: Launcher, progress: Progress) -> str:
         state.topology,
         access_to(state),
         progress,
+        start_shard=launcher.start_members,
         start_routers=start_routers,
         check_alive=launcher.check_alive,
         established=set(state.topology.replica_sets) - set(state.joining) if state.phase == "ready" else (),
