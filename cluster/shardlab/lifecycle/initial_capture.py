@@ -12,7 +12,7 @@ from shardlab.connections import Client
 from shardlab.errors import ShardlabError
 from shardlab.lifecycle.data_copies import draft_in, export_members
 from shardlab.lifecycle.deployment import access_to
-from shardlab.lifecycle.initial_data import discard_oldest
+from shardlab.lifecycle.initial_data import discard_least_used
 from shardlab.lifecycle.state import State
 from shardlab.progress import Progress
 from shardlab.topology.nodes import CONFIG_SET, Node
@@ -40,7 +40,7 @@ def capture(state: State, entry: Path, progress: Progress) -> None:
                 export_members(state, draft)
             if not entry.exists():
                 draft.rename(entry)
-        discard_oldest(entry.parent)
+        discard_least_used(entry.parent)
     except (OSError, PyMongoError, ShardlabError) as error:
         progress.warn(
             f"The next start will not be faster, as the initial data was not cached: {brief(error)}"

@@ -35,8 +35,9 @@ def cache_entry(state: State) -> Path | None:
 
 def is_usable(state: State, entry: Path) -> bool:
     with contextlib.suppress(OSError, ShardlabError):
-        if time.time() - entry.stat().st_mtime < _MAX_AGE_SECONDS:
+        if time.time() - (made := entry.stat().st_mtime) < _MAX_AGE_SECONDS:
             check_members(state, entry)
+            os.utime(entry, (time.time(), made))
             return True
     discard(entry)
     return False
@@ -46,6 +47,6 @@ def discard(entry: Path) -> None:
     shutil.rmtree(entry, ignore_errors=True)
 
 
-def discard_oldest(folder: Path) -> None:
-    for entry in sorted(folder.iterdir(), key=lambda path: path.stat().st_mtime)[:-_MAX_ENTRIES]:
+def discard_least_used(folder: Path) -> None:
+    for entry in sorted(folder.iterdir(), key=lambda path: path.stat().st_atime)[:-_MAX_ENTRIES]:
         discard(entry)
