@@ -23,7 +23,8 @@ def test_first(sharded_cluster):
     open("started", "w").write(str(time.time()))
 
 @pytest.mark.parametrize("number", range({_DATABASES}))
-def test_databases(sharded_db, number): pass
+def test_databases(sharded_db, number):
+    sharded_db.things.insert_one({{}})
 """
 
 
@@ -80,7 +81,7 @@ def plugin(runs: int, progress: Progress) -> Figures:
                 "until the first test", {"seconds": float((folder / "started").read_text()) - began}
             )
             figures.record(
-                "each sharded_db", {"seconds": (pytest("first or databases") - alone) / _DATABASES}
+                "each sharded_db, with one insert", {"seconds": (pytest("first or databases") - alone) / _DATABASES}
             )
         for _ in range(runs * 5):
             figures.record(
@@ -88,7 +89,7 @@ def plugin(runs: int, progress: Progress) -> Figures:
             )
     for name, at_most in {
         "until the first test": 5,
-        "each sharded_db": 0.1,
+        "each sharded_db, with one insert": 0.1,
         "added when unused": 0.03,
     }.items():
         figures.hold(name, "seconds", at_most=at_most)
