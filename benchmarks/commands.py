@@ -81,7 +81,8 @@ def plugin(runs: int, progress: Progress) -> Figures:
                 "until the first test", {"seconds": float((folder / "started").read_text()) - began}
             )
             figures.record(
-                "each sharded_db, with one insert", {"seconds": (pytest("first or databases") - alone) / _DATABASES}
+                "each sharded_db, with one insert",
+                {"seconds": (pytest("first or databases") - alone) / _DATABASES},
             )
         for _ in range(runs * 5):
             figures.record(

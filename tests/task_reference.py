@@ -10,8 +10,8 @@ from shardlab.cli.program import product_commands
 PAGE = Path(__file__).parent.parent / "docs/tasks.md"
 INTRODUCTION = """# Tasks
 
-Run a task as `shardlab TASK` when installed, or as `./lab TASK` or `invoke TASK` in a checkout. `TASK --help` prints its
-flags. A failure exits non-zero with one message. This page is generated from the code.
+Run a task as `shardlab TASK` when installed, or as `./lab TASK` or `invoke TASK` in a checkout; one task to a
+command. `TASK --help` prints its flags. A failure exits non-zero with one message. This page is generated.
 
 Every task takes:
 """

@@ -86,6 +86,27 @@ def test_up_that_is_killed_can_be_run_again(own_home, runtime_flags, last_words)
     assert leftovers(own_home) == []
 
 
+def test_up_from_cached_data_that_is_killed_as_its_router_starts_leaves_no_half_filled_member(own_home):
+    succeeds("up", "--runtime", "native")
+    succeeds("destroy")
+    with subprocess.Popen([SHARDLAB, "up", "--runtime", "native"]) as first:
+        router_log = own_home / "clusters/default/nodes/mongos1/server.log"
+        wait_until(router_log.exists, "the router to start", seconds=120, interval=0.002)
+        first.kill()
+    assert len(list(own_home.glob("clusters/default/nodes/*/data-1/storage.bson"))) == 9
+    succeeds("up")
+    assert_ready(Cluster.attach())
+
+
+def test_up_restarts_a_node_that_a_killed_down_had_told_to_stop(own_home):
+    fill(succeeds("up", *SMALL).strip())
+    (server,) = servers_under(own_home / "clusters/default/nodes/shard1-a")
+    server.suspend()  # It acts on the signal only once `up` has found it alive and resumed it.
+    server.terminate()
+    assert count(succeeds("up").strip()) == 200
+    assert_ready(Cluster.attach())
+
+
 def test_two_ups_at_once_make_one_cluster_and_another_name_runs_beside_it(own_home):
     with ThreadPoolExecutor() as pool:
         first, same, other = pool.map(lambda name: succeeds("up", "--name", name, *SMALL).strip(), "aab")

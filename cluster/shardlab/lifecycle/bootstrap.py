@@ -190,7 +190,11 @@ class Bootstrap:
 
         # Large clusters on few cores are slow for good reason.
         seconds = 90 + 5 * len(self._clients)
-        return wait_until(bounded, what, seconds=seconds, retry_on=(PyMongoError,), check=check)
+        # Each set polls by itself, and together they must leave the processor to the servers.
+        interval = max(0.05, 0.015 * len(self.topology.replica_sets))
+        return wait_until(
+            bounded, what, seconds=seconds, interval=interval, retry_on=(PyMongoError,), check=check
+        )
 
 
 def set_chunk_size(router: Client, megabytes: int) -> None:

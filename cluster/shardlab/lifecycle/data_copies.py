@@ -6,7 +6,7 @@ import shutil
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -53,11 +53,9 @@ def check_members(state: State, folder: Path) -> None:
     side_by_side(check_one, state.topology.data_nodes)
 
 
-def import_members(state: State, folder: Path) -> None:
+def import_members(state: State, folder: Path, members: Sequence[Node]) -> None:
     runtime = runtime_of(state)
-    side_by_side(
-        lambda node: runtime.import_data(node, member_archive(folder, node)), state.topology.data_nodes
-    )
+    side_by_side(lambda node: runtime.import_data(node, member_archive(folder, node)), members)
 
 
 def member_archive(folder: Path, node: Node) -> Path:

@@ -83,7 +83,7 @@ def restore_snapshot(cluster: str, name: str, progress: Progress = SILENT) -> Sn
         runtime_of(state).prune()  # What an interrupted restore had unpacked.
         try:
             runtime_of(restored).prepare(restored.topology.data_nodes)
-            import_members(restored, source)
+            import_members(restored, source, restored.topology.data_nodes)
         except (OSError, ShardlabError) as error:
             runtime_of(state).prune()
             raise ShardlabError(

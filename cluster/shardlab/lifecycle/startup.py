@@ -1,13 +1,14 @@
 """`up`: from whatever is stored and running to a ready cluster."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from shardlab.errors import DeadlineError, ShardlabError
 from shardlab.lifecycle import initial_data
 from shardlab.lifecycle.credentials import ensure_secrets
-from shardlab.lifecycle.data_copies import member_archive
+from shardlab.lifecycle.data_copies import import_members
 from shardlab.lifecycle.deployment import access_to, runtime_of
 from shardlab.lifecycle.launcher import Launcher
 from shardlab.lifecycle.planning import ensure_software, plan_cluster, refuse_differences
@@ -60,14 +61,12 @@ def make_ready(state: State, progress: Progress = SILENT, *, chunk_size: int | N
 
 
 def _start_new(state: State, progress: Progress) -> str:
-    runtime = runtime_of(state)
-    runtime.destroy()  # No router has run, so this removes only what an interrupted run had begun.
+    runtime_of(state).destroy()  # No router has run, so this is only what an interrupted run had begun.
     _prepare(state, state.topology.nodes, progress)
     entry = initial_data.cache_entry(state)
     if entry and initial_data.is_usable(state, entry):
-        launcher = Launcher(state, fill=lambda node: runtime.import_data(node, member_archive(entry, node)))
         try:
-            return _bootstrap(state, launcher, progress)
+            return _bootstrap(state, Launcher(state), progress, entry)
         except ShardlabError:
             initial_data.discard(entry)  # In case it is to blame.
             raise
@@ -80,16 +79,18 @@ def _start_new(state: State, progress: Progress) -> str:
 
 
 def _resume(state: State, progress: Progress) -> str:
-    runtime, launcher, nodes = runtime_of(state), Launcher(state), state.topology.nodes
+    runtime, nodes = runtime_of(state), state.topology.nodes
     runtime.prune()
     stopped = _revive(runtime, nodes)
     if stopped:
         _prepare(state, stopped, progress)
+    running = [node for node in nodes if node not in stopped]
+    launcher = Launcher(state, running, lambda ended: _prepare(state, ended, SILENT))
     if state.phase == "ready":
         return _bootstrap(state, launcher, progress if stopped else SILENT)
     from shardlab.lifecycle.initial_capture import drop_rehearsal, release_locks
 
-    release_locks(state, [node for node in nodes if node not in stopped])
+    release_locks(state, running)
     version = _bootstrap(state, launcher, progress)
     drop_rehearsal(state)
     return version
@@ -102,9 +103,14 @@ def _prepare(state: State, stopped: Sequence[Node], progress: Progress) -> None:
     runtime_of(state).prepare(stopped)
 
 
-def _bootstrap(state: State, launcher: Launcher, progress: Progress) -> str:
+def _bootstrap(state: State, launcher: Launcher, progress: Progress, data: Path | None = None) -> str:
     # Everything else waits for the config servers, so they get the processor first.
+    if data:
+        import_members(state, data, state.topology.members_of(CONFIG_SET))
     launcher.start_members(CONFIG_SET)
+    # All of it before a router runs: from then on, a run that is killed is resumed and not begun again.
+    if data:
+        import_members(state, data, [node for node in state.topology.nodes if node.role == "shard"])
     # The driver takes a quarter of a second to import, which the servers can use to start.
     from shardlab.lifecycle.bootstrap import Bootstrap
 
