@@ -1,6 +1,7 @@
 """Every test run keeps its clusters in a home of its own, and must leave none behind."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,9 @@ from shardlab.lifecycle.state import stored_folders
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+# A run started in the background ignores SIGINT, and so would the commands that tests send Ctrl-C to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
