@@ -9,7 +9,7 @@ from invoke.exceptions import Exit
 
 from shardlab.cli.command import command, words_after_dashes
 from shardlab.cli.options import Output
-from shardlab.cli.program import all_tasks
+from shardlab.cli.program import all_tasks, main
 
 
 @command
@@ -52,3 +52,6 @@ def soak(
 
 
 namespace = all_tasks(test, bench, soak)
+
+if __name__ == "__main__":
+    main(namespace)

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import select
+import shlex
 import shutil
 import signal
 import subprocess
@@ -65,7 +66,8 @@ def program(request, tmp_path):
         return {"shardlab": SHARDLAB, "invoke": invoke}[request.param]
     # A checkout whose .venv is up to date, so that ./lab installs nothing.
     (tmp_path / ".venv/bin").mkdir(parents=True)
-    (tmp_path / ".venv/bin/invoke").symlink_to(invoke)
+    (tmp_path / ".venv/bin/python").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+    (tmp_path / ".venv/bin/python").chmod(0o755)
     shutil.copy(ROOT / "pyproject.toml", tmp_path / ".venv/installed.toml")
     for name in ("lab", "tasks.py", "pyproject.toml"):
         shutil.copy(ROOT / name, tmp_path)

@@ -10,7 +10,7 @@ from invoke.program import Program
 
 from shardlab.cli import tasks
 from shardlab.cli.command import Command, suggestion
-from shardlab.errors import ShardlabError
+from shardlab.errors import ShardlabError, run_hint
 
 
 def product_commands() -> list[Command]:
@@ -31,9 +31,8 @@ class _Shardlab(Program):
     def print_help(self) -> None:
         commands = sorted(self.collection.tasks.values(), key=lambda task: str(task.name))
         lines = [f"  {task.name:<14}{task.__doc__.splitlines()[0]}" for task in commands]
-        print(
-            "\n".join(["Usage: shardlab TASK [flags]. For a task's flags: shardlab TASK --help", "", *lines])
-        )
+        usage = f"Usage: {run_hint('TASK')} [flags]. For a task's flags: {run_hint('TASK --help')}"
+        print("\n".join([usage, "", *lines]))
 
     def print_task_help(self, name: str) -> None:
         print(self.collection[name].usage())
@@ -45,19 +44,20 @@ class _Shardlab(Program):
             name, known = self.core.unparsed[0], self.collection.task_names
             if name not in known:
                 raise Exit(
-                    f"There is no task {name!r}.{suggestion(name, known)} See: shardlab --help"
+                    f"There is no task {name!r}.{suggestion(name, known)} See: {run_hint('--help')}"
                 ) from None
             try:
                 self.collection[name].refuse_foreign_words()
             except ShardlabError as refusal:
                 raise Exit(str(refusal)) from None
-            raise Exit(f"{error}. See: shardlab {name} --help") from None
+            raise Exit(f"{error}. See: {run_hint(name + ' --help')}") from None
 
 
-def main() -> None:
+def main(namespace: Collection | None = None) -> None:
     version = None
     if {"--version", "-V"} & set(sys.argv[1:2]):
         from importlib import metadata
 
         version = metadata.version("shardlab")
-    _Shardlab(namespace=all_tasks(), name="shardlab", binary="shardlab", version=version).run()
+    namespace = all_tasks() if namespace is None else namespace
+    _Shardlab(namespace=namespace, name="shardlab", binary="shardlab", version=version).run()
