@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from shardlab.data import json_records
 from shardlab.data.encoding import decimal128
-from shardlab.data.readers import DataFile, read_documents
+from shardlab.data.readers import DataFile, open_data, read_documents
 from shardlab.data.records import ReadOptions
 from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT
@@ -192,3 +192,13 @@ def test_bson_passes_through_and_a_damaged_document_is_stepped_over(saved, pack)
     first, second, third = records(saved(pack(good + damaged + good), "dump.bson"))
     assert first == third == (None, good)
     assert "not valid BSON" in second[1].reason
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_records_wrapped_in_an_object_are_pointed_out(tmp_path, indent):
+    path, answer = tmp_path / "answer.json", {"page": 1, "tags": [1, 2], "data": [{"n": 1}, {"n": 2}]}
+    path.write_text(json.dumps(answer, indent=indent))
+    (warning,) = open_data(path, ReadOptions(), SILENT)[0].warnings
+    assert "one document, whose field 'data' holds 2 objects" in warning
+    path.write_text(json.dumps([answer, answer], indent=indent))
+    assert open_data(path, ReadOptions(), SILENT)[0].warnings == []

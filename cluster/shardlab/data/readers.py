@@ -1,6 +1,7 @@
 """Users' data files, as documents."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import bson
@@ -13,7 +14,7 @@ from shardlab.data.csv_records import Table
 from shardlab.data.encoding import DECODING
 from shardlab.data.export_manifest import check_exported_file, read_manifest, whole_export_files
 from shardlab.data.json_records import json_records
-from shardlab.data.records import Format, ReadOptions, Record, Rejection, place
+from shardlab.data.records import Format, ReadOptions, Record, Rejection, UnreadableError, place
 from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Advance, Progress
 
@@ -69,10 +70,28 @@ def open_data(path: Path, options: ReadOptions, progress: Progress) -> list[Data
     # Only a manifest can vouch that having no records is not the mark of a failed export.
     if not _is_exported(path) and next(files[0].records(), None) is None:
         raise ShardlabError(f"{path} holds no records.")
+    if not _is_exported(path) and files[0].format == "json":
+        files[0].warnings += _wrapped_records(files[0])
     for file in files:
         for warning in file.warnings:
             progress.warn(warning)
     return files
+
+
+def _wrapped_records(file: DataFile) -> Iterator[str]:
+    """Warnings about {"data": [...]}, as web services answer. It may truly be one document."""
+    try:
+        first = [raw for _, raw in islice(file.records(), 2)]
+    except UnreadableError:
+        return  # The real read reports it, in its place among the records.
+    if len(first) != 1 or isinstance(first[0], Rejection):
+        return
+    for name, value in bson.decode(first[0], DECODING).items():
+        if isinstance(value, list) and len(value) > 1 and all(isinstance(each, dict) for each in value):
+            yield (
+                f"{file.path} is read as one document, whose field {name!r} holds {len(value):,} objects. "
+                "If those are the records, save that array alone."
+            )
 
 
 def _is_exported(path: Path) -> bool:
