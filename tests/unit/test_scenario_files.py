@@ -124,7 +124,7 @@ def test_errors_name_the_file_and_the_field(load, changes, words):
         (["scenario", "iot", "--scale", "0"], "--scale must be above 0"),
         (["scenario", "iot", "--report", "no/such/out.html"], "no folder"),
         (["compare"], "either --file"),
-        (["compare", "--file", "few.jsonl"], "has 1 documents"),
+        (["compare", "--file", "few.jsonl"], "has 1 document,"),
         (["compare", "--file", "few.jsonl", "--report", "few.jsonl"], "overwrite the input"),
         (["compare", "--file", "few.jsonl", "--query", '{"$limit": 0}'], "$limit"),
         (["compare", "--file", "few.jsonl", "--sample", "0"], "--sample"),

@@ -204,8 +204,22 @@ def test_commands_keep_odd_names_as_text(field):
 def test_a_sharded_source_is_resharded_or_left_alone():
     source = Destination(Namespace("app", "things"), elsewhere=True, current_key=ShardKey.parse("old:1"))
     shell, _ = judged(trial("new:1"), destination=source).commands
-    assert shell.text.endswith('reshard --collection app.things --key new:1 --uri "$URI"')
+    assert 'reshard --collection app.things --key new:1 --uri "$URI"  # with URI set' in shell.text
     assert judged(trial("old:1"), destination=source).commands == []
+
+
+@pytest.mark.parametrize(
+    ("writes", "verdict"),
+    [((540, 460), "Keep the present key, old:1."), ((640, 360), "Use new:1."), ((990, 10), "Use new:1.")],
+)
+def test_the_present_key_is_replaced_only_by_a_clearly_better_one(writes, verdict):
+    source = Destination(Namespace("app", "things"), current_key=ShardKey.parse("old:1"))
+    result = judged(trial("new:1"), trial("old:1", writes=[writes]), destination=source)
+    new, old = result.candidates
+    assert old.current and not new.current and old.penalty > new.penalty
+    assert result.verdict == verdict
+    replaced = verdict.startswith("Use")
+    assert bool(result.commands) == replaced == ("old:1 (the present key)" in result.reasons[-1])
 
 
 def test_the_terminal_view_keeps_users_values_as_text():

@@ -32,7 +32,8 @@ def _shell_line(key: ShardKey, experiment: Experiment) -> str:
     uri = ' --uri "$URI"' if destination.elsewhere else ""
     flags = _flag("collection", str(destination.namespace)), _flag("key", _spelling(key))
     unique = " --unique" if task == "shard" and experiment.is_unique(key) else ""
-    return f"{run_hint(task)} {' '.join(flags)}{unique}{uri}"
+    line = f"{run_hint(task)} {' '.join(flags)}{unique}{uri}"
+    return f"{line}  # with URI set to the source's connection string" if uri else line
 
 
 def _path(file: Path) -> str:

@@ -10,6 +10,7 @@ from shardlab.experiments.records import JUMBO_IN_CHUNKS, KeyRecord, Record
 from shardlab.experiments.results import Finding, KeyProfile, QueryCost
 from shardlab.experiments.workload import Query, Update
 from shardlab.sharding.balancer import DEFAULT_CHUNK_SIZE_MB, MB
+from shardlab.sharding.wording import counted
 
 HOT_SKEW = 0.6
 UNEVEN_TIMES_FAIR = 1.35
@@ -54,10 +55,6 @@ def jumbo_at_bytes(profile: KeyProfile, record: Record) -> int | None:
     if profile.top_share * record.documents < 10:
         return None
     return round(DEFAULT_CHUNK_SIZE_MB * MB * record.bytes / profile.top_bytes)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _share_beyond_chance(counts: Mapping[str, int]) -> float:

@@ -44,10 +44,11 @@ class Question:
         keys, notes = self.keys, []
         if not keys:
             overview = replay.overview(self.seed)
-            proposed = propose_keys(overview, self.queries)
-            keys = list(dict.fromkeys([*filter(None, [destination.current_key]), *proposed]))
+            keys = propose_keys(overview, self.queries)
             notes.append("No --key was given, so the keys were proposed from the fields and queries.")
             notes += passed_over(overview)
+        if destination.current_key and destination.current_key not in keys:
+            keys = [destination.current_key, *keys]
         if copied:
             notes.append(f"Indexes copied from the source: {'; '.join(map(str, copied))}.")
         return Experiment(

@@ -18,6 +18,7 @@ from shardlab.connections import Document
 from shardlab.data.generators import ObjectIds
 from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Progress
+from shardlab.sharding.wording import counted
 
 MIN_DOCUMENTS = 20
 MAX_DOCUMENTS = 1_000_000
@@ -107,8 +108,8 @@ def replay_of(source: Source, seed: int, progress: Progress = SILENT) -> Iterato
         if len(distinct) < MIN_DOCUMENTS:
             repeats = " with an _id of their own" if len(distinct) < len(stored) else ""
             raise ShardlabError(
-                f"{source.name} has {len(distinct)} documents{repeats}, and a comparison needs at least "
-                f"{MIN_DOCUMENTS}. A few hundred are enough."
+                f"{source.name} has {counted(len(distinct), 'document')}{repeats}, and a comparison needs "
+                f"at least {MIN_DOCUMENTS}. A few hundred are enough."
             )
         replay = Replay(file, distinct, source, read)
         if replay.source_documents > len(stored):
@@ -118,7 +119,7 @@ def replay_of(source: Source, seed: int, progress: Progress = SILENT) -> Iterato
             )
         if repeated := len(stored) - len(distinct):
             replay.source_documents -= repeated
-            replay.notes.append(f"Left out: {repeated:,} documents that repeat an earlier document's _id.")
+            replay.notes.append(f"Left out: {counted(repeated, 'document')} with an earlier document's _id.")
         yield replay
 
 

@@ -78,6 +78,7 @@ class Candidate(Struct, frozen=True, kw_only=True):
 
     key: KeyDocument
     label: str  # The key as --key takes it.
+    current: bool = False  # The source collection is sharded on it now.
     collection: str | None
     rating: Rating
     penalty: float | None  # Lower is better; see docs/choosing-a-key.md.

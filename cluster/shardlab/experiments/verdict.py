@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from shardlab.experiments.commands import applying
 from shardlab.experiments.expectations import busiest_share, outcome
 from shardlab.experiments.experiment import Experiment
-from shardlab.experiments.findings import counted, findings_of, jumbo_at_bytes, skew
+from shardlab.experiments.findings import findings_of, jumbo_at_bytes, skew
 from shardlab.experiments.projection import key_projection, projection
 from shardlab.experiments.records import KeyRecord, Record
 from shardlab.experiments.results import Candidate, Comparison, Finding, QueryCost, Rating
 from shardlab.sharding.keys import ShardKey
+from shardlab.sharding.wording import counted
 
 NEAR_TIE = 0.05
 _SMALL_DATA = 200
@@ -21,7 +22,7 @@ _LATENT |= {"changes-key", "uneven-storage"}
 
 def judge(experiment: Experiment, record: Record) -> Comparison:
     candidates = [_candidate(experiment, record, trial) for trial in record.keys]
-    ranked = sorted(candidates, key=_rank)
+    ranked = _ranked(candidates)
     winner = ranked[0] if ranked[0].rating in ("good", "fair") else None
     return Comparison(
         title=experiment.title,
@@ -55,6 +56,20 @@ def _query_penalty(query: QueryCost, shards: int) -> float:
     return fan_out + min(0.5, waste / 8) + 0.15 * query.in_memory_sort
 
 
+def _ranked(candidates: list[Candidate]) -> list[Candidate]:
+    """Resharding copies the whole collection, so the present key wins a near tie."""
+    ranked = sorted(candidates, key=_rank)
+    best = ranked[0]
+    for place, each in enumerate(ranked):
+        if each.current and each.rating in ("good", "fair") and _about_as_good(each, best):
+            return [ranked.pop(place), *ranked]
+    return ranked
+
+
+def _about_as_good(candidate: Candidate, best: Candidate) -> bool:
+    return (candidate.penalty or 0) - (best.penalty or 0) < NEAR_TIE
+
+
 def _rank(candidate: Candidate) -> tuple[bool, int, float]:
     problems = sum(finding.severity == "problem" for finding in candidate.finding_details)
     return candidate.rating == "impossible", problems, candidate.penalty or 0
@@ -68,6 +83,7 @@ def _candidate(experiment: Experiment, record: Record, trial: KeyRecord) -> Cand
     return Candidate(
         key=trial.key.document(),
         label=str(trial.key),
+        current=trial.key == experiment.destination.current_key,
         collection=trial.collection,
         rating=_rating(findings) if tried else "impossible",
         penalty=penalty(trial, findings, len(record.shards)) if tried else None,
@@ -98,7 +114,8 @@ def _rating(findings: list[Finding]) -> Rating:
 
 def _verdict(ranked: list[Candidate], winner: Candidate | None) -> str:
     if winner:
-        return f"Use {winner.label}" + ("." if winner.rating == "good" else ", but heed its warnings.")
+        advice = f"Keep the present key, {winner.label}" if winner.current else f"Use {winner.label}"
+        return advice + ("." if winner.rating == "good" else ", but heed its warnings.")
     if ranked[0].rating == "impossible":
         return "No candidate is good: none can be used with this data."
     least_bad = f" The least bad is {ranked[0].label}." if len(ranked) > 1 else ""
@@ -107,12 +124,16 @@ def _verdict(ranked: list[Candidate], winner: Candidate | None) -> str:
 
 def _reasons(ranked: list[Candidate], winner: Candidate | None, experiment: Experiment) -> list[str]:
     if winner is None:
-        return [f"Not {each.label}. {each.findings[0]}" for each in ranked]
+        return [f"Not {_named(each)}. {each.findings[0]}" for each in ranked]
     return [
         *_merits(winner),
         *_provisos(winner, experiment),
         *(_why_not(each, winner) for each in ranked[1:]),
     ]
+
+
+def _named(candidate: Candidate) -> str:
+    return candidate.label + " (the present key)" * candidate.current
 
 
 def _provisos(winner: Candidate, experiment: Experiment) -> Iterator[str]:
@@ -154,11 +175,11 @@ def _merits(winner: Candidate) -> list[str]:
 def _why_not(loser: Candidate, winner: Candidate) -> str:
     own = [each for each in loser.finding_details if each.text not in winner.findings]
     if loser.rating in ("poor", "impossible"):
-        return f"Not {loser.label}. {loser.findings[0]}"
+        return f"Not {_named(loser)}. {loser.findings[0]}"
     scores = f"a penalty of {loser.penalty:.2f} against {winner.penalty:.2f}"
-    if (loser.penalty or 0) - (winner.penalty or 0) < NEAR_TIE:
-        return f"{loser.label} is about as good, with {scores}."
-    return f"{loser.label} would work, with {scores}." + (f" {own[0].text}" if own else "")
+    if _about_as_good(loser, winner):
+        return f"{_named(loser)} is about as good, with {scores}."
+    return f"{_named(loser)} would work, with {scores}." + (f" {own[0].text}" if own else "")
 
 
 def _method(experiment: Experiment, record: Record) -> list[str]:

@@ -123,7 +123,8 @@ def compare(
     check_sample(sample)
     output.check_report(file)
     with ExitStack() as stack:
-        if file is not None and collection is None and target.uri is None and order_by is None:
+        if file is not None and collection is None:
+            _refuse_collection_flags(uri=target.uri, order_by=order_by)
             source, copied = sources.file_source(file, sample, reading.options(), progress), []
             namespace = Namespace("lab", safe_name(file.name.partition(".")[0]))
             destination = Destination(namespace, file, _as_flags(reading))
@@ -137,14 +138,21 @@ def compare(
             )
             destination = Destination(namespace, elsewhere=target.uri is not None, current_key=current_key)
         else:
-            raise ShardlabError(
-                "Give either --file FILE, or --collection DATABASE.COLLECTION with any --uri and --order-by."
-            )
+            raise ShardlabError("Give either --file FILE or --collection DATABASE.COLLECTION.")
         replay = stack.enter_context(replay_of(source, seed, progress))
         result = _run_in_lab(
             target, launch, question.experiment(replay, destination, copied), replay, progress
         )
     output.present(result)
+
+
+def _refuse_collection_flags(*, uri: str | None, order_by: str | None) -> None:
+    if uri is not None:
+        raise ShardlabError("--uri says where to read a --collection from. With --file, leave it out.")
+    if order_by is not None:
+        raise ShardlabError(
+            "--order-by is for a --collection. A file is replayed in its own order, so sort it first."
+        )
 
 
 def _as_flags(reading: Reading) -> tuple[str, ...]:
