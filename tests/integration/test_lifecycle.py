@@ -54,7 +54,8 @@ def test_the_default_cluster_from_up_to_destroy(own_home, runtime_flags):
     assert "Waiting for connections" in succeeds("logs", "shard2-c", "--lines", "0")
 
     said = refuses("up", "--shards", "3", "--mongo-version", "7.0")
-    assert "--shards is 2, not 3" in said and "--mongo-version is 8.0, not 7.0" in said
+    assert "--shards: it has 2, you asked for 3" in said
+    assert "--mongo-version: it has 8.0, you asked for 7.0" in said
 
     state = cluster.state
     runtime_of(state).kill([state.topology.node(name) for name in ("config-b", "shard1-a", "mongos1")])

@@ -70,9 +70,12 @@ def refuse_differences(state: State, spec: Spec) -> None:
         return
     lines = [f"The cluster {state.name!r} exists already, and differs from what you asked for:"]
     for setting, value in differences.items():
-        lines.append(f"  {flag(setting)} is {_spelled(stored[setting])}, not {_spelled(value)}")
+        lines.append(
+            f"  {flag(setting)}: it has {_spelled(stored[setting])}, you asked for {_spelled(value)}"
+        )
     if differences.keys() == {"shards"}:
-        lines.append(f"To keep the data, use remove-shard or: {cluster_hint('add-shard', state.name)}")
+        task = "add-shard" if spec.asked_shape()["shards"] > len(topology.shards) else "remove-shard SHARD"
+        lines.append(f"To change that and keep the data: {cluster_hint(task, state.name)}")
     lines.append(
         "Nothing was changed. Leave out those settings to start it as it is, start another with --name, "
         f"or remove it and its data with: {cluster_hint('destroy', state.name)}"
@@ -121,4 +124,4 @@ def _version_of_own_binaries(folder: str, wanted: str | None) -> str:
 
 
 def _spelled(value: object) -> str:
-    return {True: "on", False: "off"}[value] if isinstance(value, bool) else str(value or "not set")
+    return {True: "on", False: "off"}[value] if isinstance(value, bool) else str(value or "none")
