@@ -152,6 +152,7 @@ def test_when_no_key_is_good_none_is_recommended():
     assert (result.recommended, result.commands) == (None, [])
     assert result.verdict == "No candidate is good. The least bad is ts:1."
     assert result.candidates[0].findings == ["It holds arrays."]
+    assert result.reasons[0].startswith("Against ts:1. One hot shard")
     assert "none can be used" in judged(impossible).verdict
 
 

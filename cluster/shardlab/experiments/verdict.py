@@ -124,7 +124,7 @@ def _verdict(ranked: list[Candidate], winner: Candidate | None) -> str:
 
 def _reasons(ranked: list[Candidate], winner: Candidate | None, experiment: Experiment) -> list[str]:
     if winner is None:
-        return [f"Not {_named(each)}. {each.findings[0]}" for each in ranked]
+        return [f"Against {_named(each)}. {each.findings[0]}" for each in ranked]
     return [
         *_merits(winner),
         *_provisos(winner, experiment),
