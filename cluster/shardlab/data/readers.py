@@ -1,7 +1,6 @@
 """Users' data files, as documents."""
 
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 import bson
@@ -68,28 +67,37 @@ def open_data(path: Path, options: ReadOptions, progress: Progress) -> list[Data
         raise ShardlabError(f"Cannot read {path}: there is no such file.")
     files = [DataFile(each, options, progress) for each in paths]
     # Only a manifest can vouch that having no records is not the mark of a failed export.
-    if not _is_exported(path) and next(files[0].records(), None) is None:
-        raise ShardlabError(f"{path} holds no records.")
-    if not _is_exported(path) and files[0].format == "json":
-        files[0].warnings += _wrapped_records(files[0])
+    if not _is_exported(path):
+        _check_first_record(files[0])
     for file in files:
         for warning in file.warnings:
             progress.warn(warning)
     return files
 
 
-def _wrapped_records(file: DataFile) -> Iterator[str]:
-    """Warnings about {"data": [...]}, as web services answer. It may truly be one document."""
+def _check_first_record(file: DataFile) -> None:
+    records = file.records()
+    first = next(records, None)
+    if first is None:
+        raise ShardlabError(f"{file.path} holds no records.")
+    _, raw = first
+    if file.format == "json" and not isinstance(raw, Rejection) and _has_ended(records):
+        file.warnings += _wrapped_records(file.path, bson.decode(raw, DECODING))
+
+
+def _has_ended(records: Iterator[Record]) -> bool:
     try:
-        first = [raw for _, raw in islice(file.records(), 2)]
+        return next(records, None) is None
     except UnreadableError:
-        return  # The real read reports it, in its place among the records.
-    if len(first) != 1 or isinstance(first[0], Rejection):
-        return
-    for name, value in bson.decode(first[0], DECODING).items():
+        return False  # The real read reports it, in its place among the records.
+
+
+def _wrapped_records(path: Path, only: Document) -> Iterator[str]:
+    """Warnings about {"data": [...]}, as web services answer. It may truly be one document."""
+    for name, value in only.items():
         if isinstance(value, list) and len(value) > 1 and all(isinstance(each, dict) for each in value):
             yield (
-                f"{file.path} is read as one document, whose field {name!r} holds {len(value):,} objects. "
+                f"{path} is read as one document, whose field {name!r} holds {len(value):,} objects. "
                 "If those are the records, save that array alone."
             )
 
