@@ -23,7 +23,7 @@ _LATENT |= {"changes-key", "uneven-storage"}
 def judge(experiment: Experiment, record: Record) -> Comparison:
     candidates = [_candidate(experiment, record, trial) for trial in record.keys]
     ranked = _ranked(candidates)
-    winner = ranked[0] if ranked[0].rating in ("good", "fair") else None
+    winner = ranked[0] if _recommendable(ranked[0]) else None
     return Comparison(
         title=experiment.title,
         lesson=experiment.lesson,
@@ -61,9 +61,13 @@ def _ranked(candidates: list[Candidate]) -> list[Candidate]:
     ranked = sorted(candidates, key=_rank)
     best = ranked[0]
     for place, each in enumerate(ranked):
-        if each.current and each.rating in ("good", "fair") and _about_as_good(each, best):
+        if each.current and _recommendable(each) and _about_as_good(each, best):
             return [ranked.pop(place), *ranked]
     return ranked
+
+
+def _recommendable(candidate: Candidate) -> bool:
+    return candidate.rating in ("good", "fair")
 
 
 def _about_as_good(candidate: Candidate, best: Candidate) -> bool:
@@ -174,7 +178,7 @@ def _merits(winner: Candidate) -> list[str]:
 
 def _why_not(loser: Candidate, winner: Candidate) -> str:
     own = [each for each in loser.finding_details if each.text not in winner.findings]
-    if loser.rating in ("poor", "impossible"):
+    if not _recommendable(loser):
         return f"Not {_named(loser)}. {loser.findings[0]}"
     scores = f"a penalty of {loser.penalty:.2f} against {winner.penalty:.2f}"
     if _about_as_good(loser, winner):

@@ -74,7 +74,7 @@ def refuse_differences(state: State, spec: Spec) -> None:
             f"  {flag(setting)}: it has {_spelled(stored[setting])}, you asked for {_spelled(value)}"
         )
     if differences.keys() == {"shards"}:
-        task = "add-shard" if spec.asked_shape()["shards"] > len(topology.shards) else "remove-shard SHARD"
+        task = "add-shard" if differences["shards"] > len(topology.shards) else "remove-shard SHARD"
         lines.append(f"To change that and keep the data: {cluster_hint(task, state.name)}")
     lines.append(
         "Nothing was changed. Leave out those settings to start it as it is, start another with --name, "
