@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from shardlab.common.connections import Document
 
@@ -33,10 +33,24 @@ class Operation(Struct, frozen=True, kw_only=True):
     shards: int | None = None
     error_code: int | None = None
     transaction: str | None = None  # The same for every operation of one transaction.
+    application: str = ""  # The client's appName.
+    comment: str = ""  # The command's `comment`, or the filter's `$comment`, which the filter then lacks.
 
     @property
     def database(self) -> str:
         return self.collection.partition(".")[0]
+
+
+class Effort(Struct, kw_only=True):
+    """What servers reported of one shape's operations, summed over their batches and shards."""
+
+    operations: int = 0  # How many the sums are of. With none, nothing is known.
+    cpu_seconds: float = 0  # Stays 0 where the log has no cpuNanos.
+    examined: int = 0  # Documents.
+    keys_examined: int = 0
+    returned: int = 0
+    written: int = 0  # Documents inserted, changed or deleted.
+    upserted: int = 0  # Of those, the ones that an upsert made.
 
 
 class Shape(Struct, kw_only=True):
@@ -52,6 +66,10 @@ class Shape(Struct, kw_only=True):
     name: str = ""  # The user's own, if any.
     detail: str = ""  # What else sets it apart, such as its sort, its stages or the fields that it sets.
     documents: int = 0  # How many its inserts wrote. `count` is of the commands.
+    effort: Effort = field(default_factory=Effort)
+    # Who sends it: a few of each, most frequent first.
+    applications: list[str] = []
+    comments: list[str] = []
 
 
 class TransactionShape(Struct, kw_only=True):
@@ -66,3 +84,5 @@ class Workload(Struct, kw_only=True):
     transactions: list[TransactionShape] = []
     skipped: dict[str, int] = {}  # By reason.
     warnings: list[str] = []
+    seconds: float = 0  # From the first operation to the last; 0 where the source has no times.
+    is_complete: bool = False  # Whether the servers logged every operation, and not only slow ones.
