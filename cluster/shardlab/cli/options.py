@@ -1,6 +1,6 @@
 """Groups of flags that many tasks share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 CollectionFlag = Annotated[str, "The collection, as DATABASE.COLLECTION"]
 DEFAULT_COLLECTION = "lab.users"
+ShowCommandsFlag = Annotated[bool, "Also print the commands that do the same by hand", FROM_ENVIRONMENT]
 
 
 class _OnTerminal(Progress):
@@ -52,11 +53,24 @@ class Output:
     def progress(self) -> Progress:
         return _OnTerminal()
 
+    @cached_property
+    def _further_fields(self) -> dict[str, object]:
+        return {}
+
+    def show_commands(self, lines: Sequence[str]) -> None:
+        """Call it before the result is shown. With --json they become the result's field `commands`."""
+        if self.json:
+            self._further_fields["commands"] = list(lines)
+        else:
+            from shardlab.reports.terminal import printable
+
+            print(*map(printable, lines), "", sep="\n")
+
     def show(self, result: T, view: Callable[[T], "RenderableType"]) -> None:
         if self.json:
             from shardlab.reports.json_output import to_json
 
-            print(without_given_passwords(to_json(result)))
+            print(without_given_passwords(to_json(result, **self._further_fields)))
         else:
             from shardlab.reports.terminal import console
 
@@ -67,7 +81,7 @@ class Output:
         if self.json:
             from shardlab.reports.json_output import to_json
 
-            line = to_json(result)
+            line = to_json(result, **self._further_fields)
         print(line)
 
 

@@ -5,9 +5,12 @@ import json
 import msgspec
 
 
-def to_json(result: object) -> str:
+def to_json(result: object, /, **further_fields: object) -> str:
     """Encode msgspec structs, dataclasses and plain values; BSON values become relaxed Extended JSON."""
-    return msgspec.json.format(msgspec.json.encode(result, enc_hook=_bson_value), indent=2).decode()
+    encoded = msgspec.json.encode(result, enc_hook=_bson_value)
+    if further_fields:
+        encoded = msgspec.json.encode(msgspec.json.decode(encoded) | further_fields)
+    return msgspec.json.format(encoded, indent=2).decode()
 
 
 def _bson_value(value: object) -> object:
