@@ -180,14 +180,13 @@ def test_a_task_without_an_end_stops_when_its_reader_does(lab):
         assert process.wait(60) == 128 + signal.SIGPIPE
 
 
-def test_a_task_does_not_wait_for_the_drivers_threads_and_other_exit_handlers_run(lab):
+def test_a_task_leaves_exit_handlers_alone(lab):
     code = """
-import atexit, threading
+import atexit
 from shardlab.cli.program import main
-threading.Thread.join = lambda thread, timeout=None: print("joined", thread.name)
-atexit.register(print, "the end")
+atexit.register(lambda usual: print("as it was:", atexit.register is usual), atexit.register)
 main()
 """
     words = [sys.executable, "-c", code, "balancer", "status", "--name", lab.name]
     printed = subprocess.run(words, capture_output=True, text=True, timeout=120).stdout
-    assert printed.endswith("the end\n") and "joined pymongo" not in printed and "128" in printed
+    assert printed.endswith("as it was: True\n") and "128" in printed

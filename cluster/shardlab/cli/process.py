@@ -7,7 +7,6 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable
 from functools import cache
 from typing import Any, TextIO
 
@@ -69,7 +68,6 @@ def prepare_for_task(*, endless: bool) -> None:
     signal.signal(signal.SIGTERM, _unwind)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
         signal.signal(signal.SIGHUP, _unwind)
-    _skip_the_drivers_wait_at_exit()
     # Searching the libraries' objects for cycles, as they load and again at exit, is a fifth of a short task.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
@@ -87,17 +85,3 @@ def _unwind(number: int, frame: object) -> None:
     if signal.getsignal(signal.SIGHUP) is _unwind:
         signal.signal(signal.SIGHUP, lambda number, frame: None)
     sys.exit(128 + number)
-
-
-def _skip_the_drivers_wait_at_exit() -> None:
-    """PyMongo asks to join the daemon threads of even closed clients, which sleep half a second at a time.
-
-    It asks when it is imported, which is after this. Every other exit handler runs.
-    """
-    register = atexit.register
-
-    def unless_the_drivers(handler: Callable[..., object], /, *args: object, **named: object) -> object:
-        is_drivers = str(getattr(handler, "__module__", "")).startswith("pymongo.")
-        return handler if is_drivers else register(handler, *args, **named)
-
-    atexit.register = unless_the_drivers  # type: ignore[assignment]

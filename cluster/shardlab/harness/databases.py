@@ -11,7 +11,6 @@ from shardlab.cluster import Cluster
 from shardlab.common.changes.making import record
 from shardlab.common.changes.records import Change, RunCommand
 from shardlab.common.connections import APPLICATION_NAME, Document
-from shardlab.harness.clients import quick_client
 
 # A transaction that a test left open holds its database for up to 90 s.
 _DROP_SECONDS = 120
@@ -27,9 +26,9 @@ class Databases:
         self._cluster = cluster
         self._is_borrowed = is_borrowed
         self._changes: dict[str, Change] = {}
-        self._tests_client = quick_client(cluster)
+        self._tests_client = cluster.client()
         # Named so that the audit passes over it.
-        self.own_client = quick_client(cluster, appname=APPLICATION_NAME)
+        self.own_client = cluster.client(appname=APPLICATION_NAME)
         self._worker = ThreadPoolExecutor(max_workers=1, thread_name_prefix="shardlab-janitor")
         self._drops: list[Future[None]] = []
         self._discarded: list[str] = []
@@ -39,7 +38,7 @@ class Databases:
         try:
             self._tests_client.admin.command("ping")
         except InvalidOperation:  # The application under an earlier test closed it.
-            self._tests_client = quick_client(self._cluster)
+            self._tests_client = self._cluster.client()
         name = database_name(tenant)
         if self._is_borrowed:
             drop = RunCommand(name, {"dropDatabase": 1})

@@ -18,7 +18,6 @@ from shardlab.common.folders import home_folder
 from shardlab.common.hints import hint
 from shardlab.common.waiting import side_by_side
 from shardlab.errors import ShardlabError
-from shardlab.harness.clients import quick_client
 from shardlab.harness.lease import with_ci_profile
 from shardlab.lifecycle.deployment import runtime_of
 from shardlab.lifecycle.state import cluster_folder, locked, read_state, write_whole
@@ -80,7 +79,7 @@ def start_or_clean(name: str, settings: Mapping[str, Any], run: str, progress: P
             Cluster(name).destroy()
         _save(name, _Notes())
         cluster = Cluster.up(name, progress=progress, **settings)
-        with quick_client(cluster, appname=APPLICATION_NAME) as client:
+        with cluster.client(appname=APPLICATION_NAME) as client:
             _save(name, _Notes(cluster.state.id, _lasting_state(cluster, client, settings), run))
         return cluster
 
@@ -93,7 +92,7 @@ def hand_back(cluster: Cluster, run: str) -> bool:
         return False
     if notes is None or notes.run != run:
         return False
-    with suppress(PyMongoError), quick_client(cluster, appname=APPLICATION_NAME, timeoutMS=2000) as client:
+    with suppress(PyMongoError), cluster.client(appname=APPLICATION_NAME, timeoutMS=2000) as client:
         side_by_side(lambda name: _begin_drop(cluster, name), _users_databases(client))
     _save(cluster.name, msgspec.structs.replace(notes, run=None))
     return True
@@ -105,7 +104,7 @@ def kept_note(name: str) -> str:
 
 def _begin_drop(cluster: Cluster, database: str) -> None:
     with (
-        quick_client(cluster, appname=APPLICATION_NAME, socketTimeoutMS=_SEND_MILLISECONDS) as client,
+        cluster.client(appname=APPLICATION_NAME, socketTimeoutMS=_SEND_MILLISECONDS) as client,
         suppress(PyMongoError),
     ):
         client.drop_database(database)
@@ -120,7 +119,7 @@ def _has_been_cleaned(name: str, settings: Mapping[str, Any], notes: _Notes, pro
             Cluster.up(name, progress=progress)
         undo_left_changes(state, progress)
         options = {"socketTimeoutMS": _DROP_MILLISECONDS, "serverSelectionTimeoutMS": 5000}
-        with quick_client(cluster, appname=APPLICATION_NAME, **options) as client:
+        with cluster.client(appname=APPLICATION_NAME, **options) as client:
             if _lasting_state(cluster, client, settings) != notes.when_new:
                 return False
             if notes.run:  # It was killed, and a transaction that it left open would hold up a drop.
