@@ -41,8 +41,8 @@ class ShardedCollection:
         return dict(zip(self.key.fields, bound.values(), strict=False))
 
 
-def shard_tags(client: Client) -> dict[str, list[str]]:
-    """Every shard's zones, in the order shard1, shard2, ... shard10."""
+def _shards(client: Client) -> list[Document]:
+    """In the order shard1, shard2, ... shard10."""
     try:
         shards = client.admin.command("listShards")["shards"]
     except OperationFailure as error:
@@ -52,17 +52,32 @@ def shard_tags(client: Client) -> dict[str, list[str]]:
             "This server is not a mongos, so it has no shards. Connect to a sharded cluster's router, "
             f"or start one: {hint('up', DEFAULT_CLUSTER)}"
         ) from error
-    shards.sort(key=lambda shard: (len(shard["_id"]), shard["_id"]))
-    return {shard["_id"]: shard.get("tags", []) for shard in shards}
+    return sorted(shards, key=lambda shard: (len(shard["_id"]), shard["_id"]))
+
+
+def shard_tags(client: Client) -> dict[str, list[str]]:
+    """Every shard's zones."""
+    return {shard["_id"]: shard.get("tags", []) for shard in _shards(client)}
 
 
 def shard_names(client: Client) -> list[str]:
     return list(shard_tags(client))
 
 
+def receiving_shards(client: Client) -> list[str]:
+    """Those that may be given data: a draining shard would never finish."""
+    return [shard["_id"] for shard in _shards(client) if not shard.get("draining")]
+
+
 def require_shard(client: Client, shard: str) -> None:
     if shard not in (names := shard_names(client)):
         raise ShardlabError(f"There is no shard {shard!r}. The shards are {', '.join(names)}.")
+
+
+def require_receiving(client: Client, shard: str) -> None:
+    require_shard(client, shard)
+    if shard not in (others := receiving_shards(client)):
+        raise ShardlabError(f"{shard} is draining, so it takes no data. Choose one of {', '.join(others)}.")
 
 
 def primary_shard(client: Client, database: str) -> str | None:
