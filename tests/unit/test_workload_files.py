@@ -4,42 +4,21 @@ import gzip
 import json
 import re
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 from bson import Int64, ObjectId, json_util
 
+from log_lines import FIND, SESSION, SET, counts, line, read_texts
 from shardlab import ShardlabError
-from shardlab.workload.logs import tally
+from shardlab.workload.logs import examples, tally
 from shardlab.workload.logs.records import MAX_RECORD_CHARACTERS
-from shardlab.workload.reading import read_workload
 from support import reports
-
-SESSION = {"lsid": {"id": {"$uuid": "00000000-0000-4000-8000-000000000001"}}}
-FIND = {"find": "orders", "filter": {"tenant": 1}}
-SET = {"q": {"_id": 1}, "u": {"$set": {"a": 1}}, "multi": False, "upsert": False}
-
-
-def line(command, second=0, ctx="conn1", truncated=None, **attr):
-    session = {} if "q" in command else SESSION
-    attr = {"type": "command", "ns": "shop.orders", "command": command | session, "locks": {}} | attr
-    entry = {"t": {"$date": f"2025-01-01T00:00:{second:02}.000+01:00"}, "s": "I", "id": 51803, "ctx": ctx}
-    entry |= {"msg": "Slow query", "attr": {"durationMillis": 0} | attr}
-    return json.dumps(entry | ({"truncated": truncated} if truncated else {}), separators=(",", ":")) + "\n"
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(*contents, **options):
-        paths = [tmp_path / f"{number}.log" for number in range(len(contents))]
-        for path, content in zip(paths, contents, strict=True):
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_workload(paths, **options)
-
-    return read
-
-
-def counts(workload):
-    return {f"{shape.kind} {shape.shape}": shape.count for shape in workload.shapes}
+    return partial(read_texts, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -230,11 +209,11 @@ def test_two_exports_of_query_statistics_count_once_and_take_values_from_a_log(r
 def test_the_sample_is_bounded_and_fair(read):
     (shape,) = read("".join(line({"find": "orders", "filter": {"n": n}}) for n in range(4000))).shapes
     late = [example for example in shape.examples if example.filter["n"] >= 2000]
-    assert (shape.count, len(shape.examples)) == (4000, 200) and 70 < len(late) < 130
+    assert (shape.count, len(shape.examples)) == (4000, 1000) and 450 < len(late) < 550
 
 
 def test_large_examples_are_thinned_out(read, monkeypatch):
-    monkeypatch.setattr(tally, "_SAMPLE_BYTES", 100_000)
+    monkeypatch.setattr(examples, "_MAX_BYTES", 100_000)
     small, large = read(line(FIND) * 50 + line({"find": "orders", "filter": {"a": "x" * 9000}}) * 40).shapes
     assert len(small.examples) == 50 and 1 <= len(large.examples) < 11
 

@@ -39,6 +39,8 @@ def _details(shape: ListedShape) -> Iterator[str]:
             yield f"{variant.count:,} × {variant.detail}" if len(shape.variants) > 1 else variant.detail
     if (more := len(shape.variants) - _VARIANTS_SHOWN) > 0:
         yield f"and {more:,} more"
+    if senders := [*shape.applications[:_VARIANTS_SHOWN], *shape.comments[:_VARIANTS_SHOWN]]:
+        yield f"from {', '.join(senders)}"
 
 
 def _transactions(listing: Listing) -> Iterator[RenderableType]:
@@ -46,7 +48,8 @@ def _transactions(listing: Listing) -> Iterator[RenderableType]:
         return
     rows = table(">Count", "Transaction")
     for transaction in listing.transactions[:_TRANSACTIONS_SHOWN]:
-        rows.add_row(f"{transaction.count:,}", plain("\n".join(transaction.steps)))
+        steps = (step + " (sometimes)" * (step in transaction.optional_steps) for step in transaction.steps)
+        rows.add_row(f"{transaction.count:,}", plain("\n".join(steps)))
     yield rows
     yield from _more(len(listing.transactions) - _TRANSACTIONS_SHOWN)
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardlab.common.connections import Document
+from shardlab.workload.comments import as_label, comment_in, without_comment
 from shardlab.workload.operation import Kind, Operation
 from shardlab.workload.pipelines import leading_filter
 
-# Sessions, concerns, timeouts and comments are left behind: they belong to the run that sent them.
+# Sessions, concerns and timeouts are left behind: they belong to the run that sent them.
 _OPTIONS: dict[Kind, tuple[str, ...]] = {
     "find": ("projection", "skip", "hint", "min", "max", "let", "allowDiskUse"),
     "aggregate": ("hint", "let", "allowDiskUse"),
@@ -60,6 +61,7 @@ def operations_in(command: Document, database: str, **known: Any) -> list[Operat
     given = next(iter(command))
     name = _SPELLINGS.get(given, given)
     collection = f"{database}.{command[given]}"
+    known = {"comment": as_label(command.get("comment"))} | known
     if name == "bulkWrite":
         return list(_bulk_statements(command, known))
     if name == "insert":
@@ -83,14 +85,13 @@ def operations_in(command: Document, database: str, **known: Any) -> list[Operat
         Operation(
             collection=collection,
             kind=kind,
-            filter=command.get("filter" if name == "find" else "query") or {},
             sort=command.get("sort") or {},
             limit=command.get("limit") or None,
             update=command.get("update"),
             upsert=command.get("upsert") in (True, 1),
             field=command.get("key"),
             **_shared(kind, command),
-            **known,
+            **_with_filter(command.get("filter" if name == "find" else "query") or {}, known),
         )
     ]
 
@@ -100,19 +101,24 @@ def statement_operation(collection: str, kind: Any, statement: Document, **known
     return Operation(
         collection=collection,
         kind=kind,
-        filter=statement["q"],
         sort=statement.get("sort") or {},
         update=statement.get("u", {}) if kind == "update" else None,
         upsert=statement.get("upsert") in (True, 1),
         multi=statement.get("multi") in (True, 1) or statement.get("limit") == 0,
         **_shared(kind, statement),
-        **known,
+        **_with_filter(statement["q"], known),
     )
 
 
 def pipeline_operation(collection: str, pipeline: list[Document], **known: Any) -> Operation:
-    query = leading_filter(pipeline)
-    return Operation(collection=collection, kind="aggregate", filter=query, pipeline=pipeline, **known)
+    stages = [{"$match": without_comment(one["$match"])} if "$match" in one else one for one in pipeline]
+    known = _with_filter(leading_filter(pipeline), known) | {"filter": leading_filter(stages)}
+    return Operation(collection=collection, kind="aggregate", pipeline=stages, **known)
+
+
+def _with_filter(query: Document, known: Document) -> Document:
+    comment = known.get("comment") or as_label(comment_in(query))
+    return known | {"filter": without_comment(query), "comment": comment}
 
 
 def _bulk_statements(command: Document, known: Document) -> Iterator[Operation]:

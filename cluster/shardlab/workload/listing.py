@@ -1,10 +1,11 @@
 """A workload without its values, as the `workload` task shows it."""
 
+from collections import Counter
 from itertools import groupby
 
 from msgspec import Struct
 
-from shardlab.workload.operation import Kind, Operation, Shape, Workload
+from shardlab.workload.operation import Kind, Operation, Shape, TransactionShape, Workload
 from shardlab.workload.shapes import shape_of
 
 
@@ -23,11 +24,14 @@ class ListedShape(Struct):
     variants: list[Variant]
     documents: int  # That its inserts wrote.
     has_values: bool
+    applications: list[str] = []
+    comments: list[str] = []
 
 
 class ListedTransaction(Struct):
     count: int
     steps: list[str]
+    optional_steps: list[str] = []  # Those of the steps that only some of them run.
 
 
 class Listing(Struct):
@@ -44,9 +48,7 @@ def listing_of(workload: Workload) -> Listing:
     return Listing(
         operations=sum(shape.count for shape in shapes),
         shapes=shapes,
-        transactions=[
-            ListedTransaction(one.count, steps_of(one.examples[0])) for one in workload.transactions
-        ],
+        transactions=[*map(_listed_transaction, workload.transactions)],
         skipped=workload.skipped,
         warnings=workload.warnings,
     )
@@ -57,6 +59,19 @@ def steps_of(transaction: list[Operation]) -> list[str]:
     return list(
         dict.fromkeys(f"{step.kind} {step.collection} {shape_of(step.filter)}" for step in transaction)
     )
+
+
+def _listed_transaction(transaction: TransactionShape) -> ListedTransaction:
+    runs = Counter(tuple(steps_of(example)) for example in transaction.examples)
+    steps: list[str] = []
+    for run, _ in runs.most_common():
+        place = 0
+        for step in run:  # One that is new goes after the step that it followed.
+            if step not in steps:
+                steps.insert(place, step)
+            place = steps.index(step) + 1
+    optional = [step for step in steps if not all(step in run for run in runs)]
+    return ListedTransaction(transaction.count, steps, optional)
 
 
 def _identity(shape: Shape) -> tuple[str, Kind, str]:
@@ -70,4 +85,6 @@ def _listed(variants: list[Shape]) -> ListedShape:
         variants=[Variant(shape.detail, round(shape.count)) for shape in variants],
         documents=sum(shape.documents for shape in variants),
         has_values=all(shape.has_values for shape in variants),
+        applications=list(dict.fromkeys(name for shape in variants for name in shape.applications)),
+        comments=list(dict.fromkeys(comment for shape in variants for comment in shape.comments)),
     )

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import asdict
 
 from shardlab.common.connections import Document
 
@@ -41,7 +42,7 @@ class Operation(Struct, frozen=True, kw_only=True):
         return self.collection.partition(".")[0]
 
 
-class Effort(Struct, kw_only=True):
+class Effort(Struct, kw_only=True, gc=False):
     """What servers reported of one shape's operations, summed over their batches and shards."""
 
     operations: int = 0  # How many the sums are of. With none, nothing is known.
@@ -51,6 +52,17 @@ class Effort(Struct, kw_only=True):
     returned: int = 0
     written: int = 0  # Documents inserted, changed or deleted.
     upserted: int = 0  # Of those, the ones that an upsert made.
+
+    def add(self, other: "Effort", share: float = 1) -> None:
+        if share != 1:
+            other = Effort(**{name: type(value)(value * share) for name, value in asdict(other).items()})
+        self.operations += other.operations
+        self.cpu_seconds += other.cpu_seconds
+        self.examined += other.examined
+        self.keys_examined += other.keys_examined
+        self.returned += other.returned
+        self.written += other.written
+        self.upserted += other.upserted
 
 
 class Shape(Struct, kw_only=True):
@@ -73,7 +85,7 @@ class Shape(Struct, kw_only=True):
 
 
 class TransactionShape(Struct, kw_only=True):
-    """Transactions that ran the same shapes."""
+    """Transactions that ran mostly the same steps, so that examples may differ in some."""
 
     count: int
     examples: list[list[Operation]]  # A bounded, fair sample, each in the order it ran.

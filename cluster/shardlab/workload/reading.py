@@ -33,7 +33,7 @@ def read_workload(
 ) -> Workload:
     """The files may be of any of the formats, gzipped or not. With `database`, the others' are skipped."""
     files = _distinct(paths)
-    notes = Notes()
+    notes = Notes(wants_parts=True)
     tally = Tally(notes, database)
     size = sum(path.stat().st_size for path in files)
     with progress.bar("Reading the workload", size or None, "bytes") as advance, ExitStack() as stack:

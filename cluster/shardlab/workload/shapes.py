@@ -19,7 +19,11 @@ _DATA_STEP = re.compile(r"(?<=\.)(?:[\da-fA-F_-]*\d[\da-fA-F_-]*|[^.]*@.*)(?=\.|
 
 def shape_of(query: Mapping[str, Any]) -> str:
     """As in `{age: {$gt: ?}, name: ?}`. The order of fields and of clauses makes no difference."""
-    return "{" + ", ".join(f"{name}: {_part(name, query[name])}" for name in sorted(query)) + "}"
+    return (
+        "{"
+        + ", ".join(f"{name}: {_part(name, query[name])}" for name in sorted(query.keys() - {"$comment"}))
+        + "}"
+    )
 
 
 def shape_for(operation: Operation, count: float = 1) -> Shape:
@@ -31,6 +35,8 @@ def shape_for(operation: Operation, count: float = 1) -> Shape:
         detail=detail_of(operation),
         count=count,
         examples=[operation],
+        applications=[operation.application] if operation.application else [],
+        comments=[operation.comment] if operation.comment else [],
     )
 
 

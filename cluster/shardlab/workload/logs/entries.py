@@ -12,7 +12,8 @@ from shardlab.common.connections import Document
 from shardlab.data.bson_encoding import encode
 from shardlab.data.readers.json_values import unwrap_fields
 from shardlab.workload.commands import operations_in, statement_operation
-from shardlab.workload.operation import Operation
+from shardlab.workload.comments import as_label, comment_in
+from shardlab.workload.operation import Effort, Operation
 from shardlab.workload.pipelines import leading_filter
 from shardlab.workload.refusals import SHARD_KEY_NOT_FOUND
 from shardlab.workload.stand_ins import stand_in, without_values
@@ -69,8 +70,24 @@ class Entry(Struct, gc=False, array_like=True):
     is_truncated: bool = False  # So far that a part of its filter is lost.
     documents: int = 0
     has_values: bool = True
+    # 0 for a part: a later batch, or a shard's share, of an operation that another entry counts.
     count: int = 1
     copies: Copies | None = None
+    effort: Effort | None = None  # As a mongod reported it. A router's own is left out.
+
+    @property
+    def comment(self) -> str:
+        get = self.command.get
+        given = get("comment") or self.envelope.get("comment")
+        if given is None:
+            query = get("filter") or get("q") or get("query")
+            if query is None and type(stages := get("pipeline")) is list and stages:
+                query = stages[0].get("$match")
+            given = comment_in(query)
+        return as_label(given) if given and self.has_values else ""
+
+    def as_part(self) -> "Entry":
+        return replace(self, count=0, effort=self.effort and replace(self.effort, operations=0))
 
     @property
     def session(self) -> str | None:
@@ -106,6 +123,8 @@ class Entry(Struct, gc=False, array_like=True):
             "shards": shards or None,
             "error_code": SHARD_KEY_NOT_FOUND if self.is_refused else error_code,
             "transaction": self.transaction,
+            "application": self.application,
+            "comment": self.comment,
         }
         if self.name == "insert":
             documents = command.get("documents")
@@ -138,6 +157,8 @@ class Notes:
 
     # Other commands to hand on, such as shardCollection, and "transaction" for a router's summary of one.
     also: frozenset[str] = frozenset()
+    wants_parts: bool = False  # Whether to hand on the entries that only add to an operation's effort.
+    is_partial: bool = False  # Whether any source lacks operations that ran in its time.
     skipped: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
 
@@ -161,6 +182,7 @@ def _with_stand_ins(operation: Operation) -> Operation:
         collation={"locale": "en"} if REDACTED in str(operation.collation) else operation.collation,
         document=None,
         options={},
+        comment="",
     )
 
 

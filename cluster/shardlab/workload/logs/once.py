@@ -36,7 +36,7 @@ def _without_retries(entries: Iterable[Entry], notes: Notes) -> Iterator[Entry]:
     moves: set[tuple[str | None, str]] = set()
     for entry in entries:
         envelope = entry.envelope
-        if "txnNumber" not in envelope or not entry.has_values:
+        if "txnNumber" not in envelope or not entry.has_values or not entry.count:
             yield entry
         elif "autocommit" in envelope:
             if entry.error_code == _MOVES_TO_ANOTHER_SHARD:
@@ -54,6 +54,8 @@ def _without_retries(entries: Iterable[Entry], notes: Notes) -> Iterator[Entry]:
                 and (reason := _repeat(entry, last))
             ):
                 notes.skipped[reason] += 1
+                if reason == why.DUPLICATE and notes.wants_parts:
+                    yield entry.as_part()
                 continue
             if len(last_writes) > _MAX_SESSIONS:
                 last_writes.clear()
@@ -107,6 +109,7 @@ class _Merger:
         self._sources = sources
         self._notes = notes
         self._has_formats = len({source.format for source in sources}) > 1
+        self._has_log = not all(source.gives_way for source in sources)
         self._among_servers, self._among_formats = _Comparison(), _Comparison()
         # Of each source's next entry. At the same instant, a shard's comes before its router's.
         self._heads: list[tuple[datetime, bool, int, Entry]] = []
@@ -128,11 +131,16 @@ class _Merger:
             latest[number] = time
             self._advance(number)
             self._last_told["router" if number in self._routers else entry.seen_by] = time
-            if (not is_alone and self._is_same_line(entry, number)) or self._is_copy(entry, number):
-                self._notes.skipped[why.DUPLICATE] += 1
-            else:
+            if not is_alone and self._is_same_line(entry, number):
+                self._notes.skipped[why.DUPLICATE] += entry.count
+            elif entry.count and not self._is_copy(entry, number):
                 yield entry
+            else:
+                self._notes.skipped[why.DUPLICATE] += entry.count
+                if self._is_part(entry, number):
+                    yield entry.as_part()
         if len(self._hosts) > len(self._routers):
+            self._notes.is_partial = True
             self._notes.warn(
                 f"The shards served {len(self._hosts)} routers, and not all of their logs were given, so "
                 "reads and inserts are undercounted. Give every router's log."
@@ -146,11 +154,20 @@ class _Merger:
             heapq.heappush(self._heads, (time, number in self._routers, number, entry))
 
     def _is_same_line(self, entry: Entry, number: int) -> bool:
-        """Two copies of one server's file may overlap. Shards' entries are compared anyway."""
-        if entry.seen_by == "shard" or entry.name not in OPERATION_COMMANDS or "counter" in entry.envelope:
+        """Two copies of one server's file may overlap. Only CPU time tells two shards' lines apart."""
+        cpu = entry.effort and entry.effort.cpu_seconds
+        if entry.name not in OPERATION_COMMANDS or "counter" in entry.envelope:
             return False
-        identity = (self._sources[number].format, entry.time, _identity(entry))
+        if entry.seen_by == "shard" and not cpu:
+            return False
+        identity = (self._sources[number].format, entry.time, cpu, _identity(entry))
         return self._among_servers.add(entry, identity, str(number)) is None
+
+    def _is_part(self, entry: Entry, number: int) -> bool:
+        """Whether an entry that does not count still tells of work that no other does."""
+        if self._sources[number].gives_way and self._has_log:
+            return False
+        return self._notes.wants_parts and (entry.seen_by == "shard" or not entry.count)
 
     def _is_copy(self, entry: Entry, number: int) -> bool:
         if entry.name == WIDE_JOIN:

@@ -37,6 +37,8 @@ def outline_of(entry: Entry) -> Hashable:
 def _of_filter(query: Document) -> Hashable:
     parts: list[Hashable] = []
     for name, value in query.items():
+        if name == "$comment":
+            continue
         if type(value) is dict and name != "$date":
             parts.append((name, _of_filter(value)))
         elif name in _CLAUSE_LISTS:

@@ -1,15 +1,15 @@
 """What one server reports of its work, in its log or its profile, as entries of operations."""
 
-import math
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, field
 
 from shardlab.common.connections import Document
 from shardlab.workload.commands import OPERATION_COMMANDS
 from shardlab.workload.logs import entries as why
+from shardlab.workload.logs.coverage import Coverage
 from shardlab.workload.logs.entries import (
     BUCKETS,
     REDACTED,
@@ -20,6 +20,7 @@ from shardlab.workload.logs.entries import (
     Notes,
 )
 from shardlab.workload.logs.statements import Statements, statements_in
+from shardlab.workload.operation import Effort
 
 _OWN_DATABASES = ("admin.", "config.", "local.")
 _STATEMENT_TYPES = {"update": "update", "remove": "delete"}
@@ -29,7 +30,6 @@ _NAMES = ("findAndModify", "findandmodify", *sorted(OPERATION_COMMANDS), "getMor
 # Only the statements that a $merge makes, one for each document, have this field.
 _OF_MERGE = "upsertSupplied"
 _FILTERS = frozenset({"filter", "query", "q", "pipeline", "writeCmd"})
-_QUICK_MILLISECONDS = 10
 _MAX_CURSORS = 50_000
 
 _Found = list[Entry] | None
@@ -52,6 +52,26 @@ class Report(Struct, gc=False, rename="camel"):
     is_from_user_connection: bool = True
     duration_millis: float = 0
     locks: _Present | UnsetType | None = UNSET  # Before 8.0, a mongos has none.
+    cpu_nanos: float = 0
+    docs_examined: int = 0
+    keys_examined: int = 0
+    nreturned: int = 0
+    n_modified: int = 0
+    n_upserted: int = 0
+    ndeleted: int = 0
+    has_upserted: bool = field(default=False, name="upsert")  # Before 5.0.
+
+    def effort(self) -> Effort:
+        upserted = self.n_upserted or int(self.has_upserted)
+        return Effort(
+            operations=1,
+            cpu_seconds=self.cpu_nanos / 1e9,
+            examined=self.docs_examined,
+            keys_examined=self.keys_examined,
+            returned=self.nreturned,
+            written=(self.ninserted or 0) + self.n_modified + self.ndeleted + upserted,
+            upserted=upserted,
+        )
 
 
 @lru_cache(maxsize=10_000)
@@ -78,12 +98,7 @@ class ServerReports:
         self._is_router = False
         self._refused: set[str] = set()
         self._cursors: dict[object, None] = {}
-        self._operations = self._quick = 0
-        self._quick_below: float = _QUICK_MILLISECONDS
-
-    def note_threshold(self, slow_milliseconds: int) -> None:
-        """While a server logs every operation, its log is fair even if all of them are slow."""
-        self._quick_below = math.inf if slow_milliseconds <= 0 else _QUICK_MILLISECONDS
+        self.coverage = Coverage()
 
     def note_refusal(self, connection: str) -> None:
         """A router has refused a part of the write that this connection reports next."""
@@ -107,6 +122,8 @@ class ServerReports:
         )
         if service == "R" or (report.locks is UNSET and (self._is_router or report.n_shards is not None)):
             self._is_router, entry.seen_by = True, "router"
+        else:
+            entry.effort = report.effort()
         try:
             if report.type != "command" and (
                 report.type in _STATEMENT_TYPES or (report.type == "msg" and type(command[name]) is int)
@@ -119,7 +136,8 @@ class ServerReports:
             return self._skip(why.UNREADABLE)
 
     def finish(self) -> list[Entry]:
-        if self._quick < self._operations / 50:
+        self._notes.is_partial |= self.coverage.is_partial
+        if self.coverage.has_only_slow:
             self._notes.warn(
                 f"{self._source} seems to hold only slow operations, which are no fair sample: the quick and "
                 "frequent ones are missing. For some busy minutes, log all of them with "
@@ -135,8 +153,7 @@ class ServerReports:
     def _statement(self, entry: Entry, report: Report, connection: str, cut: Any) -> _Found:
         if is_servers_own(entry.collection) or connection[:4] != "conn" or _OF_MERGE in entry.command:
             return self._skip(why.SERVERS_OWN)
-        self._operations += 1
-        self._quick += report.duration_millis < self._quick_below
+        self.coverage.note_operation(entry.time, report.duration_millis)
         command = entry.command
         entry.name = _STATEMENT_TYPES.get(report.type, entry.name)
         entry.has_values = REDACTED not in (command.get("multi"), command.get("limit"))
@@ -183,15 +200,14 @@ class ServerReports:
             entry.documents = report.ninserted or 0
         elif cut:
             entry.is_truncated = _has_lost_its_filter(command, cut)
-        self._operations += 1
-        self._quick += report.duration_millis < self._quick_below
+        self.coverage.note_operation(entry.time, report.duration_millis)
         return [entry]
 
     def _other(self, entry: Entry, report: Report, connection: str, cut: Any) -> _Found:
         name, command, origin = entry.name, entry.command, report.originating_command
         # From 7.1 on, a router that writes one document without its key first asks every shard for it.
         if name == "_clusterQueryWithoutShardKey":
-            self._is_router, entry.seen_by = True, "server"
+            self._is_router, entry.seen_by, entry.effort = True, "server", None
             if cut and _has_lost_its_filter(command, cut):
                 return self._skip(why.TRUNCATED)
             entry.envelope = command["writeCmd"]
@@ -206,12 +222,26 @@ class ServerReports:
             is_own = name.startswith(("_", "repl")) or (is_servers_own(report.ns) and not is_plain)
             return self._skip(why.SERVERS_OWN if is_own else why.OTHER_COMMAND)
         cursor = report.cursorid or command[name]
-        if not origin or cursor in self._cursors or next(iter(origin)) not in ("find", "aggregate"):
+        if not origin or next(iter(origin)) not in ("find", "aggregate"):
             return self._skip(why.GET_MORE)
+        entry.name, entry.command, entry.envelope = next(iter(origin)), origin, origin
+        cut = cut and {"command": cut.get("originatingCommand")}
+        if cursor in self._cursors:
+            self._skip(why.GET_MORE)
+            return self._later_batch(entry, cut) if self._notes.wants_parts and entry.effort else None
         # The first batch was too quick for the log, or came before its start.
         self._remember(cursor)
-        entry.name, entry.command, entry.envelope = next(iter(origin)), origin, origin
-        return self._command(entry, report, connection, cut and {"command": cut.get("originatingCommand")})
+        return self._command(entry, report, connection, cut)
+
+    def _later_batch(self, entry: Entry, cut: Any) -> _Found:
+        command, given = entry.command, entry.command[entry.name]
+        entry.has_values = given != REDACTED
+        entry.collection, _ = _collection(entry.collection, given if type(given) is str else REDACTED)
+        if "$configTime" in command or "shardVersion" in command:
+            entry.seen_by = "shard"
+            if _is_step_of_another(command):
+                return None
+        return None if cut and _has_lost_its_filter(command, cut) else [entry.as_part()]
 
     def _remember(self, cursor: object) -> None:
         self._cursors[cursor] = None

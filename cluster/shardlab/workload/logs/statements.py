@@ -54,8 +54,14 @@ class Statements:
             found.append(statement)
         if write.seen_by == "router":
             return self._usable(found) + self._alone(others) + _of_router(write, found, is_cut=is_cut)
+        _share_overhead(write, found)
         listed = write.command.get("ops" if write.name == "bulkWrite" else f"{write.name}s")
-        if type(listed) is list and len(listed) > len(found) and not is_cut:
+        # A bulkWrite's inserts that follow one another are reported as one.
+        lacks_some = type(listed) is list and len(listed) > sum(one.documents or 1 for one in found)
+        if _was_turned_back(write, found):
+            self._skipped[why.RETRIED] += 1 + len(found)
+            found = []
+        elif lacks_some and not is_cut:
             self._skipped[why.DUPLICATE] += len(found)
             found = statements_in(write)
         elif found:
@@ -92,6 +98,7 @@ class Statements:
 
 def statements_in(write: Entry) -> list[Entry]:
     """Those that a command lists itself."""
+    write = replace(write, effort=None)  # It does not say which of them examined what.
     command, name = write.envelope, next(iter(write.envelope))
     if name == "bulkWrite":
         return [_of_bulk(write, statement) for statement in command.get("ops", ())]
@@ -102,6 +109,24 @@ def statements_in(write: Entry) -> list[Entry]:
         f"{write.collection.partition('.')[0]}.{command[name]}" if write.has_values else write.collection
     )
     return [replace(write, name=name, collection=collection, command=dict(one)) for one in listed]
+
+
+def _was_turned_back(write: Entry, statements: list[Entry]) -> bool:
+    """A shard answers a bulkWrite under stale routing with an error in its reply, and logs no error code."""
+    if write.name != "bulkWrite" or write.seen_by != "shard" or not (write.effort and write.effort.returned):
+        return False
+    has_worked = any(one.effort and (one.effort.written or one.effort.examined) for one in statements)
+    is_listed = type(listed := write.command.get("ops")) is list
+    return bool(write.command.get("errorsOnly")) and not has_worked and is_listed and bool(listed)
+
+
+def _share_overhead(write: Entry, statements: list[Entry]) -> None:
+    """A command's CPU time holds that of its statements, and what is spent around them."""
+    efforts = [statement.effort for statement in statements if statement.effort]
+    if write.effort and efforts:
+        overhead = max(0, write.effort.cpu_seconds - sum(effort.cpu_seconds for effort in efforts))
+        for effort in efforts:
+            effort.cpu_seconds += overhead / len(efforts)
 
 
 def _number_and_filter(statement: Entry) -> tuple[object, object]:

@@ -21,7 +21,8 @@ def entries(records: Iterable[str], source: str, notes: Notes) -> Iterator[Entry
     for record in records:
         try:
             fields = msgspec.json.decode(plain_numbers(record))
-            renamed = {"type": fields["op"], "durationMillis": fields.get("millis", 0), "locks": None}
+            kind = "msg" if fields["op"] == "bulkWrite" else fields["op"]  # As the log names its statements.
+            renamed = {"type": kind, "durationMillis": fields.get("millis", 0), "locks": None}
             report, time = msgspec.convert(fields | renamed, Report, strict=False), time_of(fields["ts"])
         except MALFORMED:
             notes.skipped[UNREADABLE] += 1

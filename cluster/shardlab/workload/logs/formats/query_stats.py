@@ -19,6 +19,7 @@ from shardlab.workload.logs.entries import (
 )
 from shardlab.workload.logs.records import plain_numbers
 from shardlab.workload.logs.server_reports import is_servers_own
+from shardlab.workload.operation import Effort
 
 _TIMELESS = datetime.min.replace(tzinfo=UTC)
 _NEGATED = {"$eq": "$ne", "$in": "$nin"}
@@ -29,6 +30,7 @@ def recognises(record: Document) -> bool:
 
 
 def entries(records: Iterable[str], source: str, notes: Notes) -> Iterator[Entry]:
+    notes.is_partial = True
     notes.warn(
         f"{source}: $queryStats has no values and no transactions, and most versions leave out writes. "
         "Add a log or a profile, or the writes will not be judged."
@@ -49,6 +51,7 @@ def entries(records: Iterable[str], source: str, notes: Notes) -> Iterator[Entry
 
 def _entry(record: Document) -> Entry:
     key, metrics = record["key"], record["metrics"]
+    metrics = metrics | metrics.get("queryExec", {})  # Later versions put them in groups.
     shape = key["queryShape"]
     name, place = str(shape["command"]), shape["cmdNs"]
     command = {name: ""} | shape
@@ -59,7 +62,13 @@ def _entry(record: Document) -> Entry:
         command["pipeline"] = [
             {"$match": _as_written(one["$match"])} if "$match" in one else one for one in stages
         ]
-    count = metrics["execCount"]
+    count = _whole(metrics["execCount"])
+    cpu, examined, keys, returned = (
+        _whole(metrics.get(name, {}).get("sum", 0))
+        for name in ("cpuNanos", "docsExamined", "keysExamined", "docsReturned")
+    )
+    effort = Effort(operations=count, cpu_seconds=cpu / 1e9, examined=examined, keys_examined=keys)
+    effort.returned = returned
     # A counter only grows, so of two exports of it the later holds the earlier.
     counter = f"{key} {metrics.get('firstSeenTimestamp')}"
     return Entry(
@@ -70,8 +79,14 @@ def _entry(record: Document) -> Entry:
         {"counter": counter},
         application=str(key.get("client", {}).get("application", {}).get("name", "")),
         has_values=False,
-        count=max(0, int(count["low"] + (count["high"] << 32) if isinstance(count, dict) else count)),
+        count=count,
+        effort=effort,
     )
+
+
+def _whole(number: Any) -> int:
+    """mongosh may print a 64-bit integer as its two halves, each with a sign."""
+    return max(0, int(number["low"] % 2**32 + (number["high"] << 32) if isinstance(number, dict) else number))
 
 
 def _as_written(query: Document) -> Document:

@@ -21,8 +21,6 @@ _REFUSALS = re.compile(
     r"(?:ShardKeyNotFound|InvalidOptions): "
     r"(?:Failed to target|A single delete|A \{multi:false\}|Shard key cannot|Expected replacement)"
 )
-# As the profile command sets it, or the options at the start.
-_THRESHOLD = re.compile(r'(?:"to": ?\{"level": ?\d, ?"slowms"|"slowOpThresholdMs"): ?(-?\d{1,10})')
 
 
 class _Time(msgspec.Struct, gc=False):
@@ -64,8 +62,8 @@ def entries(records: Iterable[str], source: str, notes: Notes) -> Iterator[Entry
                     continue
         if notes.also and _ASIDES.search(record):
             yield from _aside(record, server)
-        if '"slow' in record and (threshold := _THRESHOLD.search(record)):
-            server.note_threshold(int(threshold[1]))
+        if '"slow' in record:
+            server.coverage.note_settings(record)
         if record[-1] == "}" or record.rstrip().endswith("}"):
             others += 1
         else:

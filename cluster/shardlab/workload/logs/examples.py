@@ -1,0 +1,67 @@
+"""The examples that are kept of all shapes and transactions, within one limit of memory."""
+
+from random import Random
+
+from msgspec import json
+from msgspec.structs import replace
+
+from shardlab.common.reservoir import Reservoir
+from shardlab.workload.logs.entries import MALFORMED, Entry
+from shardlab.workload.operation import Operation
+
+_MAX_BYTES = 12 * 2**20
+_BULK = ("lsid", "$clusterTime", "$client", "shardVersion", "databaseVersion")
+_OF_ANY = ("let", "comment")
+_OF_TRANSACTION = (*_OF_ANY, "lsid", "txnNumber", "autocommit")
+_DECODER = json.Decoder(Entry)
+
+
+class Examples:
+    """As JSON, they take less room."""
+
+    def __init__(self) -> None:
+        self._random = Random(0)
+        self._samples: list[Reservoir[bytes]] = []
+        self._bytes = 0
+
+    def sample(self, size: int) -> Reservoir[bytes]:
+        self._samples.append(Reservoir(size, self._random))
+        return self._samples[-1]
+
+    def keep(self, sample: Reservoir[bytes], example: bytes) -> None:
+        """Once the sample admits it."""
+        self._bytes += len(example) - len(sample.keep(example) or b"")
+        if self._bytes > _MAX_BYTES:
+            self._thin_out()
+
+    def _thin_out(self) -> None:
+        """Halve the largest samples. One that is down to a single example is no longer counted."""
+        sizes = [(_size(sample), sample) for sample in self._samples if len(sample) > 1]
+        self._bytes = sum(size for size, _ in sizes)
+        for size, sample in sorted(sizes, key=lambda pair: -pair[0]):
+            if self._bytes > _MAX_BYTES * 0.75:
+                sample.shrink(len(sample) // 2)
+                self._bytes -= size - _size(sample)
+
+
+def packed(entry: Entry) -> bytes:
+    """On one line, and without the bulk that no operation is made from."""
+    command = entry.command.copy()
+    for name in _BULK:
+        command.pop(name, None)
+    if type(command.get("documents")) is list:
+        command["documents"] = command["documents"][:1]
+    parts = _OF_TRANSACTION if "autocommit" in entry.envelope else _OF_ANY
+    envelope = {name: entry.envelope[name] for name in parts if name in entry.envelope}
+    return json.encode(replace(entry, command=command, envelope=envelope, copies=None, effort=None))
+
+
+def unpacked(lines: bytes) -> list[Operation]:
+    try:
+        return [entry.operation() for entry in _DECODER.decode_lines(lines)]
+    except MALFORMED:  # Its outline was sound, so one of its values is not.
+        return []
+
+
+def _size(sample: Reservoir[bytes]) -> int:
+    return sum(map(len, sample.items()))
