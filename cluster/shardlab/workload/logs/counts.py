@@ -14,17 +14,15 @@ _LABELS_COUNTED = 20
 
 
 class Labels(dict[str, int]):
-    """The frequent ones among any number, by Misra and Gries's method: a count may be too low."""
+    """The frequent ones among any number. The rarer half makes room, so a count may be too low."""
 
     __slots__ = ()
 
     def add(self, label: str, count: int = 1) -> None:
         self[label] = self.get(label, 0) + count
         if len(self) > _LABELS_COUNTED:
-            least = min(self.values())
-            rest = {each: count - least for each, count in self.items() if count > least}
-            self.clear()
-            self.update(rest)
+            for rare in sorted(self, key=self.__getitem__)[: _LABELS_COUNTED // 2]:
+                del self[rare]
 
     def most_frequent(self, at_least: float = 0) -> list[str]:
         frequent = (label for label in self if label and self[label] >= at_least)

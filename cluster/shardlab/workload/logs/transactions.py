@@ -110,8 +110,8 @@ def _grouped(kinds: list[_Kind]) -> Iterator[_Kind]:
 
 
 def _likeness(kind: _Kind, group: _Kind) -> float:
-    """The share of steps in common, if that is most of them or the kind is the group's, stopped early."""
+    """The share of steps in common, if that is most of them. One that stopped early is half alike."""
     common = set(kind.steps) & set(group.steps)
     share = len(common) / len({*kind.steps, *group.steps})
     stopped_early = kind.steps == group.steps[: len(kind.steps)]
-    return share if share > 0.5 or stopped_early else 0
+    return share if share > 0.5 else 0.5 * stopped_early
