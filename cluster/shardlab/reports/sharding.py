@@ -47,7 +47,9 @@ def applied_view(applied: AppliedPlan) -> RenderableType:
         rows.add_row(
             *map(plain, (each.collection, key, "\n".join(each.steps) or "nothing", ", ".join(holders)))
         )
-    if applied.dry_run:
+    if applied.dry_run and applied.not_checked:
+        summary = "The plan passes the checks that could be made. Nothing changed."
+    elif applied.dry_run:
         summary = "The plan can be applied. Nothing changed."
     else:
         summary = (
@@ -58,6 +60,7 @@ def applied_view(applied: AppliedPlan) -> RenderableType:
         for each in applied.collections
         for text in each.warnings
     ]
+    warnings += [plain(f"Not checked ({each.kind}): {each.why}", "yellow") for each in applied.not_checked]
     waiting = [
         each.collection
         for each in applied.collections

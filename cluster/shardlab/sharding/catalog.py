@@ -32,6 +32,7 @@ class ShardedCollection:
     balanced_by_balancer: bool
     chunk_size_bytes: int | None
     time_series: bool
+    may_migrate: bool = True
 
     def stored(self, bound: Document) -> Document:
         return dict(zip(self.stored_key.fields, bound.values(), strict=True))
@@ -113,6 +114,24 @@ def users_sharded(client: Client) -> list[ShardedCollection]:
     return sorted(map(_described, entries), key=lambda each: str(each.namespace))
 
 
+def copy_under_way(client: Client, namespace: Namespace) -> Document | None:
+    """The server's record of a reshard, move or unshard of the collection that has not ended."""
+    return client.config.reshardingOperations.find_one(
+        {"ns": {"$in": stored_names(namespace)}, **COPY_UNDER_WAY}
+    )
+
+
+def check_not_being_copied(client: Client, namespace: Namespace) -> None:
+    """Its key is about to change, so whatever is said of the present one would soon be untrue."""
+    if copy := copy_under_way(client, namespace):
+        is_reshard = copy.get("provenance", "reshardCollection") == "reshardCollection"
+        goal = f"resharded to {ShardKey.parse(copy['reshardingKey'])}" if is_reshard else "moved to one shard"
+        raise ShardlabError(
+            f"{namespace} is being {goal}, and a cluster does one at a time. Nothing was changed. "
+            "To finish that, run the command that began it again."
+        )
+
+
 def server_version(client: Client) -> tuple[int, int]:
     major, minor, *_ = client.server_info()["versionArray"]
     return major, minor
@@ -132,6 +151,7 @@ def _described(entry: Document) -> ShardedCollection:
         uuid=entry["uuid"],
         balanced_by_balancer=not entry.get("noBalance", False),
         chunk_size_bytes=entry.get("maxChunkSizeBytes"),
+        may_migrate=entry.get("permitMigrations", True),
     )
 
 

@@ -16,7 +16,7 @@ from shardlab.keys.bounds import hash_bounds
 from shardlab.keys.cuts import even_cuts
 from shardlab.keys.shard_key import ShardKey, key_expression
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.catalog import ShardedCollection, require_sharded, shard_names
+from shardlab.sharding.catalog import ShardedCollection, receiving_shards, require_sharded
 from shardlab.sharding.sampling import sampled
 
 MOVE_SECONDS = 120
@@ -98,17 +98,17 @@ def spread(
     bounds: Sequence[Document] | None = None,
     progress: Progress = SILENT,
 ) -> list[Chunk]:
-    """Split at `bounds` and deal the chunks out to all shards in turn; the balancer is not needed.
+    """Split at `bounds` and deal the chunks out to the shards in turn; the balancer is not needed.
 
     Without `bounds`, it cuts one equal part per shard: see `even_bounds`.
     """
-    shards = shard_names(client)
+    shards = receiving_shards(client)
     if bounds is None:
         bounds = even_bounds(client, namespace, require_sharded(client, namespace).key, len(shards))
     for bound in bounds:
         split_at(client, namespace, bound)
     chunks = list_chunks(client, namespace)
-    first = shards.index(chunks[0].shard)
+    first = shards.index(chunks[0].shard) if chunks[0].shard in shards else 0
     with progress.bar(f"Spreading {namespace}", len(chunks)) as advance:
         for turn, chunk in enumerate(chunks, start=first):
             if (shard := shards[turn % len(shards)]) != chunk.shard:

@@ -1,7 +1,5 @@
 """Sharding a collection."""
 
-from contextlib import nullcontext
-
 import msgspec
 
 from shardlab.common.connections import Client, Document, Namespace
@@ -12,12 +10,14 @@ from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import KeyDocument, ShardKey
 from shardlab.progress import SILENT, Progress
 from shardlab.sharding.balancer import MB, THRESHOLD_IN_CHUNKS, balancer_state, collection_chunk_size
-from shardlab.sharding.catalog import ShardedCollection, find_sharded, require_sharded, shard_names
-from shardlab.sharding.chunks import even_bounds, list_chunks, spread, with_any_date
+from shardlab.sharding.catalog import ShardedCollection, check_not_being_copied, find_sharded, shard_names
+from shardlab.sharding.chunks import with_any_date
 from shardlab.sharding.distribution import Distribution, distribution
 from shardlab.sharding.key_checks.index import key_index
 from shardlab.sharding.key_checks.obstacles import check_key_fits, check_request
 from shardlab.sharding.key_checks.warnings import key_warnings, profile_key
+from shardlab.sharding.near_names import near_name_warnings
+from shardlab.sharding.placing import bounds_to_spread_at, spread_in_runs
 from shardlab.sharding.schemas import read_schema
 from shardlab.sharding.zones import has_zones
 
@@ -54,11 +54,12 @@ def shard_collection(
     """Shard the collection, building the key's index if it has data. The same key twice changes nothing.
 
     A key that cannot work raises ShardlabError before anything is changed. `presplit` spreads a
-    collection that lies on one shard over all of them, without waiting for the balancer.
+    collection over all shards, without waiting for the balancer.
     `timeseries` holds the options with which to make a missing collection a time series.
     """
     check_request(namespace, key, unique=unique)
     shard_names(client)  # Refuses a server that is no mongos.
+    check_not_being_copied(client, namespace)
     warnings: list[str] = []
     index_built = False
     if existing := find_sharded(client, namespace):
@@ -66,16 +67,22 @@ def shard_collection(
     else:
         create = time_series_options(client, namespace, timeseries)
         warnings = vet_key(client, namespace, key, unique=unique, progress=progress, create=create)
+        if read_schema(client, namespace) is None:
+            for warning in near_name_warnings(client, namespace):
+                progress.warn(warning)
+                warnings.append(warning)
         index_built = shard_vetted(
             client, namespace, key, unique=unique, presplit=presplit, create=create, progress=progress
         )
-    moved = presplit and spread_if_on_one_shard(client, namespace, None, progress)
+    bounds = bounds_to_spread_at(client, namespace) if presplit and not has_zones(client, namespace) else []
+    if bounds:
+        spread_in_runs(client, namespace, bounds, progress)
     after = distribution(client, namespace)
     return ShardResult(
         collection=str(namespace),
         key=key.document(),
         unique=existing.unique if existing else unique,
-        changed=moved or not existing,
+        changed=bool(bounds) or not existing,
         index_built=index_built,
         warnings=warnings,
         notes=why_on_one_shard(client, namespace, after, presplit=presplit),
@@ -155,28 +162,19 @@ def shard_vetted(
     if create:
         documents.database.command({"create": documents.name, **create})
     has_data = documents.find_one({}, {"_id": 1}) is not None
-    options = {"key": key.document(), "unique": unique, "collation": SIMPLE_COLLATION}
+    command = shard_command(namespace, key, unique=unique)
     if presplit and key.hashed_field and not has_data and has_zones(client, namespace):
-        options["presplitHashedZones"] = True
+        command["presplitHashedZones"] = True
     client.admin.command("enableSharding", namespace.database)
-    # The server indexes an empty collection itself.
-    with key_index(documents, key, unique=unique, progress=progress) if has_data else nullcontext() as built:
+    with key_index(documents, key, unique=unique, progress=progress) as built:
         progress.say(f"Sharding {namespace} on {key}")
-        client.admin.command({"shardCollection": str(namespace), **options})
-    return bool(built)
+        client.admin.command(command)
+    return built
 
 
-def spread_if_on_one_shard(
-    client: Client, namespace: Namespace, bounds: list[Document] | None, progress: Progress = SILENT
-) -> bool:
-    """Cut at `bounds`, or else evenly, unless zones place the collection. Returns whether it moved."""
-    if len({chunk.shard for chunk in list_chunks(client, namespace)}) > 1 or has_zones(client, namespace):
-        return False
-    if (shards := len(shard_names(client))) == 1:
-        return False
-    if bounds := bounds or even_bounds(client, namespace, require_sharded(client, namespace).key, shards):
-        spread(client, namespace, bounds, progress)
-    return bool(bounds)
+def shard_command(namespace: Namespace, key: ShardKey, *, unique: bool) -> Document:
+    options = {"key": key.document(), "unique": unique, "collation": SIMPLE_COLLATION}
+    return {"shardCollection": str(namespace), **options}
 
 
 def why_on_one_shard(client: Client, namespace: Namespace, now: Distribution, *, presplit: bool) -> list[str]:

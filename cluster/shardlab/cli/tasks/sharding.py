@@ -1,6 +1,7 @@
 """Sharding a collection, changing its key, and asking where a query goes."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -69,6 +70,7 @@ def apply(
     /,
     *,
     dry_run: Annotated[bool, "Only check the plan, and list its steps"] = False,
+    skip_rehearsal: Annotated[bool, "Do not try the steps in a throw-away lab first"] = False,
     presplit: Annotated[
         bool, "With --uri: move the data now, as on a lab, blocking writes meanwhile"
     ] = False,
@@ -78,14 +80,20 @@ def apply(
     """Shard a database as a plan says, after checking all of it. Can be repeated.
 
     Builds indexes, shards collections and pins zones. It never drops, unshards or reshards anything.
+    The steps are first rehearsed on a copy of the schema, in a throw-away lab.
     """
+    from shardlab.harness.rehearsal_lab import rehearsal_lab
     from shardlab.reports.sharding import applied_view
     from shardlab.sharding.applying import apply_plan
     from shardlab.sharding.plan_file import read_plan
 
     wanted, spread = read_plan(Path(plan)), presplit or target.uri is None
     with target.client() as client:
-        applied = apply_plan(client, wanted, spread=spread, dry_run=dry_run, progress=output.progress)
+        like = target.cluster() if target.uri is None else None
+        start_lab = None if skip_rehearsal else partial(rehearsal_lab, like=like)
+        applied = apply_plan(
+            client, wanted, spread=spread, dry_run=dry_run, start_lab=start_lab, progress=output.progress
+        )
     output.show(applied, applied_view)
 
 

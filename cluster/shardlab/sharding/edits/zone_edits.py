@@ -9,7 +9,7 @@ from shardlab.errors import ShardlabError
 from shardlab.keys.bounds import refusal
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding import zones
-from shardlab.sharding.catalog import find_sharded, require_shard, shard_tags
+from shardlab.sharding.catalog import find_sharded, require_receiving, shard_tags
 
 
 def zone_key(client: Client, namespace: Namespace, planned: ShardKey | None) -> ShardKey:
@@ -27,7 +27,7 @@ def zone_key(client: Client, namespace: Namespace, planned: ShardKey | None) -> 
 def add_zone(client: Client, name: str, shards: Sequence[str], pinned: zones.ZoneRange | None) -> None:
     """Put shards in the zone and pin a range to it: both, or if the server refuses, neither."""
     for shard in shards:
-        require_shard(client, shard)
+        require_receiving(client, shard)
     members = [shard for shard, tags in shard_tags(client).items() if name in tags]
     if not shards and not members:
         raise refusal(f"The zone {name!r} has no shard yet. Give one with --shard.")

@@ -1,11 +1,13 @@
 """The index that a shard key needs."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
+from msgspec.structs import replace
 from pymongo.errors import OperationFailure
 
 from shardlab.common.connections import Documents, Namespace
+from shardlab.keys.bounds import refusal
 from shardlab.keys.indexes import Index
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
@@ -16,8 +18,10 @@ from shardlab.sharding.schemas import read_schema
 @contextmanager
 def key_index(documents: Documents, key: ShardKey, *, unique: bool, progress: Progress) -> Iterator[bool]:
     """Build the index if none serves, and yield whether it was built. If the server then refuses, drop it."""
-    schema = read_schema(documents.database.client, Namespace(documents.database.name, documents.name))
-    if (index := (schema or CollectionSchema()).index_to_build(key, unique=unique)) is None:
+    schema = finished_schema(documents) or CollectionSchema()
+    multikey = multikey_indexes(documents, schema, key)
+    has_data = documents.find_one({}, {"_id": 1}) is not None
+    if (index := index_for_key(schema, key, multikey, unique=unique, has_data=has_data)) is None:
         yield False
         return
     build_index(documents, index, progress)
@@ -29,5 +33,58 @@ def key_index(documents: Documents, key: ShardKey, *, unique: bool, progress: Pr
 
 
 def build_index(documents: Documents, index: Index, progress: Progress) -> None:
+    """If the server is building the same index already, this waits for it."""
     progress.say(f"Building the index {index.name} on {documents.full_name}")
     documents.database.command("createIndexes", documents.name, indexes=[index.spec()])
+
+
+def finished_schema(documents: Documents) -> CollectionSchema | None:
+    """Without the indexes still being built, as after a killed run. The server lists them like the others."""
+    schema = read_schema(documents.database.client, Namespace(documents.database.name, documents.name))
+    if schema is None or not schema.indexes:
+        return schema
+    listed = documents.database.cursor_command("listIndexes", documents.name, includeBuildUUIDs=True)
+    unfinished = {each["spec"]["name"] for each in listed if "buildUUID" in each}
+    return replace(schema, indexes=[each for each in schema.indexes if each["name"] not in unfinished])
+
+
+def multikey_indexes(documents: Documents, schema: CollectionSchema, key: ShardKey) -> set[str]:
+    """Those that could serve the key, had they never held an array. Only a query plan tells."""
+
+    def is_multikey(index: Index) -> bool:
+        find = {"find": documents.name, "hint": index.name}
+        return _says_multikey(documents.database.command("explain", find, verbosity="queryPlanner"))
+
+    return {
+        each.name
+        for each in schema.all_indexes
+        if each.supports(key) and _is_ordinary(each) and not each.is_id and is_multikey(each)
+    }
+
+
+def index_for_key(
+    schema: CollectionSchema, key: ShardKey, multikey: Collection[str], *, unique: bool, has_data: bool
+) -> Index | None:
+    """The index to build before sharding, if there is one."""
+    unfit = [each for each in schema.all_indexes if each.name in multikey or not _is_ordinary(each)]
+    if stale := next((each for each in unfit if each.parts == key.parts), None):
+        raise refusal(
+            f"The index {stale.name} once held an array, so MongoDB marks it as multikey, and it cannot "
+            f"serve the shard key {key}. Drop it, and it is built anew."
+        )
+    # The server indexes an empty collection itself, unless it takes another index for the key's.
+    if not has_data and not any(each.parts[: len(key.parts)] == key.parts for each in unfit):
+        return None
+    fit = [each for each in schema.indexes if Index.from_spec(each) not in unfit]
+    return replace(schema, indexes=fit).index_to_build(key, unique=unique)
+
+
+def _is_ordinary(index: Index) -> bool:
+    """Not a text, geospatial or wildcard index."""
+    return all(kind in (1, -1, "hashed") and not field.endswith("$**") for field, kind in index.parts)
+
+
+def _says_multikey(plan: object) -> bool:
+    if isinstance(plan, dict):
+        return plan.get("isMultiKey") is True or any(map(_says_multikey, plan.values()))
+    return isinstance(plan, list) and any(map(_says_multikey, plan))

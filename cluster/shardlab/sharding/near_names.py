@@ -1,0 +1,31 @@
+"""MongoDB creates a collection that does not exist, so a misspelt name would be sharded without a word."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from difflib import get_close_matches
+
+from pymongo.errors import OperationFailure
+
+from shardlab.common.connections import Client, Namespace
+
+# One wrong letter in a name of four.
+_SIMILARITY = 0.75
+
+
+def near_name_warnings(client: Client, missing: Namespace, but: Collection[str] = ()) -> list[str]:
+    """`but` names collections that the user plainly knows of."""
+    databases = _near(missing.database, client.config.databases.distinct("_id"))
+    for database in sorted(databases, key=lambda name: name != missing.database):
+        with suppress(OperationFailure):
+            names = client[database].list_collection_names(authorizedCollections=True)
+            for name in _near(
+                missing.collection, [each for each in names if f"{database}.{each}" not in but]
+            ):
+                return [f"{missing} does not exist, but {database}.{name} does. Did you mean that one?"]
+    return []
+
+
+def _near(name: str, known: list[str]) -> list[str]:
+    """The nearest first."""
+    close = get_close_matches(name.lower(), {each.lower() for each in known}, cutoff=_SIMILARITY)
+    return [each for lower in close for each in known if each.lower() == lower]

@@ -1,0 +1,132 @@
+"""The steps that put a sharded collection's ranges on shards: zones for `together`, splits and moves."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from bson import MinKey
+
+from shardlab.common.connections import Client, Document, Namespace
+from shardlab.keys.bounds import likely_bounds, refusal, split_bounds
+from shardlab.keys.order import sort_key
+from shardlab.keys.schema import CollectionSchema
+from shardlab.keys.shard_key import ShardKey
+from shardlab.progress import Progress
+from shardlab.sharding import chunks, placing, zones
+from shardlab.sharding.catalog import receiving_shards, shard_names
+from shardlab.sharding.plan_file import Together, as_bson, together_ranges
+from shardlab.sharding.steps.step import PlanStep
+from shardlab.sharding.steps.target import TargetCollection
+
+# Each such zone holds one shard, whose name follows.
+ZONE_PREFIX = "together-on-"
+
+Ranges = list[tuple[Document, Document]]
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """Steps name ranges, and choose their shards when they are taken. So a smaller lab can take them too."""
+
+    client: Client
+    target: TargetCollection
+    schema: CollectionSchema
+    key: ShardKey
+    split_at: list[object]
+    group: Together | None
+    moves_data: bool
+    for_tests: bool
+
+    def steps(self) -> Iterator[PlanStep]:
+        namespace, sharded = self.target.namespace, self.target.sharded
+        others = [each["tag"] for each in self.target.zone_ranges if not each["tag"].startswith(ZONE_PREFIX)]
+        if self.group and others:
+            raise refusal(
+                f"{namespace} has a range in the zone {others[0]!r}, so `together` cannot place it."
+            )
+        ranges = self._group_ranges()
+        # Zones come first, or the balancer would move chunks back to those of an earlier plan.
+        if not self.for_tests and any(_zone_changes(self.client, namespace, ranges)):
+            what = "pin its ranges to its group's zones" if ranges else "unpin its ranges"
+            yield PlanStep(namespace, what, partial(_pin, namespace, ranges), changes_zones=True)
+        if self.target.has_data and not self.moves_data:
+            return
+        if ranges:
+            if len(shard_names(self.client)) > 1 and not (
+                sharded and placing.is_in_place(self.client, namespace, placing.in_turn(self.client, ranges))
+            ):
+                yield self._move("move its chunks to its group's shards", partial(_place, namespace, ranges))
+        elif not (others or (self.for_tests and self.target.zone_ranges)) and (bounds := self._bounds()):
+            # Tests want neighbouring values apart, and a cluster wants them together.
+            spread = chunks.spread if self.for_tests else placing.spread_in_runs
+            yield self._move(
+                "spread it over the shards",
+                lambda client, progress: spread(client, namespace, bounds, progress),
+            )
+
+    def _group_ranges(self) -> Ranges:
+        if self.group is None:
+            return []
+        time = self.schema.time_field
+        if self.key.fields[0] == time:
+            raise refusal(
+                f"{self.target.namespace} is a time series, whose time no zone can pin for `together`."
+            )
+        ranges = together_ranges(self.key, len(receiving_shards(self.client)), self.group.split_at)
+        if time in self.key.fields:  # MongoDB takes no other time in a zone's bound, not even in the last.
+            ranges[-1] = ranges[-1][0], ranges[-1][1] | {str(time): MinKey()}
+        return ranges
+
+    def _bounds(self) -> list[Document]:
+        """Where to cut it, or nothing if it is spread already, or will be by the server."""
+        client, namespace, key = self.client, self.target.namespace, self.key
+        given = split_bounds(key, as_bson(self.split_at)) if self.split_at else None
+        if self.target.sharded and not self.for_tests:
+            return placing.bounds_to_spread_at(client, namespace, given)
+        if self.target.sharded:
+            is_spread = len({chunk.shard for chunk in chunks.list_chunks(client, namespace)}) > 1
+        else:
+            is_spread = key.starts_hashed and not self.target.has_data
+        if is_spread or (shards := len(receiving_shards(client))) == 1:
+            return []
+        bounds = given or (chunks.even_bounds(client, namespace, key, shards) if self.target.has_data else [])
+        return bounds or (likely_bounds(key, shards, self.schema) if self.for_tests else [])
+
+    def _move(self, what: str, take: Callable[[Client, Progress], object]) -> PlanStep:
+        namespace, sharded, has_data = self.target.namespace, self.target.sharded, self.target.has_data
+        if sharded and not sharded.may_migrate:
+            raise refusal(f"Migrations are forbidden for {namespace}. Allow them with setAllowMigrations.")
+        actions = ("splitChunk", "moveChunk")
+        return PlanStep(namespace, what, take, actions, is_long=has_data, blocks_writes=has_data)
+
+
+def _place(namespace: Namespace, ranges: Ranges, client: Client, progress: Progress) -> None:
+    placing.place(client, namespace, placing.in_turn(client, ranges), progress)
+
+
+def _zone_changes(
+    client: Client, namespace: Namespace, ranges: Ranges
+) -> tuple[list[placing.PlacedRange], list[placing.PlacedRange]]:
+    """What to unpin and what to pin. Zones follow the plan, also after an edit, or with other shards."""
+    wanted = {sort_key(each): each for each in placing.in_turn(client, ranges)}
+    pinned = [
+        placing.PlacedRange(each.min, each.max, zone.name.removeprefix(ZONE_PREFIX))
+        for zone in zones.list_zones(client)
+        for each in zone.ranges
+        if each.collection == str(namespace) and zone.name.startswith(ZONE_PREFIX)
+    ]
+    present = {sort_key(each): each for each in pinned}
+    return (
+        [each for place, each in present.items() if place not in wanted],
+        [each for place, each in wanted.items() if place not in present],
+    )
+
+
+def _pin(namespace: Namespace, ranges: Ranges, client: Client, progress: Progress) -> None:
+    stale, missing = _zone_changes(client, namespace, ranges)
+    for each in stale:
+        zones.unpin_range(client, namespace, each.min, each.max)
+    for shard in dict.fromkeys(each.shard for each in missing):
+        zones.add_shard_to_zone(client, shard, ZONE_PREFIX + shard)
+    for each in missing:
+        zones.pin_range(client, namespace, each.min, each.max, ZONE_PREFIX + each.shard)

@@ -1,0 +1,66 @@
+"""Whether the user may take the steps, by the privileges that the target lists for the connection."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from shardlab.common.connections import Client, Document, Namespace
+from shardlab.sharding.steps.step import PlanStep
+
+_CONFIG_WRITES = [
+    ("find", "shards"),
+    ("update", "shards"),
+    ("find", "tags"),
+    ("update", "tags"),
+    ("remove", "tags"),
+]
+
+
+@dataclass(frozen=True)
+class Privileges:
+    granted: list[Document] | None  # None if the cluster asks for no login.
+
+    @classmethod
+    def read(cls, client: Client) -> "Privileges":
+        login = client.admin.command("connectionStatus", showPrivileges=True)["authInfo"]
+        return cls(login["authenticatedUserPrivileges"] if login["authenticatedUsers"] else None)
+
+    def lacking(self, steps: Sequence[PlanStep], *, time_series: bool) -> Iterator[str]:
+        """A sentence for each privilege that is missing."""
+        for step in steps:
+            for action in step.actions:
+                # The chunks of a time series are those of its buckets.
+                on_buckets = time_series and action in ("splitChunk", "moveChunk")
+                if not self._allows(action, step.namespace, on_buckets=on_buckets):
+                    place = f"{'the buckets of ' * on_buckets}{step.namespace}"
+                    yield f"This user lacks the privilege {action} on {place}, to {step.what}."
+            if step.changes_zones and not self._may_change_zones():
+                yield f"This user lacks the privilege enableSharding on the cluster, to {step.what}."
+
+    def _may_change_zones(self) -> bool:
+        return self._allows("enableSharding", None) or all(
+            self._allows(action, Namespace("config", name)) for action, name in _CONFIG_WRITES
+        )
+
+    def _allows(self, action: str, namespace: Namespace | None, *, on_buckets: bool = False) -> bool:
+        """No namespace is the cluster."""
+        if self.granted is None:
+            return True
+        # The server lets whoever may insert create a collection too.
+        enough = {action, "anyAction", *["insert"] * (action == "createCollection")}
+        return any(
+            enough.intersection(each["actions"]) and _covers(each["resource"], namespace, on_buckets)
+            for each in self.granted
+        )
+
+
+def _covers(resource: Document, namespace: Namespace | None, on_buckets: bool) -> bool:
+    if resource.get("anyResource"):
+        return True
+    if namespace is None:
+        return bool(resource.get("cluster"))
+    database, collection = resource.get("db"), resource.get("system_buckets" if on_buckets else "collection")
+    if on_buckets and resource.get("collection"):
+        collection = resource["collection"].partition("system.buckets.")[2] or None
+    # An empty name stands for any, but for the server's own database.
+    any_database = ("",) * (namespace.database != "config" or bool(collection))
+    return database in (namespace.database, *any_database) and collection in (namespace.collection, "")

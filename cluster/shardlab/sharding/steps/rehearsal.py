@@ -1,0 +1,96 @@
+"""Letting a server judge the steps: they are taken on a copy of the schema, in a throw-away lab."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
+from datetime import UTC, datetime
+
+from pymongo.errors import OperationFailure, PyMongoError
+
+from shardlab.common.connections import Client
+from shardlab.common.waiting import brief, side_by_side
+from shardlab.errors import ShardlabError
+from shardlab.progress import SILENT, Progress
+from shardlab.sharding.catalog import server_version, shard_names
+from shardlab.sharding.collections import shard_command
+from shardlab.sharding.schemas import create_like
+from shardlab.sharding.steps.step import PlanStep, SkippedCheck
+from shardlab.sharding.steps.target import TargetCollection
+
+# Starts an empty cluster of a version such as "8.0", and gives a client on it.
+LabStarter = Callable[[str], AbstractContextManager[Client]]
+
+Work = Sequence[tuple[TargetCollection, list[PlanStep]]]
+_AT_ONCE = 8
+
+
+def rehearse(
+    target: Client, work: Work, start_lab: LabStarter, progress: Progress
+) -> tuple[list[str], list[SkippedCheck]]:
+    """What the lab's server refused, and what could not be tried. The target is only read."""
+    version = "{}.{}".format(*server_version(target))
+    progress.say(f"Rehearsing the steps in a throw-away lab of MongoDB {version}")
+    skipped: list[SkippedCheck] = []
+    verdicts: list[str | SkippedCheck | None] = []
+    try:
+        with start_lab(version) as lab:
+            skipped += _copy_compatibility(target, lab, version)
+            _copy_namesakes(target, lab, work)
+            for first in range(0, len(work), _AT_ONCE):
+                verdicts += side_by_side(lambda each: _try(lab, *each), work[first : first + _AT_ONCE])
+    except (ShardlabError, PyMongoError, OSError) as error:
+        why = f"No server has judged all the steps, since a lab of MongoDB {version} failed: {brief(error)}"
+        skipped.append(SkippedCheck("rehearsal", why))
+    skipped += [each for each in verdicts if isinstance(each, SkippedCheck)]
+    return [each for each in verdicts if isinstance(each, str)], skipped
+
+
+def _try(lab: Client, collection: TargetCollection, steps: list[PlanStep]) -> str | SkippedCheck | None:
+    try:
+        _copy(lab, collection)
+    except OperationFailure as error:
+        why = f"No server has judged the steps of {collection.namespace}, which the lab could not copy"
+        return SkippedCheck("rehearsal", f"{why}: {brief(error)}")
+    for step in steps:
+        try:
+            step.take(lab, SILENT)
+        except OperationFailure as error:
+            return f"{step.namespace}: in a rehearsal, MongoDB refused to {step.what}: {brief(error)}"
+    return None
+
+
+def _copy(lab: Client, collection: TargetCollection) -> None:
+    """Options, indexes, key and zones, but none of the user's documents."""
+    namespace, schema, sharded = collection.namespace, collection.schema, collection.sharded
+    documents = create_like(lab, namespace, schema) if schema else namespace.on(lab)
+    if schema and sharded:
+        lab.admin.command(shard_command(namespace, sharded.key, unique=sharded.unique))
+        for name in documents.index_information().keys() - {each.name for each in schema.all_indexes}:
+            with suppress(OperationFailure):  # Only a hashed key's index can be missing.
+                documents.drop_index(name)
+    for each in collection.zone_ranges:
+        lab.admin.command("addShardToZone", shard_names(lab)[0], zone=each["tag"])
+        lab.admin.command(
+            "updateZoneKeyRange", each["ns"], min=each["min"], max=each["max"], zone=each["tag"]
+        )
+    if schema and collection.has_data:  # The server shards an empty collection by other rules.
+        stand_in = {schema.time_field: datetime.now(UTC)} if schema.time_field else {}
+        documents.insert_one(stand_in, bypass_document_validation="validator" in schema.options)
+
+
+def _copy_namesakes(target: Client, lab: Client, work: Work) -> None:
+    """The target's databases that have a planned one's name, in any letter case."""
+    planned = {collection.namespace.database.lower() for collection, _ in work}
+    for name in target.config.databases.distinct("_id"):
+        if name.lower() in planned:
+            lab.admin.command("enableSharding", name)
+
+
+def _copy_compatibility(target: Client, lab: Client, version: str) -> list[SkippedCheck]:
+    try:
+        entry = target.admin["system.version"].find_one({"_id": "featureCompatibilityVersion"})
+    except OperationFailure:
+        why = f"This user may not read the feature compatibility version, so the rehearsal took {version}."
+        return [SkippedCheck("compatibility", why)]
+    if entry and entry["version"] != version:
+        lab.admin.command("setFeatureCompatibilityVersion", entry["version"], confirm=True)
+    return []

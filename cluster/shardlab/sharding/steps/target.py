@@ -1,0 +1,31 @@
+"""A collection as it is on the target, read once for both the planning of steps and their rehearsal."""
+
+from dataclasses import dataclass
+
+from shardlab.common.connections import Client, Document, Namespace
+from shardlab.keys.schema import CollectionSchema
+from shardlab.sharding.catalog import ShardedCollection, find_sharded, stored_names
+from shardlab.sharding.chunks import with_any_date
+from shardlab.sharding.key_checks.index import finished_schema
+
+
+@dataclass(frozen=True)
+class TargetCollection:
+    namespace: Namespace
+    schema: CollectionSchema | None  # None if it does not exist.
+    sharded: ShardedCollection | None
+    has_data: bool
+    zone_ranges: list[Document]  # As config.tags has them.
+
+    @classmethod
+    def read(cls, client: Client, namespace: Namespace) -> "TargetCollection":
+        documents = with_any_date(namespace.on(client))
+        schema = finished_schema(documents)
+        is_stored = schema is not None and not ("viewOn" in schema.options and not schema.time_field)
+        return cls(
+            namespace,
+            schema,
+            find_sharded(client, namespace),
+            is_stored and documents.find_one({}, {"_id": 1}) is not None,
+            list(with_any_date(client.config.tags).find({"ns": {"$in": stored_names(namespace)}})),
+        )
