@@ -11,16 +11,19 @@ from pymongo.errors import ConnectionFailure, OperationFailure
 
 from conda_tools import conda_tool
 from shardlab import Cluster
-from support import reports, shardlab, succeeds
+from support import refuses, reports, shardlab, succeeds
 
 pytestmark = pytest.mark.slow
 
 NAME = ("--name", "secured")
+# The Docker cluster has these, and the native one generated ones.
+CHOSEN = {"username": "ops@example", "password": "p@ss:w/rd? 100% çhosen, and rather long "}
 
 
 @pytest.fixture(scope="module")
 def secured(runtime_settings):
     settings = {"members": 2, "config_members": 1, "auth": True, "tls": True} | runtime_settings
+    settings |= CHOSEN if settings["runtime"] == "docker" else {}
     with Cluster.start("secured", **settings) as cluster:
         succeeds("shard", "--key", "user_id:hashed", *NAME)
         with MongoClient(succeeds("uri", *NAME).strip()) as client:
@@ -61,8 +64,23 @@ def test_secrets_are_the_owners_alone_and_appear_nowhere(secured):
         shown += [result.stdout + result.stderr for result in results]
     shown += ["\n".join(secured.logs(node)) for node in secured.node_names]
     shown += [" ".join(process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"])]
-    for secret in (urlsplit(secured.uri).password, (folder / "keyfile").read_text()):
+    for secret in (
+        urlsplit(secured.uri).password,
+        (folder / "password").read_text(),
+        (folder / "keyfile").read_text(),
+    ):
         assert len(secret) >= 32 and not any(secret in text for text in shown)
+
+
+def test_the_login_is_the_chosen_one_and_up_never_changes_it(secured):
+    login = {"username": "admin", "password": urlsplit(secured.uri).password}
+    login = CHOSEN if secured.runtime == "docker" else login
+    authority = str(secured.state.folder / "secrets/ca.pem")
+    with stranger(secured, "mongos1", tls=True, tlsCAFile=authority, **login) as client:
+        assert [user["user"] for user in client.admin.command("usersInfo")["users"]] == [login["username"]]
+    succeeds("up", *NAME, "--username", login["username"], env={"SHARDLAB_PASSWORD": login["password"]})
+    message = refuses("up", *NAME, "--username", "other", "--password", "env:P", env={"P": "hunter2"})
+    assert "you asked for other" in message and "--password" in message and "hunter2" not in message
 
 
 def test_each_shard_has_a_user_of_its_own(secured):

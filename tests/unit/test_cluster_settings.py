@@ -6,7 +6,7 @@ from shardlab import ShardlabError
 from shardlab.cli.launch import Launch
 from shardlab.topology.command_lines import Placement, command_line
 from shardlab.topology.spec import ClusterSettings, Spec, read_spec
-from support import ROOT
+from support import ROOT, refuses
 
 PLACEMENT = Placement("127.0.0.1", "/data/db", "/secrets")
 
@@ -42,6 +42,21 @@ def test_a_setting_wins_over_the_spec_file(tmp_path):
     assert spec.bin_dir == str(tmp_path / "bin")
 
 
+def test_a_chosen_password_comes_from_a_file_or_a_variable_and_turns_auth_on(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINE", "from the variable")
+    (tmp_path / "secret").write_bytes("\ufeff from the file \r\n".encode())
+    for line, password in {
+        "password_file: secret": " from the file ",
+        "password: env:MINE": "from the variable",
+    }.items():
+        (tmp_path / "spec.yaml").write_text(line)
+        spec = read_spec(tmp_path / "spec.yaml")
+        assert (spec.auth, spec.password) == (True, password) and password not in repr(spec)
+        assert read_spec(tmp_path / "spec.yaml", password="given").password == "given"
+    message = refuses("up", "--password", "hunter2")
+    assert "only env:VARIABLE" in message and "hunter2" not in message
+
+
 def test_a_spec_file_of_format_1_still_opens():
     spec = read_spec(ROOT / "tests/fixtures/format1/spec.yaml")
     assert spec.asked_shape() == {"shards": 3, "members": 1, "config_members": 1, "routers": 2}
@@ -57,6 +72,13 @@ def test_a_spec_file_of_format_1_still_opens():
         ({"bind": "example.org"}, "IPv4 address"),
         ({"image": "mongo:8.0", "runtime": "native"}, "--image is for Docker"),
         ({"bin_dir": "bin", "runtime": "docker"}, "--bin-dir is for native"),
+        ({"password": "two\nlines"}, "password must be one line"),
+        ({"password": "\N{KEY}"}, "no emoji"),
+        ({"username": ""}, "user name must be one line"),
+        ({"username": "__system"}, "for itself"),
+        ({"username": "root", "auth": False}, "auth is turned off"),
+        ({"password": "a", "password_file": "b"}, "Give only one"),
+        ({"password_file": "absent"}, "Cannot read absent"),
         ({"shard": 2}, "unknown field `shard`"),
     ],
 )

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from shardlab.common.passwords import is_uri_with_password, remember_password
+from shardlab.common.passwords import from_variable, is_uri_with_password, remember_password
 from shardlab.errors import ShardlabError
 
 FROM_ENVIRONMENT = object()
@@ -117,16 +117,24 @@ def _words_of(variable: str) -> list[str]:
 
 
 def _connection_string(text: str, source: str) -> str:
-    """env:NAME is the variable NAME, which keeps a password out of the process list."""
-    if text.startswith("env:") and not (text := os.environ.get(text.removeprefix("env:"), "")):
-        raise ShardlabError(f"The variable that {source} names is not set.")
-    remember_password(text)
+    remember_password(text := from_variable(text, source))
     return text
+
+
+def _password(text: str, flag: str) -> str:
+    if not text.startswith("env:"):
+        raise ShardlabError(
+            f"Other users can read a command line, so {flag} takes only env:VARIABLE. Or set "
+            f"SHARDLAB_PASSWORD, or give {flag}-file."
+        )
+    return from_variable(text, flag)
 
 
 def _convert(text: str, kind: Any, source: str) -> object:
     if source.lower().endswith("uri"):
         return _connection_string(text, source)
+    if source.lower().endswith("password"):
+        return _password(text, source) if source.startswith("-") else text
     # Refused here, since a parser's own message could quote any piece of the password.
     if is_uri_with_password(text):
         raise ShardlabError(f"{source} does not take a connection string. That goes after --uri.")

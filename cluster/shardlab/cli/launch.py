@@ -1,6 +1,6 @@
 """The flags that describe a cluster to start."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -27,7 +27,14 @@ class Launch:
     port: Annotated[int | None, "Port of the first router", FROM_ENVIRONMENT] = None
     chunk_size: Annotated[int | None, "The cluster's chunk size in MB", FROM_ENVIRONMENT] = None
     spec: Annotated[Path | None, "YAML file holding any of these settings", FROM_ENVIRONMENT] = None
-    auth: Annotated[bool | None, "Require a generated password", FROM_ENVIRONMENT] = None
+    auth: Annotated[bool | None, "Require a password; it is generated if not given", FROM_ENVIRONMENT] = None
+    username: Annotated[str | None, "The root user; admin if not given. Implies --auth", FROM_ENVIRONMENT] = (
+        None
+    )
+    password: Annotated[str | None, "Its password, as env:VARIABLE. Implies --auth", FROM_ENVIRONMENT] = (
+        field(default=None, repr=False)
+    )
+    password_file: Annotated[Path | None, "File that holds the password", FROM_ENVIRONMENT] = None
     tls: Annotated[bool | None, "Require TLS, from a generated authority", FROM_ENVIRONMENT] = None
     bind: Annotated[str | None, "Address the routers listen on; needs --auth", FROM_ENVIRONMENT] = None
     topology: Annotated[

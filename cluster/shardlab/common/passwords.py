@@ -1,7 +1,10 @@
 """Keeping passwords out of messages, however badly the connection string around them is written."""
 
 import json
+import os
 import re
+
+from shardlab.errors import ShardlabError
 
 MASK = "***"
 _SCHEME = r"(?:mongo[\w+]*:/+|[\w+]*://)"
@@ -16,6 +19,13 @@ _SECRET_OPTION = re.compile(r"(?i)(password=|AWS_SESSION_TOKEN(?::|%3A))[^&\s\"'
 
 # What to replace, with the signs around it: a password alone may be a common word.
 _given: dict[str, str] = {}
+
+
+def from_variable(text: str, source: str) -> str:
+    """env:NAME is the variable NAME, which keeps a password out of the process list."""
+    if text.startswith("env:") and not (text := os.environ.get(text.removeprefix("env:"), "")):
+        raise ShardlabError(f"The variable that {source} names is not set.")
+    return text
 
 
 def is_uri_with_password(argument: str) -> bool:

@@ -14,7 +14,7 @@ _COPY = rf"{NODE_NAME}\.tar\.gz|{STATE_FILE}|{_DRAFT}"
 # The runtime removes the nodes' own files.
 _OWN_FILE = re.compile(
     rf"{_DRAFT}|(borrowed|audit|capture)\.json|[^/]+\.experiment\.lock"
-    rf"|secrets/(keyfile|password|ca\.pem|ca\.key|truststore\.p12|{NODE_NAME}\.pem|{_DRAFT})"
+    rf"|secrets/(keyfile|username|password|ca\.pem|ca\.key|truststore\.p12|{NODE_NAME}\.pem|{_DRAFT})"
     rf"|snapshots/[^/]+/(\d+|\.draft-[^/]+)/({_COPY})"
 )
 _SUBFOLDERS = ("nodes", "secrets", "snapshots")

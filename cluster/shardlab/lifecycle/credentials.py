@@ -1,15 +1,18 @@
-"""A cluster's generated secrets, and the connection string that carries them."""
+"""A cluster's secrets, and the connection string that carries them."""
 
 import secrets
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
+from shardlab.common.passwords import MASK
 from shardlab.errors import ShardlabError
 from shardlab.lifecycle.state import State, write_whole
 from shardlab.topology.command_lines import AUTHORITY_FILE, CONTAINER_SECRETS, KEY_FILE, certificate_file
 from shardlab.topology.nodes import ANY_ADDRESS, LOOPBACK
+from shardlab.topology.spec import Spec
 
-USER = "admin"
+_USUAL_USER = "admin"
+_USER_FILE = "username"
 PASSWORD_FILE = "password"
 TRUST_STORE_FILE = "truststore.p12"
 # Java wants one, though the store holds only a public certificate. This is its customary one.
@@ -24,11 +27,23 @@ def secret_path(state: State, name: str) -> Path:
 def read_secret(state: State, name: str) -> str:
     path = secret_path(state, name)
     try:
-        return path.read_text().strip()
+        return path.read_text(encoding="utf-8").rstrip("\n")
     except FileNotFoundError:
         raise ShardlabError(
             f"{path} is missing. Put it back from a backup, or destroy the cluster."
         ) from None
+
+
+def user_name(state: State) -> str:
+    return read_secret(state, _USER_FILE) if secret_path(state, _USER_FILE).exists() else _USUAL_USER
+
+
+def choose_login(state: State, spec: Spec) -> None:
+    """Until a router has run there is no user, so the choice is still open."""
+    for name, chosen in ((_USER_FILE, spec.username), (PASSWORD_FILE, spec.password)):
+        if chosen and state.phase == "new":
+            secret_path(state, "").mkdir(mode=0o700, exist_ok=True)
+            write_whole(secret_path(state, name), chosen.encode())
 
 
 def ensure_secrets(state: State) -> None:
@@ -39,7 +54,8 @@ def ensure_secrets(state: State) -> None:
     if state.auth and state.phase == "new":
         # Hexadecimal is valid in a key file and needs no escaping in a URI or a shell.
         for name, byte_count in ((KEY_FILE, 48), (PASSWORD_FILE, 16)):
-            write_whole(secret_path(state, name), secrets.token_hex(byte_count).encode())
+            if not secret_path(state, name).exists():
+                write_whole(secret_path(state, name), secrets.token_hex(byte_count).encode())
     if state.tls:
         _ensure_certificates(state)
         _ensure_trust_store(state)
@@ -60,7 +76,8 @@ def connection_string(state: State, *, reveal: bool = True, inside: bool = False
             hosts = [node.address for node in topology.entrances]
             options["replicaSet"] = topology.replica_sets[0]
     if state.auth:
-        login = f"{USER}:{read_secret(state, PASSWORD_FILE) if reveal else '***'}@"
+        password = quote(read_secret(state, PASSWORD_FILE), safe="") if reveal else MASK
+        login = f"{quote(user_name(state), safe='')}:{password}@"
         options["authSource"] = "admin"
     if state.tls:
         folder = Path(CONTAINER_SECRETS) if inside else secret_path(state, "")

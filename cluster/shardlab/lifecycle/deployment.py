@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from shardlab.lifecycle.credentials import PASSWORD_FILE, USER, read_secret, secret_path
+from shardlab.lifecycle.credentials import PASSWORD_FILE, read_secret, secret_path, user_name
 from shardlab.lifecycle.state import State
 from shardlab.progress import Progress
 from shardlab.runtimes.base import Deployment, Runtime
@@ -50,6 +50,6 @@ def access_to(state: State) -> "Access":
     return Access(
         endpoints={node.name: (state.host, node.published) for node in state.topology.nodes},
         internal=Login("__system", read_secret(state, KEY_FILE)) if state.auth else None,
-        administrator=Login(USER, read_secret(state, PASSWORD_FILE)) if state.auth else None,
+        administrator=Login(user_name(state), read_secret(state, PASSWORD_FILE)) if state.auth else None,
         authority_file=str(secret_path(state, AUTHORITY_FILE)) if state.tls else None,
     )

@@ -1,5 +1,6 @@
 """What a user asks for, from flags, variables or a spec file, checked before anything starts."""
 
+import hashlib
 import ipaddress
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,9 @@ from typing import Any, Literal, TypedDict
 
 import msgspec
 
+from shardlab.common.passwords import MASK
 from shardlab.errors import ShardlabError
+from shardlab.topology.login import LOGIN_SETTINGS, check_login, with_password
 from shardlab.topology.nodes import LOOPBACK, Topology, new_members, new_topology, shard_names
 from shardlab.topology.options import Arguments, NodeOptions, Options, Parameters
 
@@ -50,6 +53,9 @@ class ClusterSettings(TypedDict, total=False):
     port: int | None
     chunk_size: int | None
     auth: bool | None
+    username: str | None
+    password: str | None
+    password_file: Path | str | None
     tls: bool | None
     bind: str | None
     topology: Literal["sharded", "replica-set"] | None
@@ -78,6 +84,9 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     port: int | None = None
     chunk_size: int | None = None
     auth: bool | None = None
+    username: str | None = None
+    password: str | None = None
+    password_file: str | None = None  # `read_spec` turns it into `password`.
     tls: bool | None = None
     bind: str | None = None
     kind: Literal["sharded", "replica-set"] | None = msgspec.field(default=None, name="topology")
@@ -105,6 +114,17 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         if self.kind == "replica-set":
             self.check_fits_replica_set()
         self.options().server_options()
+
+    def __repr__(self) -> str:
+        """Kept clusters are named after it, so it differs by password, and is as before without a login."""
+        shown = {
+            name: value
+            for name, value in msgspec.structs.asdict(self).items()
+            if value is not None or name not in LOGIN_SETTINGS
+        }
+        if self.password:
+            shown["password"] = MASK + hashlib.sha256(self.password.encode()).hexdigest()[:8]
+        return f"Spec({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
     def check_fits_replica_set(self) -> None:
         for setting in _ONLY_SHARDED:
@@ -165,7 +185,7 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
 def read_spec(spec: Path | str | None = None, **settings: Any) -> Spec:
     """Settings given directly win over those in the `spec` file."""
-    given = {name: value for name, value in settings.items() if value is not None}
+    given = with_password({name: value for name, value in settings.items() if value is not None})
     if "bin_dir" in given:
         given["bin_dir"] = str(Path(given["bin_dir"]).expanduser().resolve())
     if spec is not None:
@@ -176,11 +196,20 @@ def read_spec(spec: Path | str | None = None, **settings: Any) -> Spec:
             from_file["bin_dir"] = str(
                 (Path(spec).parent / Path(from_file["bin_dir"]).expanduser()).resolve()
             )
-        given = from_file | given
+        overridden = {"password": None, "password_file": None} if "password" in given else {}
+        given = with_password(from_file | overridden, Path(spec)) | given
     try:
-        return msgspec.convert(given, Spec)
+        read = msgspec.convert(given, Spec)
     except msgspec.ValidationError as error:
         raise ShardlabError(f"Bad cluster setting: {str(error).replace('`$.', '`')}.") from error
+    if read.username is None and read.password is None:
+        return read
+    check_login(read.username, read.password)
+    if read.auth is False:
+        raise ShardlabError(
+            "A user name or password is given, but auth is turned off. Leave out one of them."
+        )
+    return msgspec.structs.replace(read, auth=True)
 
 
 def flag(setting: str) -> str:

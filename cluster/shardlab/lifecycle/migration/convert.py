@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pymongo import WriteConcern
 
 from shardlab.errors import ShardlabError
-from shardlab.lifecycle.credentials import USER, connection_string
+from shardlab.lifecycle.credentials import connection_string, user_name
 from shardlab.lifecycle.deployment import access_to
 from shardlab.lifecycle.faults.elections import await_primary
 from shardlab.lifecycle.migration.rolling import roll
@@ -80,7 +80,7 @@ def _copy_users(state: State, shard: str, progress: Progress) -> int:
         for name in ("system.roles", "system.users"):
             copies = config.admin.get_collection(name, write_concern=_MAJORITY)
             # The lab's own user is there already, and a copy's other id would end its sessions.
-            for document in source.admin[name].find({"_id": {"$ne": f"admin.{USER}"}}):
+            for document in source.admin[name].find({"_id": {"$ne": f"admin.{user_name(state)}"}}):
                 copies.replace_one({"_id": document["_id"]}, document, upsert=True)
         count = source.admin["system.users"].count_documents({})
     if count:

@@ -4,6 +4,7 @@ import uuid
 
 from shardlab.common.hints import hint
 from shardlab.errors import ShardlabError
+from shardlab.lifecycle.credentials import PASSWORD_FILE, read_secret, user_name
 from shardlab.lifecycle.state import Owner, State
 from shardlab.progress import Progress
 from shardlab.runtimes.choice import choose_runtime, runtime_named
@@ -62,6 +63,8 @@ def refuse_differences(state: State, spec: Spec) -> None:
         "port": (topology.router_nodes or topology.nodes)[0].published,
         **{setting: getattr(state, setting) for setting in ("image", "bin_dir", "auth", "tls", "bind")},
     }
+    if state.auth and state.phase != "new":
+        stored["username"] = user_name(state)
     asked = {setting: getattr(spec, setting) for setting in stored} | spec.asked_shape()
     asked["topology"] = spec.kind
     asked["runtime"] = spec.required_runtime
@@ -71,6 +74,8 @@ def refuse_differences(state: State, spec: Spec) -> None:
     elif topology.replica_sets == (CONFIG_SET,):
         asked["members"] = None  # Its only shard is the config servers.
     differences = {setting: value for setting, value in asked.items() if value not in (None, stored[setting])}
+    if "username" in stored and spec.password and spec.password != read_secret(state, PASSWORD_FILE):
+        stored["password"], differences["password"] = "one password", "another"
     if not differences:
         return
     lines = [f"The cluster {state.name!r} exists already, and differs from what you asked for:"]

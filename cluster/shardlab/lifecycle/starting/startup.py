@@ -10,7 +10,7 @@ from shardlab.common.hints import hint
 from shardlab.common.waiting import wait_until
 from shardlab.errors import DeadlineError, ShardlabError
 from shardlab.lifecycle.belongings import in_the_way
-from shardlab.lifecycle.credentials import ensure_secrets
+from shardlab.lifecycle.credentials import choose_login, ensure_secrets
 from shardlab.lifecycle.data_copies import import_members, sync_members
 from shardlab.lifecycle.deployment import access_to, ensure_software, runtime_of
 from shardlab.lifecycle.shutdown import destroy, keep_log
@@ -44,9 +44,10 @@ def up(name: str, spec: Spec, progress: Progress = SILENT, owner: Owner | None =
                     f"{taken[0]} exists, but there is no cluster named {name!r}. Nothing was changed. Choose "
                     f"another --name. If a cluster has lost its state, run: {hint('destroy', name)}"
                 )
-            state = _create(plan_cluster(name, spec, owner, progress), spec.port, progress)
+            state = _create(plan_cluster(name, spec, owner, progress), spec, progress)
         else:
             refuse_differences(state, spec)
+            choose_login(state, spec)
             if (options := spec.options(state.options)) != state.options:
                 from shardlab.lifecycle.starting.reconfiguring import change_options
 
@@ -76,9 +77,10 @@ def make_ready(state: State, progress: Progress = SILENT, *, chunk_size: int | N
     return save_state(ready)
 
 
-def _create(planned: State, port: int | None, progress: Progress) -> State:
+def _create(planned: State, spec: Spec, progress: Progress) -> State:
     """One that dies at its first start is not kept if it is a throw-away one, or has options to blame."""
-    state = save_with_ports(planned, port)
+    state = save_with_ports(planned, spec.port)
+    choose_login(state, spec)
     try:
         return make_ready(state, progress)
     except NodeDiedError as error:

@@ -93,6 +93,10 @@ def write_manifests(
 def _check_applies(spec: Spec, progress: Progress) -> None:
     if spec.tls:
         raise ShardlabError("kubernetes does not take --tls: the manifests hold no certificates.")
+    if spec.username or spec.password:
+        raise ShardlabError(
+            "kubernetes takes no user name or password: the user is admin, and your Secret has its password."
+        )
     ignored = ["runtime"] * (spec.runtime == "native")
     ignored += [setting for setting in ("bin_dir", "port", "bind") if getattr(spec, setting)]
     if ignored:
