@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 from pymongo import MongoClient
+from pymongo.errors import OperationFailure
 
 from shardlab.common.folders import cache_folder
 from shardlab.common.waiting import wait_until
@@ -21,6 +22,12 @@ pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="Images are built from Linux binaries."),
 ]
 PLAN = "collections:\n  shop.orders:\n    key: customer:hashed\n"
+SEED_SCRIPT = """\
+shardlab load "${0%/*}/orders.jsonl" --collection "$MONGO_INITDB_DATABASE.orders"
+shardlab shell --database "$MONGO_INITDB_DATABASE" <<END
+db.command("createUser", "app", pwd="pw", roles=["readWrite"])
+END
+"""
 
 
 @pytest.fixture(scope="module")
@@ -112,6 +119,52 @@ def test_the_gitlab_service_opens_its_port_only_when_its_plan_is_in_place(contai
         with MongoClient(*address(service)) as client:
             assert client.config.collections.find_one({"_id": "shop.orders"})["key"] == {"customer": "hashed"}
             assert client.config.shards.count_documents({}) == 3
+
+
+def test_the_official_images_user_and_scripts_are_in_place_before_it_is_healthy(container, volume, tmp_path):
+    password = "p@ss/word"
+    files = {
+        "password": password + "\n",
+        "scripts/1-users.sh": SEED_SCRIPT,
+        "scripts/2-last.sh": '[ -z "${FAIL:-}" ]',
+        "scripts/orders.jsonl": "".join(f'{{"customer": {number}}}\n' for number in range(50)),
+    }
+    (tmp_path / "scripts").mkdir(mode=0o755)
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o644)
+    variables = {
+        "MONGO_INITDB_ROOT_USERNAME": "root",
+        "MONGO_INITDB_ROOT_PASSWORD_FILE": "/run/secrets/password",
+        "MONGO_INITDB_DATABASE": "shop",
+        "SHARDLAB_PLAN": PLAN,
+    }
+    mounts = [
+        (volume, "/data/db", "rw"),
+        (str(tmp_path / "password"), "/run/secrets/password", "ro"),
+        (str(tmp_path / "scripts"), "/docker-entrypoint-initdb.d", "ro"),
+    ]
+    with running(container(volumes=mounts, env=variables | {"FAIL": "1"}), until_healthy=False) as failed:
+        code, printed = ending(failed)
+        assert code == 1 and "2-last.sh failed" in printed and "Ready" not in printed, printed
+
+    for _ in ("the scripts run again, on an empty cluster", "they are not run a second time"):
+        with running(
+            container(volumes=mounts, env=variables, command="mongod --auth --bind_ip_all")
+        ) as mongo:
+            with MongoClient(*address(mongo)) as stranger, pytest.raises(OperationFailure, match="authentic"):
+                stranger.shop.orders.find_one()
+            with MongoClient(*address(mongo), username="app", password="pw", authSource="shop") as client:
+                assert client.shop.orders.count_documents({}) == 50
+            with MongoClient(*address(mongo), username="root", password=password) as client:
+                assert client.config.collections.find_one({"_id": "shop.orders"})
+            mongo.get_wrapped_container().stop(timeout=60)
+            assert password not in ending(mongo)[1]
+        (tmp_path / "scripts/3-late.js").write_text("db.late.insertOne({})")
+
+    with running(container(volumes=mounts[1:], env=variables), until_healthy=False) as refused:
+        code, printed = ending(refused)
+    assert code == 1 and "3-late.js cannot be run" in printed and "Starting" not in printed
 
 
 def test_a_bad_plan_is_named_before_any_server_starts(container):

@@ -9,11 +9,13 @@ from pathlib import Path
 from shardlab.lifecycle.state import SPARE_FILE, STATE_FILE
 from shardlab.topology.nodes import NODE_NAME
 
+# There while a container runs the scripts of its first start.
+SEEDING_FILE = "seeding"
 _DRAFT = r"\.[^/]+\.draft"
 _COPY = rf"{NODE_NAME}\.tar\.gz|{STATE_FILE}|{_DRAFT}"
 # The runtime removes the nodes' own files.
 _OWN_FILE = re.compile(
-    rf"{_DRAFT}|(borrowed|audit|capture)\.json|[^/]+\.experiment\.lock"
+    rf"{_DRAFT}|{SEEDING_FILE}|(borrowed|audit|capture)\.json|[^/]+\.experiment\.lock"
     rf"|secrets/(keyfile|username|password|ca\.pem|ca\.key|truststore\.p12|{NODE_NAME}\.pem|{_DRAFT})"
     rf"|snapshots/[^/]+/(\d+|\.draft-[^/]+)/({_COPY})"
 )

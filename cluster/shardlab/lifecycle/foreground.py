@@ -9,14 +9,23 @@ from msgspec.structs import replace
 
 from shardlab.common.signals import uninterrupted
 from shardlab.errors import ShardlabError
-from shardlab.lifecycle.credentials import ensure_secrets
+from shardlab.lifecycle.belongings import SEEDING_FILE
+from shardlab.lifecycle.credentials import choose_login, ensure_secrets
 from shardlab.lifecycle.deployment import runtime_of
 from shardlab.lifecycle.shutdown import destroy, stop_nodes
 from shardlab.lifecycle.starting.initial_data import cache_entry
 from shardlab.lifecycle.starting.new_cluster import plan_cluster, refuse_differences
 from shardlab.lifecycle.starting.ports import save_with_ports
 from shardlab.lifecycle.starting.startup import up
-from shardlab.lifecycle.state import State, cluster_folder, locked, read_state, require_state, save_state
+from shardlab.lifecycle.state import (
+    State,
+    cluster_folder,
+    locked,
+    read_state,
+    require_state,
+    save_state,
+    write_whole,
+)
 from shardlab.lifecycle.temporary_changes import restore_settings
 from shardlab.progress import Progress
 from shardlab.runtimes.exits import LOG_TAIL, explain_exit
@@ -29,35 +38,63 @@ _SETUP_PORT = 27099
 _WATCH_SECONDS = 0.5
 
 
+def is_first_start(name: str) -> bool:
+    """Whether nothing is stored that a client has ever reached."""
+    state = read_state(cluster_folder(name))
+    return state is None or state.phase == "new" or (state.folder / SEEDING_FILE).exists()
+
+
 @contextmanager
 def serving(
-    name: str, spec: Spec, set_up: Callable[[], object] | None, progress: Progress
+    name: str,
+    spec: Spec,
+    progress: Progress,
+    *,
+    seed: Callable[[], object] | None = None,
+    set_up: Callable[[], object] | None = None,
 ) -> Iterator[State]:
-    """GitLab and Testcontainers take an open port for a ready service, so it is shut during set-up."""
+    """GitLab and Testcontainers take an open port for a ready service, so it is shut during set-up.
+
+    `seed` is for a first start. Unless it finishes, the cluster is removed.
+    """
     bind, port = spec.bind or ANY_ADDRESS, spec.port or PORT
     spec = replace(spec, bind=None, port=None)
     try:
+        _remove_if_unfinished(name)
         with locked(name, progress):
             state = replace(_stored_or_new(name, spec, progress), bind=bind)
+            choose_login(state, spec)
             ensure_secrets(state)
-            is_laid_out = state.phase == "ready" or ((entry := cache_entry(state)) and entry.exists())
-            if set_up or not is_laid_out:
-                _move_router(state, LOOPBACK, _SETUP_PORT)
-                state = up(name, spec, progress)
-                if set_up:
-                    set_up()
-                stop_nodes(state, state.topology.router_nodes)
+        is_laid_out = state.phase == "ready" or ((entry := cache_entry(state)) and entry.exists())
+        if seed or set_up or not is_laid_out:
+            if seed:
+                write_whole(state.folder / SEEDING_FILE, b"")
+            # Scripts written for the official image look for the usual port on localhost.
+            _move_router(state, LOOPBACK, port if seed else _SETUP_PORT)
+            up(name, spec, progress)
+            if seed:
+                seed()
+                (state.folder / SEEDING_FILE).unlink()
+            if set_up:
+                set_up()
+            state = require_state(name)
+            stop_nodes(state, state.topology.router_nodes)
+        with locked(name, progress):
             _move_router(state, bind, port)
             state = up(name, spec, progress)
             restore_settings(state, progress)
         yield state
     finally:
         with uninterrupted():
-            stored = read_state(cluster_folder(name))
-            if stored and stored.phase == "new":  # It holds nothing, and its settings may be to blame.
-                destroy(name)
-            elif stored:
+            _remove_if_unfinished(name)
+            if stored := read_state(cluster_folder(name)):
                 stop_nodes(stored)
+
+
+def _remove_if_unfinished(name: str) -> None:
+    """It holds nothing but what the next start makes again, and its settings may be to blame."""
+    if read_state(cluster_folder(name)) and is_first_start(name):
+        destroy(name)
 
 
 def watch(name: str) -> NoReturn:

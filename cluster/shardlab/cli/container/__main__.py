@@ -15,10 +15,18 @@ from typing import Annotated
 from invoke.collection import Collection
 
 from shardlab.cli.command import command
+from shardlab.cli.container.official_image import (
+    find_scripts,
+    own_words,
+    refuse_foreign_data,
+    run_scripts,
+    with_root_user,
+)
 from shardlab.cli.flags import FROM_ENVIRONMENT
 from shardlab.cli.launch import Launch
 from shardlab.cli.options import Output
 from shardlab.cli.program import main
+from shardlab.cluster import Cluster
 from shardlab.common.folders import cache_folder, home_folder
 from shardlab.common.hints import DEFAULT_CLUSTER
 from shardlab.errors import ShardlabError
@@ -39,21 +47,30 @@ def serve(
     output: Output,
 ) -> None:
     """Run a cluster until the container is stopped or a node ends."""
-    from shardlab.lifecycle.foreground import serving, watch
+    from shardlab.lifecycle.foreground import is_first_start, serving, watch
     from shardlab.lifecycle.observing.summary import summarise
 
-    spec, set_up = read_spec(**launch.settings() | _FIXED), _plan_applier(plan, output.progress)
+    spec = read_spec(**with_root_user(launch.settings()) | _FIXED)
+    set_up = _plan_applier(plan, output.progress)
     for folder in (home_folder(), READY_FILE.parent):
         if not os.access(folder, os.W_OK):
             raise ShardlabError(
                 f"User {os.getuid()} cannot write to {folder}. Mount a named volume there, or run the "
                 "container with the --user that owns the mounted folder."
             )
+    refuse_foreign_data()
+    scripts = find_scripts(output.progress) if is_first_start(DEFAULT_CLUSTER) else []
+
+    def seed() -> None:
+        run_scripts(scripts, Cluster.open().uri, output.progress)
+
     _fill_the_cache()
     # SystemExit is SIGTERM. Being stopped is how a service ends well.
     with (
         contextlib.suppress(SystemExit, KeyboardInterrupt),
-        serving(DEFAULT_CLUSTER, spec, set_up, output.progress) as state,
+        serving(
+            DEFAULT_CLUSTER, spec, output.progress, seed=seed if scripts else None, set_up=set_up
+        ) as state,
         READY_FILE.open("w") as ready,
     ):
         fcntl.flock(ready, fcntl.LOCK_EX)
@@ -68,8 +85,8 @@ def prepare() -> None:
     """While the image is built, make the default cluster's initial data."""
     from shardlab.lifecycle.foreground import serving
 
-    compileall.compile_dir(Path(__file__).parents[1], quiet=1)
-    with serving(DEFAULT_CLUSTER, read_spec(**_FIXED), None, SILENT):
+    compileall.compile_dir(Path(__file__).parents[2], quiet=1)
+    with serving(DEFAULT_CLUSTER, read_spec(**_FIXED), SILENT):
         shutil.copytree(cache_folder() / INITIAL_DATA.name, INITIAL_DATA)
     for path in INITIAL_DATA.rglob("*"):
         path.chmod(0o755)
@@ -88,7 +105,6 @@ def _plan_applier(given: str | None, progress: Progress) -> Callable[[], None] |
     """The plan is read now, so that a mistake in it starts nothing."""
     if given is None and not MOUNTED_PLAN.exists():
         return None
-    from shardlab.cluster import Cluster
     from shardlab.sharding.applying import apply_plan
     from shardlab.sharding.plan_file import read_plan
 
@@ -117,4 +133,5 @@ if __name__ == "__main__":
     os.environ.update(PLACES)
     if os.environ.get("SHARDLAB_PORT", "").startswith("tcp://"):
         del os.environ["SHARDLAB_PORT"]
+    sys.argv[1:] = own_words(sys.argv[1:])
     main(Collection(serve, prepare))
