@@ -5,12 +5,10 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from invoke.exceptions import Exit
-
-from shardlab.cli.command import command, words_after_dashes
+from shardlab.cli.command import Exit, command, words_after_dashes
 from shardlab.cli.options import Output
 from shardlab.cli.process import guard_streams
-from shardlab.cli.program import all_tasks, main
+from shardlab.cli.program import main, product_commands
 
 
 @command
@@ -55,8 +53,10 @@ def soak(
         raise Exit(code=1)
 
 
-guard_streams()  # Plain `invoke` never calls main, and its own errors quote arguments.
-namespace = all_tasks(test, bench, soak)
-
 if __name__ == "__main__":
-    main(namespace)
+    main(test, bench, soak)
+else:
+    from shardlab.cli.invoke_tasks import as_collection
+
+    guard_streams()  # Plain `invoke` never calls main, and its own errors quote arguments.
+    namespace = as_collection([*product_commands(), test, bench, soak])

@@ -1,11 +1,13 @@
 """Bad input gives one clear message and changes nothing."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from shardlab.cli.program import product_commands
 from support import ROOT, refuses, succeeds
 
 
@@ -61,6 +63,19 @@ def test_plain_invoke_never_runs_a_task_given_words_meant_for_something_else(own
     result = subprocess.run([invoke, "destroy", flag], cwd=ROOT, capture_output=True, text=True, timeout=60)
     assert (result.returncode == 0) == (flag == "--help"), result.stderr
     assert (own_home / "clusters/default").exists()
+
+
+def test_help_begins_with_up_and_has_every_task_under_a_job():
+    printed = succeeds("--help")
+    listed = re.findall(r"^  ([a-z-]+) ", printed, re.MULTILINE)
+    assert listed[0] == "up" and sorted(listed) == sorted(task.name for task in product_commands())
+    assert "Other:" not in printed, "name the new task in cli/overview.py"
+    assert re.search(r"Network and security:\n(  .*\n)*  --auth ", succeeds("run", "--help"))
+    invoke = Path(sys.executable).with_name("invoke")
+    by_invoke = subprocess.run(
+        [invoke, "--list"], cwd=ROOT, capture_output=True, text=True, timeout=60
+    ).stdout
+    assert all(f"\n  {name} " in by_invoke for name in listed)
 
 
 def test_help_after_a_task_that_takes_a_name_is_help(own_home):

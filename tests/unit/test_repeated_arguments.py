@@ -10,13 +10,13 @@ PROGRAM = """
 from typing import Annotated
 from shardlab.cli.command import command
 from shardlab.cli.flags import FROM_ENVIRONMENT
-from shardlab.cli.program import all_tasks, main
+from shardlab.cli.program import main
 
 @command
 def echo(files: Annotated[list[str], "F"], /, *, tag: Annotated[list[str], "T", FROM_ENVIRONMENT]):
     print(files, tag)
 
-main(all_tasks(echo))
+main(echo)
 """
 
 

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Testing:
+    """Before and after the tests."""
+
     plan: Annotated[Path | None, "Shard and spread the collections of this plan.yaml first"] = None
     keep: Annotated[bool, "Leave the cluster up, and reuse it with clean databases", FROM_ENVIRONMENT] = False
 
@@ -26,6 +28,8 @@ class Testing:
 
 @dataclass
 class Auditing:
+    """The audit."""
+
     allow: Annotated[list[str], "Accept this scatter-gather, as in 'find app.users {email: ?}'; repeatable"]
     allow_file: Annotated[Path | None, "File of such patterns, one a line"] = None
     audit: Annotated[bool, "List the operations that went to every shard for want of the shard key"] = False

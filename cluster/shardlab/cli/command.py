@@ -1,78 +1,85 @@
-"""Typed functions as Invoke tasks, with Invoke's traps closed.
+"""A typed function as a task: its words, its cluster, and one message if it fails."""
 
-The guards live in the task because plain `invoke` never uses a project's own Program.
-"""
-
-import inspect
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
-from invoke.exceptions import Exit
-from invoke.parser.argument import Argument
-from invoke.tasks import Task
-
-from shardlab.cli.flags import call_with, flags_of
+from shardlab.cli.flags import Flag, call_with, flags_of
 from shardlab.cli.process import guard_streams, prepare_for_task
 from shardlab.common.hints import DEFAULT_CLUSTER, FROM_VARIABLE, URI_VARIABLE, hint, hints_for
 from shardlab.common.passwords import MASK
-from shardlab.common.wording import did_you_mean
+from shardlab.common.wording import did_you_mean, printable
 from shardlab.errors import ShardlabError, run_hint
 
 # With these a task runs until it is stopped, as it is once nobody reads its output.
 _ENDLESS_WITH = ("follow", "watch")
 
 
-class Command(Task[Callable[..., None]]):
+class Exit(Exception):
+    """Ends a task with this exit code, after any message."""
+
+    def __init__(self, message: str = "", code: int = 1) -> None:
+        super().__init__(message)
+        self.message, self.code = message, code
+
+
+class Command:
     """Positional-only parameters are positional arguments; see `flags_of` for the rest."""
 
     def __init__(self, function: Callable[..., None]) -> None:
-        self.flags = list(flags_of(function))
-        self._takes_value = {"--" + flag.name.replace("_", "-"): flag.kind is not bool for flag in self.flags}
-        super().__init__(function, name=function.__name__.rstrip("_").replace("_", "-"), positional=())
+        self.body = function
+        self.name = function.__name__.rstrip("_").replace("_", "-")
 
-    def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
-        # Positional arguments are declared as text too: Invoke's own conversion ends in a traceback.
-        arguments = [
-            Argument(
-                names=[flag.name.replace("_", "-")],
-                attr_name=flag.name if "_" in flag.name else None,
-                # Every flag gathers a list, since Invoke would fail on a second --name.
-                kind=str if flag.positional else bool if flag.kind is bool else list,
-                default=None if flag.positional or flag.kind is bool else [],
-                help=flag.description,
-                positional=flag.positional,
-            )
-            for flag in self.flags
-        ]
-        # Invoke has no repeated positional argument, so it is told of one for each word.
-        further = range(1, len(self._repeated_words()))
-        return arguments + [Argument(names=[f"word{number}"], positional=True) for number in further]
+    @cached_property
+    def flags(self) -> list[Flag]:
+        return list(flags_of(self.body))
 
-    def __call__(self, *args: Any, **given: Any) -> Any:
-        # Invoke turns byte-code caching off, which would recompile the package on every command.
-        sys.dont_write_bytecode = False
-        if Path(sys.argv[0]).name in ("invoke", "inv"):
-            os.environ.setdefault("SHARDLAB_PROGRAM", "invoke")
+    @cached_property
+    def _takes_value(self) -> dict[str, bool]:
+        return {"--" + flag.name.replace("_", "-"): flag.kind is not bool for flag in self.flags}
+
+    def run(self, *, dry: bool = False) -> None:
+        """With the words that follow its name on this process's command line."""
         if {"--help", "-h"} & set(_own_words()):
-            print(self.usage())
+            from shardlab.cli.overview import flags_help
+
+            print(flags_help(self))
             return
-        for flag in self.flags:
-            if isinstance(values := given.get(flag.name), list) and not flag.repeats:
-                given[flag.name] = values[-1] if values else None
+        with _one_message_on_failure():
+            if dry or "--dry" in self._other_words():
+                self._refuse(f"{self.name} has no dry run, so --dry is refused.")
+            self._refuse_foreign_words()
+            given = self._given()
         prepare_for_task(endless=any(given.get(flag) for flag in _ENDLESS_WITH))
         with hints_for(self._choose_cluster(given)), _one_message_on_failure():
-            if args[0].config.run.dry:
-                self._refuse(f"{self.name} has no dry run, so --dry is refused.")
-            self.refuse_foreign_words()
-            given |= {
-                flag.name: self._repeated_words() for flag in self.flags if flag.positional and flag.repeats
-            }
             call_with(self.body, given)
+
+    def _given(self) -> dict[str, Any]:
+        """By flag: its last text, a list of them if it repeats, or True for a bare switch."""
+        given: dict[str, Any] = {}
+        by_spelling = dict(zip(self._takes_value, self.flags, strict=True))
+        for spelling, text in self._flags_and_values():
+            if spelling:
+                flag = by_spelling[spelling]
+                value = True if flag.kind is bool and not text else text
+                given[flag.name] = [*given.get(flag.name, ()), value] if flag.repeats else value
+        words = self._other_words()
+        for flag in (flag for flag in self.flags if flag.positional):
+            if flag.repeats:
+                given[flag.name], words = [*given.get(flag.name, ()), *words], []
+            elif words and flag.name not in given:
+                given[flag.name] = words.pop(0)
+            if given.get(flag.name) in (None, []):
+                self._refuse(f"{flag.spelling} is required: {flag.help[0].lower()}{flag.description[1:]}.")
+        for word in words:
+            # An unquoted password with a space in it ends in a word of its own.
+            shown = word if "://" in word else re.sub(r"(?s).*@", f"{MASK}@", word)
+            self._refuse(f"{self.name} does not take {shown!r} without a flag before it.")
+        return given
 
     def _choose_cluster(self, given: dict[str, Any]) -> str | None:
         """The first there is of --uri, --name, SHARDLAB_NAME, the default lab cluster and SHARDLAB_URI."""
@@ -95,18 +102,9 @@ class Command(Task[Callable[..., None]]):
             given["uri"] = os.environ[URI_VARIABLE]
         return name or FROM_VARIABLE
 
-    def usage(self) -> str:
-        arguments = "".join(
-            f" {flag.spelling}{'...' * flag.repeats}" for flag in self.flags if flag.positional
-        )
-        lines = [f"Usage: {run_hint(self.name)}{arguments} [flags]", "", inspect.getdoc(self.body) or "", ""]
-        return "\n".join(lines + [f"  {flag.spelling:<20} {flag.description}" for flag in self.flags])
-
-    def refuse_foreign_words(self) -> None:
-        """Invoke swallows its own flags (--version), and would run `destroy test` as two tasks."""
-        positions = sum(flag.positional for flag in self.flags) + len(self._repeated_words())
+    def _refuse_foreign_words(self) -> None:
         for flag, value in self._flags_and_values():
-            if flag and value in self._takes_value:  # Invoke would take it for that flag, even after an =.
+            if flag and value in self._takes_value:  # Invoke takes it for that flag, even after an =.
                 self._refuse(f"{flag} needs a value, and {value} is a flag that shardlab manages itself.")
         for word in self._other_words():
             if (spelling := word.partition("=")[0]) in self._takes_value:
@@ -115,10 +113,6 @@ class Command(Task[Callable[..., None]]):
                 close = did_you_mean(spelling, self._takes_value, str)
                 shown = "-p" if word.startswith("-p") and not close else spelling  # As in -pSECRET.
                 self._refuse(f"{self.name} has no flag {shown}.{close}")
-            elif (positions := positions - 1) < 0:
-                # An unquoted password with a space in it ends in a word of its own.
-                shown = word if "://" in word else re.sub(r"(?s).*@", f"{MASK}@", word)
-                self._refuse(f"{self.name} does not take {shown!r} without a flag before it.")
 
     def _flags_and_values(self) -> Iterator[tuple[str | None, str]]:
         """The words after the task's name. One that is no complete flag of the task's comes with None."""
@@ -133,7 +127,7 @@ class Command(Task[Callable[..., None]]):
     def _other_words(self) -> list[str]:
         return [word for flag, word in self._flags_and_values() if flag is None]
 
-    def _repeated_words(self) -> list[str]:
+    def repeated_words(self) -> list[str]:
         """Those for the last positional argument, if it is a list."""
         positional = [flag for flag in self.flags if flag.positional]
         if not (positional and positional[-1].repeats):
@@ -163,18 +157,23 @@ def _one_message_on_failure() -> Iterator[None]:
     try:
         yield
         guard_streams().check_delivered()
+        return
     except KeyboardInterrupt:
-        raise Exit("Interrupted.", code=130) from None
+        message, code = "Interrupted.", 130
     except BrokenPipeError:
-        raise Exit(code=141) from None
-    except Exit:
-        raise
+        message, code = "", 141
+    except Exit as ending:
+        message, code = ending.message, ending.code
     except Exception as error:
-        if os.environ.get("SHARDLAB_DEBUG") == "1":
+        if type(error).__name__ == "Exit":  # Invoke's.
+            message, code = error.message or "", error.code  # type: ignore[attr-defined]
+        elif os.environ.get("SHARDLAB_DEBUG") == "1":
             raise
-        from shardlab.reports.terminal import printable
-
-        raise Exit(printable(_explain(error)), code=1) from None
+        else:
+            message, code = printable(_explain(error)), 1
+    if message:
+        print(message, file=sys.stderr)
+    sys.exit(code)
 
 
 def _explain(error: Exception) -> str:

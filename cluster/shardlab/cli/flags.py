@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import math
 import os
+import re
 import shlex
 import types
 from collections.abc import Callable, Iterator, Mapping
@@ -24,6 +25,13 @@ _SWITCH_WORDS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
 )
 
 
+class Heading(str):
+    """Put this after a flag's help, and --help lists it, and the rest of its dataclass, under that heading.
+
+    Without one, a dataclass's heading is the first sentence of its docstring.
+    """
+
+
 @dataclasses.dataclass(frozen=True)
 class Flag:
     name: str
@@ -33,6 +41,7 @@ class Flag:
     positional: bool
     variable: str | None
     instead_of_uri: bool = False
+    heading: str = dataclasses.field(default="", compare=False)
 
     @property
     def spelling(self) -> str:
@@ -92,6 +101,9 @@ def call_with(function: Callable[..., object], given: Mapping[str, object]) -> o
 
 def _members(function: Callable[..., object]) -> Iterator[tuple[str, Flag | type]]:
     hints = get_type_hints(function, include_extras=True)
+    is_group = isinstance(function, type)
+    # A dataclass with no docstring has its signature for one.
+    heading = re.split(r"\.\s|\.$|^\w+\(", function.__doc__ or "")[0] if is_group else ""
     for name, parameter in inspect.signature(function).parameters.items():
         if get_origin(hints[name]) is not Annotated:
             yield name, hints[name]
@@ -101,10 +113,10 @@ def _members(function: Callable[..., object]) -> Iterator[tuple[str, Flag | type
             kind = get_args(kind)[0]
         variable = f"SHARDLAB_{name.upper()}" if FROM_ENVIRONMENT in marks else None
         positional = parameter.kind is parameter.POSITIONAL_ONLY
-        yield (
-            name,
-            Flag(name, kind, help_text, parameter.default, positional, variable, INSTEAD_OF_URI in marks),
-        )
+        own = next((mark for mark in marks if isinstance(mark, Heading)), heading)
+        heading = own if is_group else ""
+        instead_of_uri = INSTEAD_OF_URI in marks
+        yield name, Flag(name, kind, help_text, parameter.default, positional, variable, instead_of_uri, own)
 
 
 def _words_of(variable: str) -> list[str]:

@@ -1,13 +1,15 @@
 """Groups of flags that many tasks share."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
-from shardlab.cli.flags import FROM_ENVIRONMENT
+from shardlab.cli.flags import FROM_ENVIRONMENT, Heading
 from shardlab.common.passwords import without_given_passwords
+from shardlab.common.wording import printable
 from shardlab.errors import ShardlabError
 from shardlab.progress import Advance, Progress, Unit
 
@@ -21,11 +23,13 @@ T = TypeVar("T")
 
 CollectionFlag = Annotated[str, "The collection, as DATABASE.COLLECTION"]
 DEFAULT_COLLECTION = "lab.users"
-ShowCommandsFlag = Annotated[bool, "Also print the commands that do the same by hand", FROM_ENVIRONMENT]
+ShowCommandsFlag = Annotated[
+    bool, "Also print the commands that do the same by hand", FROM_ENVIRONMENT, Heading("Output")
+]
 
 
 class _OnTerminal(Progress):
-    """Loads the terminal library only when there is something to say."""
+    """Loads the terminal library only when there is something to draw."""
 
     @cached_property
     def _terminal(self) -> Progress:
@@ -34,7 +38,10 @@ class _OnTerminal(Progress):
         return TerminalProgress()
 
     def say(self, message: str) -> None:
-        self._terminal.say(message)
+        if sys.stderr.isatty():
+            self._terminal.say(message)
+        else:
+            sys.stderr.write(f"{printable(message)}\n")
 
     def warn(self, message: str) -> None:
         self._terminal.warn(message)
@@ -47,7 +54,7 @@ class _OnTerminal(Progress):
 
 @dataclass
 class Output:
-    json: Annotated[bool, "Print one JSON document; progress goes to stderr"] = False
+    json: Annotated[bool, "Print one JSON document; progress goes to stderr", Heading("Output")] = False
 
     @cached_property
     def progress(self) -> Progress:
@@ -62,8 +69,6 @@ class Output:
         if self.json:
             self._further_fields["commands"] = list(lines)
         else:
-            from shardlab.reports.terminal import printable
-
             print(*map(printable, lines), "", sep="\n")
 
     def show(self, result: T, view: Callable[[T], "RenderableType"]) -> None:
@@ -89,7 +94,7 @@ class Output:
 class Lab:
     """A cluster that shardlab started."""
 
-    name: Annotated[str, "The cluster", FROM_ENVIRONMENT] = "default"
+    name: Annotated[str, "The cluster", FROM_ENVIRONMENT, Heading("Which cluster")] = "default"
 
     def cluster(self) -> "Cluster":
         """The stored cluster, in whatever state it is."""

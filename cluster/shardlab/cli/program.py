@@ -1,66 +1,59 @@
-"""The task collection, and the `shardlab` command that runs it."""
+"""The `shardlab` command. It loads one task, and Invoke only for Invoke's own flags, to start quickly."""
 
 import importlib
 import pkgutil
 import sys
-
-from invoke.collection import Collection
-from invoke.exceptions import Exit, ParseError
-from invoke.program import Program
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from shardlab.cli import tasks
 from shardlab.cli.command import Command
 from shardlab.cli.process import guard_streams
 from shardlab.common.wording import did_you_mean
-from shardlab.errors import ShardlabError, run_hint
+from shardlab.errors import run_hint
 
 
 def product_commands() -> list[Command]:
-    modules = (
-        importlib.import_module(found.name)
-        for found in pkgutil.iter_modules(tasks.__path__, tasks.__name__ + ".")
-    )
-    return [value for module in modules for value in vars(module).values() if isinstance(value, Command)]
+    return list(_each_command())
 
 
-def all_tasks(*extra: Command) -> Collection:
-    return Collection(*product_commands(), *extra)
-
-
-class _Shardlab(Program):
-    """Invoke's program, with its help and parse errors put in this tool's terms."""
-
-    def print_help(self) -> None:
-        commands = sorted(self.collection.tasks.values(), key=lambda task: str(task.name))
-        lines = [f"  {task.name:<14}{task.__doc__.splitlines()[0]}" for task in commands]
-        usage = f"Usage: {run_hint('TASK')} [flags]. For a task's flags: {run_hint('TASK --help')}"
-        print("\n".join([usage, "", *lines]))
-
-    def print_task_help(self, name: str) -> None:
-        print(self.collection[name].usage())
-
-    def parse_tasks(self) -> None:
-        try:
-            super().parse_tasks()
-        except ParseError as error:
-            name, known = self.core.unparsed[0], self.collection.task_names
-            if name not in known:
-                raise Exit(
-                    f"There is no task {name!r}.{did_you_mean(name, known, str)} See: {run_hint('--help')}"
-                ) from None
-            try:
-                self.collection[name].refuse_foreign_words()
-            except ShardlabError as refusal:
-                raise Exit(str(refusal)) from None
-            raise Exit(f"{error}. See: {run_hint(name + ' --help')}") from None
-
-
-def main(namespace: Collection | None = None) -> None:
+def main(*extra: Command) -> None:
+    """`extra` are tasks beside the product's."""
     guard_streams()
-    version = None
-    if {"--version", "-V"} & set(sys.argv[1:2]):
+    words, commands = sys.argv[1:] or ["--help"], chain(extra, _each_command())
+    if words[0] in ("--version", "-V"):
         from importlib import metadata
 
-        version = metadata.version("shardlab")
-    namespace = all_tasks() if namespace is None else namespace
-    _Shardlab(namespace=namespace, name="shardlab", binary="shardlab", version=version).run()
+        print("shardlab", metadata.version("shardlab"))
+    elif words[0] in ("--help", "-h", "help"):
+        from shardlab.cli.overview import flags_help, tasks_help
+
+        print(flags_help(_named(words[1], commands)) if words[1:] else tasks_help(commands))
+    elif words[0].startswith("-"):
+        _run_with_invoke(list(commands))
+    else:
+        _named(words[0], commands).run()
+
+
+def _each_command() -> Iterator[Command]:
+    names = [found.name for found in pkgutil.iter_modules(tasks.__path__)]
+    for name in sorted(names, key=lambda name: name != "cluster"):  # `up` and `uri` wait for no other.
+        module = importlib.import_module(f"{tasks.__name__}.{name}")
+        yield from (value for value in vars(module).values() if isinstance(value, Command))
+
+
+def _named(name: str, commands: Iterator[Command]) -> Command:
+    known = []
+    for command in commands:
+        if command.name == name:
+            return command
+        known.append(command.name)
+    sys.exit(f"There is no task {name!r}.{did_you_mean(name, known, str)} See: {run_hint('--help')}")
+
+
+def _run_with_invoke(commands: Sequence[Command]) -> None:
+    from invoke.program import Program
+
+    from shardlab.cli.invoke_tasks import as_collection
+
+    Program(namespace=as_collection(commands), name="shardlab", binary="shardlab").run()

@@ -1,6 +1,17 @@
 """Phrases that messages share."""
 
+import re
 from collections.abc import Callable, Iterable
+
+from shardlab.common.passwords import without_given_passwords
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Escape control characters, with which a value from a user's data could drive the terminal."""
+    text = without_given_passwords(text)
+    return _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,6 +1,5 @@
 """What every terminal view shares. Markup is off throughout, so users' values stay text."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,11 +8,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from shardlab.common.passwords import without_given_passwords
+from shardlab.common.wording import printable as printable
 from shardlab.common.wording import size as size
 from shardlab.progress import Advance, Progress, Unit
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PIPE_WIDTH = 110
 
 
@@ -22,12 +20,6 @@ def console(*, stderr: bool = False) -> Console:
     if not screen.is_terminal:
         screen.width = max(screen.width, _PIPE_WIDTH)
     return screen
-
-
-def printable(text: str) -> str:
-    """Escape control characters, with which a value from a user's data could drive the terminal."""
-    text = without_given_passwords(text)
-    return _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def plain(value: object, style: str = "") -> Text:

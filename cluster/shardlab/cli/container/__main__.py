@@ -12,8 +12,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-from invoke.collection import Collection
-
 from shardlab.cli.command import command
 from shardlab.cli.container.official_image import (
     find_scripts,
@@ -134,4 +132,4 @@ if __name__ == "__main__":
     if os.environ.get("SHARDLAB_PORT", "").startswith("tcp://"):
         del os.environ["SHARDLAB_PORT"]
     sys.argv[1:] = own_words(sys.argv[1:])
-    main(Collection(serve, prepare))
+    main(serve, prepare)

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from invoke.exceptions import Exit
-
-from shardlab.cli.command import command
+from shardlab.cli.command import Exit, command
 from shardlab.cli.flags import FROM_ENVIRONMENT, INSTEAD_OF_URI
 from shardlab.cli.launch import Launch
 from shardlab.cli.options import Lab, Output, Target

@@ -2,9 +2,7 @@
 
 from typing import Annotated, Literal
 
-from invoke.exceptions import Exit
-
-from shardlab.cli.command import command
+from shardlab.cli.command import Exit, command
 from shardlab.cli.launch import Launch
 from shardlab.cli.options import Lab
 from shardlab.cli.tasks.advisor import Presentation

@@ -2,9 +2,7 @@
 
 from typing import Annotated
 
-from invoke.exceptions import Exit
-
-from shardlab.cli.command import command
+from shardlab.cli.command import Exit, command
 from shardlab.cli.flags import INSTEAD_OF_URI
 from shardlab.cli.options import Lab, Output, Target
 from shardlab.errors import ShardlabError

@@ -7,9 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from invoke.exceptions import Exit
-
-from shardlab.cli.command import command
+from shardlab.cli.command import Exit, command
 from shardlab.cli.options import Output, Target
 from shardlab.errors import ShardlabError
 

@@ -3,10 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
-from invoke.exceptions import Exit
-
 from shardlab.cli.auditing import Auditing, Testing
-from shardlab.cli.command import command, words_after_dashes
+from shardlab.cli.command import Exit, command, words_after_dashes
 from shardlab.cli.launch import Launch
 from shardlab.cli.options import Output
 from shardlab.errors import ShardlabError, run_hint
