@@ -32,7 +32,7 @@ def find(query, shards=None):
         ({"$or": [{"b": 1}, {"a": 1}, {"b": 2}]}, "{$or: [{a: ?}, {b: ?}]}"),
         ({"a": re.compile("x"), "b": {"$regex": "x"}}, "{a: {$regex: ?}, b: {$regex: ?}}"),
         ({"a": {"$elemMatch": {"b": 1}}}, "{a: {$elemMatch: {b: ?}}}"),
-        ({"$expr": {"$eq": ["$a", "x"]}}, "{$expr: ?}"),
+        ({"$expr": {"$eq": ["$a", "x"]}}, "{$expr: {$eq: [$a, ?]}}"),
     ],
 )
 def test_a_shape_has_no_values_and_no_order(query, shape):

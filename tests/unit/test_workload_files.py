@@ -11,7 +11,7 @@ from bson import Int64, ObjectId, json_util
 
 from log_lines import FIND, SESSION, SET, counts, line, read_texts
 from shardlab import ShardlabError
-from shardlab.workload.logs import examples, tally
+from shardlab.workload.logs import examples, shape_table
 from shardlab.workload.logs.records import MAX_RECORD_CHARACTERS
 from support import reports
 
@@ -236,7 +236,7 @@ def test_limits(read, monkeypatch):
     assert read(line(FIND) + long + line(FIND)).skipped == {"too long": 1}
     with pytest.raises(ShardlabError, match="over the limit of 4 MB"):
         read(gzip.compress(b"x" * 20_000_000))
-    monkeypatch.setattr(tally, "MAX_SHAPES", 3)
+    monkeypatch.setattr(shape_table, "MAX_SHAPES", 3)
     with pytest.raises(ShardlabError, match="limit of 3 shapes"):
         read("".join(line({"find": "orders", "filter": {name: 1}}) for name in "abcd"))
 

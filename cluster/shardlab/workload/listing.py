@@ -1,12 +1,11 @@
 """A workload without its values, as the `workload` task shows it."""
 
-from collections import Counter
 from itertools import groupby
 
 from msgspec import Struct
 
-from shardlab.workload.operation import Kind, Operation, Shape, TransactionShape, Workload
-from shardlab.workload.shapes import shape_of
+from shardlab.workload.operation import Kind, Operation, Shape, Workload
+from shardlab.workload.shapes import step_of
 
 
 class Variant(Struct):
@@ -48,7 +47,9 @@ def listing_of(workload: Workload) -> Listing:
     return Listing(
         operations=sum(shape.count for shape in shapes),
         shapes=shapes,
-        transactions=[*map(_listed_transaction, workload.transactions)],
+        transactions=[
+            ListedTransaction(one.count, one.steps, one.optional_steps) for one in workload.transactions
+        ],
         skipped=workload.skipped,
         warnings=workload.warnings,
     )
@@ -56,22 +57,7 @@ def listing_of(workload: Workload) -> Listing:
 
 def steps_of(transaction: list[Operation]) -> list[str]:
     """Each shape once, as in `update shop.stock {sku: ?}`."""
-    return list(
-        dict.fromkeys(f"{step.kind} {step.collection} {shape_of(step.filter)}" for step in transaction)
-    )
-
-
-def _listed_transaction(transaction: TransactionShape) -> ListedTransaction:
-    runs = Counter(tuple(steps_of(example)) for example in transaction.examples)
-    steps: list[str] = []
-    for run, _ in runs.most_common():
-        place = 0
-        for step in run:  # One that is new goes after the step that it followed.
-            if step not in steps:
-                steps.insert(place, step)
-            place = steps.index(step) + 1
-    optional = [step for step in steps if not all(step in run for run in runs)]
-    return ListedTransaction(transaction.count, steps, optional)
+    return list(dict.fromkeys(map(step_of, transaction)))
 
 
 def _identity(shape: Shape) -> tuple[str, Kind, str]:

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from shardlab.common.connections import Document
+from shardlab.workload.field_paths import MapKeys, Mask
 
 Kind = Literal["find", "aggregate", "count", "distinct", "findAndModify", "insert", "update", "delete"]
 # The stage that reads or writes another collection, or the command that the server turns into a pipeline.
@@ -89,6 +90,8 @@ class TransactionShape(Struct, kw_only=True):
 
     count: int
     examples: list[list[Operation]]  # A bounded, fair sample, each in the order it ran.
+    steps: list[str] = []  # Of all the examples, without values, as in `update shop.stock {sku: ?}`.
+    optional_steps: list[str] = []  # Those that only some of them run.
 
 
 class Workload(Struct, kw_only=True):
@@ -98,3 +101,8 @@ class Workload(Struct, kw_only=True):
     warnings: list[str] = []
     seconds: float = 0  # From the first operation to the last; 0 where the source has no times.
     is_complete: bool = False  # Whether the servers logged every operation, and not only slow ones.
+    map_keys: dict[str, MapKeys] = {}  # By the collection's name without its database.
+
+    def mask(self, collection: str) -> Mask:
+        """Takes the data out of a field path of DATABASE.COLLECTION."""
+        return self.map_keys.get(collection.partition(".")[2], MapKeys()).masked

@@ -15,7 +15,6 @@ _FIXED: Document = {
     "$comment": "",
     "$where": "true",
     "$text": {"$search": ""},
-    "$expr": True,
 }
 _LISTS = ("$in", "$nin", "$all")
 
@@ -45,6 +44,8 @@ def without_values(query: Mapping[str, Any], field: str = "") -> Document:
         path = field if name.startswith("$") else f"{field}.{name}".removeprefix(".")
         if name in ("$and", "$or", "$nor"):
             hidden[name] = [without_values(clause, field) for clause in value]
+        elif name == "$expr":
+            hidden[name] = _expression_without_values(value, "") if _field_in(value) else True
         elif name in _FIXED:
             hidden[name] = _FIXED[name]
         elif name == "$options":
@@ -56,6 +57,25 @@ def without_values(query: Mapping[str, Any], field: str = "") -> Document:
         else:
             hidden[name] = stand_in(path)
     return hidden
+
+
+def _expression_without_values(expression: Any, field: str) -> Any:
+    """A value stands for one of the field that is named nearest to it."""
+    if isinstance(expression, str) and expression.startswith("$"):
+        return expression
+    if not (named := _field_in(expression)):
+        is_list = isinstance(expression, list) or str(expression).startswith("?array")
+        return [stand_in(field)] if is_list else stand_in(field)
+    if isinstance(expression, list):
+        return [_expression_without_values(item, named) for item in expression]
+    return {name: _expression_without_values(inner, named) for name, inner in expression.items()}
+
+
+def _field_in(expression: Any) -> str:
+    if isinstance(expression, str):
+        return expression[1:] if expression[:1] == "$" != expression[1:2] else ""
+    inner = expression.values() if isinstance(expression, Mapping) else expression
+    return next(filter(None, map(_field_in, inner)), "") if isinstance(expression, Mapping | list) else ""
 
 
 def _has_operators(value: Mapping[str, Any]) -> bool:

@@ -1,11 +1,13 @@
 """What is added up for one shape."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from shardlab.common.reservoir import Reservoir
 from shardlab.workload.comments import as_label
+from shardlab.workload.field_paths import masked_words
 from shardlab.workload.logs.examples import unpacked
 from shardlab.workload.operation import Effort, Shape
 
@@ -25,8 +27,9 @@ class Labels(dict[str, int]):
                 del self[rare]
 
     def most_frequent(self, at_least: float = 0) -> list[str]:
-        frequent = (label for label in self if label and self[label] >= at_least)
-        return sorted(frequent, key=lambda label: (-self[label], label))[:_LABELS_SHOWN]
+        frequent = [label for label in self if label and self[label] >= at_least]
+        frequent.sort(key=lambda label: (-self[label], label))
+        return list(dict.fromkeys(masked_words(as_label(label)) for label in frequent))[:_LABELS_SHOWN]
 
 
 @dataclass(slots=True, eq=False)
@@ -43,8 +46,25 @@ class Count:
     # From $queryStats, by counter. They tell of operations that a log may hold too.
     counters: dict[str, Effort] = field(default_factory=dict)
 
-    def finished(self) -> Shape:
-        examples = [operation for kept in self.sample.items() for operation in unpacked(kept)]
+    @property
+    def operations(self) -> int:
+        return max(self.count, sum(counter.operations for counter in self.counters.values()))
+
+    def merge(self, other: "Count") -> None:
+        """All but the sample."""
+        self.count += other.count
+        self.documents += other.documents
+        self.routed += other.routed
+        self.has_parts |= other.has_parts
+        self.commented += other.commented
+        self.counters |= other.counters
+        self.shape.effort.add(other.shape.effort)
+        for labels, more in ((self.applications, other.applications), (self.comments, other.comments)):
+            for label, count in more.items():
+                labels.add(label, count)
+
+    def finished(self, name_for: Callable[[str], str]) -> Shape:
+        examples = [one for kept in self.sample.items() for one in unpacked(kept, name_for)]
         effort, counted = replace(self.shape.effort), Effort()
         effort.operations += self.routed * self.has_parts
         for counter in self.counters.values():
@@ -55,11 +75,11 @@ class Count:
         repeats = 1 if self.commented == 1 else max(2, self.commented / (2 * _LABELS_COUNTED))
         return replace(
             self.shape,
-            count=max(self.count, counted.operations),
+            count=self.operations,
             documents=self.documents,
             examples=examples or self.shape.examples,
             has_values=bool(examples) or self.shape.has_values,
             effort=effort,
-            applications=[*map(as_label, self.applications.most_frequent())],
+            applications=self.applications.most_frequent(),
             comments=self.comments.most_frequent(repeats),
         )

@@ -1,5 +1,6 @@
 """The examples that are kept of all shapes and transactions, within one limit of memory."""
 
+from collections.abc import Callable
 from random import Random
 
 from msgspec import json
@@ -21,12 +22,17 @@ class Examples:
 
     def __init__(self) -> None:
         self._random = Random(0)
-        self._samples: list[Reservoir[bytes]] = []
+        self._samples: dict[Reservoir[bytes], None] = {}
         self._bytes = 0
 
     def sample(self, size: int) -> Reservoir[bytes]:
-        self._samples.append(Reservoir(size, self._random))
-        return self._samples[-1]
+        sample = Reservoir[bytes](size, self._random)
+        self._samples[sample] = None
+        return sample
+
+    def merge(self, sample: Reservoir[bytes], other: Reservoir[bytes]) -> None:
+        sample.merge(other)
+        del self._samples[other]
 
     def keep(self, sample: Reservoir[bytes], example: bytes) -> None:
         """Once the sample admits it."""
@@ -56,9 +62,10 @@ def packed(entry: Entry) -> bytes:
     return json.encode(replace(entry, command=command, envelope=envelope, copies=None, effort=None))
 
 
-def unpacked(lines: bytes) -> list[Operation]:
+def unpacked(lines: bytes, name_for: Callable[[str], str]) -> list[Operation]:
     try:
-        return [entry.operation() for entry in _DECODER.decode_lines(lines)]
+        entries = _DECODER.decode_lines(lines)
+        return [replace(entry, collection=name_for(entry.collection)).operation() for entry in entries]
     except MALFORMED:  # Its outline was sound, so one of its values is not.
         return []
 

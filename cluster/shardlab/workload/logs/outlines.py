@@ -8,6 +8,7 @@ from typing import Any
 
 from shardlab.common.connections import Document
 from shardlab.workload.logs.entries import Entry
+from shardlab.workload.shapes import expression_shape
 
 _CLAUSE_LISTS = ("$and", "$or", "$nor")
 # Their values are names of collections and fields, which are part of a shape.
@@ -39,7 +40,9 @@ def _of_filter(query: Document) -> Hashable:
     for name, value in query.items():
         if name == "$comment":
             continue
-        if type(value) is dict and name != "$date":
+        if name == "$expr":
+            parts.append((name, expression_shape(value)))
+        elif type(value) is dict and name != "$date":
             parts.append((name, _of_filter(value)))
         elif name in _CLAUSE_LISTS:
             parts.append((name, frozenset(map(_of_filter, value))))
@@ -55,7 +58,7 @@ def _of_update(update: Any) -> Hashable:
     for operator, body in update.items():
         if operator[:1] != "$":
             return "replaces"
-        parts += operator, *(body.items() if operator == "$rename" else body)
+        parts += operator, *(body.items() if operator == "$rename" else [body] if type(body) is str else body)
     return tuple(parts)
 
 

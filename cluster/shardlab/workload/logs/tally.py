@@ -3,26 +3,26 @@
 from collections.abc import Hashable, Iterable
 from datetime import UTC, datetime
 
-from shardlab.errors import ShardlabError
+from msgspec.structs import replace
+
 from shardlab.workload.logs import entries as why
 from shardlab.workload.logs.application import GRIDFS_SUFFIXES, is_drivers_own, is_tool
 from shardlab.workload.logs.counts import Count
 from shardlab.workload.logs.entries import Entry, Notes
 from shardlab.workload.logs.examples import Examples, packed
 from shardlab.workload.logs.outlines import outline_of
+from shardlab.workload.logs.shape_table import OTHER_DATABASES, ShapeTable
 from shardlab.workload.logs.shard_parts import owners_of
 from shardlab.workload.logs.transactions import Transactions
 from shardlab.workload.operation import Effort, Workload
 from shardlab.workload.pipelines import reads_documents
-from shardlab.workload.shapes import shape_for
 
-MAX_SHAPES = 10_000
 ABORTED = "aborted transaction"
 NO_DOCUMENTS = "change stream or statistics"
 OTHER_DATABASE = "other database"
 
-_EXAMPLES = 1_000
-_MAX_OUTLINES = 30_000
+_MAX_NAMED = 100
+_MAX_OUTLINES = 10_000
 
 
 class Tally:
@@ -30,10 +30,11 @@ class Tally:
         self._notes = notes
         self._prefix = f"{database}." if database else ""
         self._by_outline: dict[Hashable, Count | str] = {}
-        self._by_shape: dict[Hashable, Count] = {}
         self._examples = Examples()
-        self._transactions = Transactions(self._examples)
+        self._table = ShapeTable(self._examples, notes)
+        self._transactions = Transactions(self._examples, self._table)
         self._first, self._last = datetime.max.replace(tzinfo=UTC), datetime.min.replace(tzinfo=UTC)
+        self._has_grown = False
         self.seen_by: set[str] = set()
         self.other_databases: set[str] = set()
 
@@ -42,6 +43,8 @@ class Tally:
         known, seen_by = self._by_outline.get, self.seen_by
         for entry in entries:
             seen_by.add(entry.seen_by)
+            if self._table.kept_apart is not None and entry.collection.startswith(self._prefix):
+                entry = replace(entry, collection=self._table.name_for(entry.collection))
             try:
                 is_usual = not (entry.error_code or entry.is_truncated) and entry.command
                 found = known((outline_of(entry), entry.application)) if is_usual else None
@@ -59,11 +62,13 @@ class Tally:
             elif entry.effort:
                 found.shape.effort.add(entry.effort)
                 found.has_parts = True
+            if self._has_grown:
+                self._make_room()
 
     def workload(self) -> Workload:
+        self._table.find_maps()
         self._hand_over_parts()
-        shapes = [found.finished() for found in self._by_shape.values()]
-        shapes = [shape for shape in shapes if shape.count]
+        shapes = [found.finished(self._table.name_for) for found in self._table if found.operations]
         shapes.sort(key=lambda shape: (-shape.count, shape.collection, shape.kind, shape.shape, shape.detail))
         lacks_writes = "router" in self.seen_by and "shard" not in self.seen_by
         return Workload(
@@ -73,7 +78,15 @@ class Tally:
             warnings=self._notes.warnings,
             seconds=max(0, (self._last - self._first).total_seconds()),
             is_complete=bool(shapes) and not self._notes.is_partial and not lacks_writes,
+            map_keys=self._table.map_keys,
         )
+
+    def _make_room(self) -> None:
+        self._has_grown = False
+        for part in (self._table, self._transactions):
+            if part.is_crowded:
+                part.make_room()
+                self._by_outline.clear()
 
     def _add_operation(self, found: Count, entry: Entry, comment: str) -> None:
         found.count += 1
@@ -93,7 +106,8 @@ class Tally:
         if entry.has_values and found.sample.admits():
             self._examples.keep(found.sample, packed(entry))
         if "autocommit" in entry.envelope and entry.is_in_transaction:
-            self._transactions.add_step(found.shape, entry)
+            self._transactions.add_step(found.shape.kind, entry)
+            self._has_grown = True
 
     def _add_counter(self, found: Count, entry: Entry) -> None:
         counter = entry.envelope["counter"]
@@ -103,7 +117,7 @@ class Tally:
 
     def _hand_over_parts(self) -> None:
         """A shard's pipeline that is no shape of the application's is a part of one."""
-        counts = self._by_shape.values()
+        counts = list(self._table)
         routed = {id(found.shape): found for found in counts if found.routed}
         on_shards = {found.shape.collection for found in counts if found.has_parts}
         parts = [found.shape for found in counts if not found.count and found.shape.kind == "aggregate"]
@@ -132,25 +146,16 @@ class Tally:
         return found
 
     def _count_by_shape(self, entry: Entry) -> Count | str:
-        if not entry.collection.startswith(self._prefix):
-            if len(self.other_databases) < MAX_SHAPES:
+        if not entry.collection.startswith((self._prefix, f"{OTHER_DATABASES}.")):
+            if len(self.other_databases) < _MAX_NAMED:
                 self.other_databases.add(entry.collection.partition(".")[0])
             return OTHER_DATABASE
         operation = entry.operation()
         if not reads_documents(operation.pipeline):
             return NO_DOCUMENTS
-        shape = shape_for(operation)
-        identity = (shape.collection, shape.kind, shape.shape, shape.detail)
-        if identity not in self._by_shape:
-            if len(self._by_shape) >= MAX_SHAPES:
-                raise ShardlabError(
-                    f"The workload has more than the limit of {MAX_SHAPES:,} shapes. If each tenant has a "
-                    "database, choose one with --database. Or give a shorter log."
-                )
-            shape.has_values = entry.has_values
-            if not entry.has_values and "counter" not in entry.envelope:
-                self._notes.warn(
-                    "The log is redacted, so it tells no values, upserts or transactions, nor what is joined."
-                )
-            self._by_shape[identity] = Count(shape, self._examples.sample(_EXAMPLES))
-        return self._by_shape[identity]
+        if not entry.has_values and "counter" not in entry.envelope:
+            self._notes.warn(
+                "The log is redacted, so it tells no values, upserts or transactions, nor what is joined."
+            )
+        self._has_grown = True
+        return self._table.count_for(operation, has_values=entry.has_values)

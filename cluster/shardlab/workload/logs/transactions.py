@@ -1,16 +1,18 @@
 """Gathering the steps of each transaction, and grouping transactions that are the same piece of code."""
 
-from collections.abc import Hashable, Iterator
+from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from shardlab.common.reservoir import Reservoir
 from shardlab.errors import ShardlabError
 from shardlab.workload.logs.entries import Entry
 from shardlab.workload.logs.examples import Examples, packed, unpacked
-from shardlab.workload.operation import Shape, TransactionShape
+from shardlab.workload.logs.shape_table import ShapeTable
+from shardlab.workload.operation import Operation, TransactionShape
+from shardlab.workload.shapes import step_of
 
-MAX_KINDS = 10_000
-
+_MAX_KINDS = 2_000
 _EXAMPLES = 100
 _MAX_STEPS = 1_000  # Kept of one transaction.
 _MAX_OPEN_BYTES = 24 * 2**20
@@ -35,13 +37,14 @@ class _Kind:
 
 
 class Transactions:
-    def __init__(self, examples: Examples) -> None:
+    def __init__(self, examples: Examples, table: ShapeTable) -> None:
+        self._table = table
         self._examples = examples
         self._open: dict[str | None, _Open] = {}  # By session, the longest silent first.
         self._open_bytes = 0
         self._kinds: dict[Hashable, _Kind] = {}
 
-    def add_step(self, shape: Shape, entry: Entry) -> None:
+    def add_step(self, kind: str, entry: Entry) -> None:
         session, number = entry.session, entry.envelope.get("txnNumber")
         if session in self._open and self._open[session].number != number:
             self._close(session)
@@ -49,7 +52,7 @@ class Transactions:
             transaction = _Open(number, [], {})
             self._open_bytes += _OPEN_OVERHEAD_BYTES
         self._open[session] = transaction
-        transaction.steps[shape.kind, shape.collection] = None
+        transaction.steps[kind, entry.collection] = None
         if len(transaction.kept) < _MAX_STEPS:
             transaction.kept.append(step := packed(entry))
             self._open_bytes += len(step)
@@ -68,12 +71,58 @@ class Transactions:
     def shapes(self) -> list[TransactionShape]:
         for session in list(self._open):
             self._close(session)
-        found = [
-            TransactionShape(count=group.sample.seen, examples=examples)
-            for group in _grouped(list(self._kinds.values()))
-            if (examples := [steps for kept in group.sample.items() if (steps := unpacked(kept))])
-        ]
+        self._group()
+        found = []
+        for kind in self._kinds.values():
+            examples = (unpacked(kept, self._table.name_for) for kept in kind.sample.items())
+            if sound := [steps for steps in examples if steps]:
+                found.append(self._described(kind.sample.seen, sound))
         return sorted(found, key=lambda transaction: -transaction.count)
+
+    @property
+    def is_crowded(self) -> bool:
+        return len(self._kinds) > _MAX_KINDS
+
+    def make_room(self) -> None:
+        self._group()
+        if len(self._kinds) > _MAX_KINDS / 2:
+            self._table.merge_databases()
+            self._group()
+        if len(self._kinds) > _MAX_KINDS / 2:
+            raise ShardlabError(
+                f"The workload has more than the limit of {_MAX_KINDS // 2:,} kinds of transaction."
+            )
+
+    def _group(self) -> None:
+        """Each kind joins the more frequent one that is most like it, if any is like it at all."""
+        groups: list[_Kind] = []
+        by_step: dict[_Step, list[int]] = {}
+        for kind in sorted(self._kinds.values(), key=lambda kind: (-kind.sample.seen, -len(kind.steps))):
+            kind.steps = tuple(dict.fromkeys((verb, self._table.name_for(on)) for verb, on in kind.steps))
+            near = [groups[at] for at in sorted({at for step in kind.steps for at in by_step.get(step, ())})]
+            group = max(near, key=lambda group: _likeness(kind, group), default=None)
+            if group and _likeness(kind, group):
+                self._examples.merge(group.sample, kind.sample)
+            else:
+                for step in kind.steps:
+                    by_step.setdefault(step, []).append(len(groups))
+                groups.append(kind)
+        self._kinds = {frozenset(group.steps): group for group in groups}
+
+    def _described(self, count: int, examples: list[list[Operation]]) -> TransactionShape:
+        runs = Counter(
+            tuple(dict.fromkeys(step_of(step, self._table.mask(step.collection)) for step in example))
+            for example in examples
+        )
+        steps: list[str] = []
+        for run, _ in runs.most_common():
+            place = 0
+            for step in run:  # One that is new goes after the step that it followed.
+                if step not in steps:
+                    steps.insert(place, step)
+                place = steps.index(step) + 1
+        optional = [step for step in steps if not all(step in run for run in runs)]
+        return TransactionShape(count=count, examples=examples, steps=steps, optional_steps=optional)
 
     def _take(self, session: str | None) -> _Open:
         transaction = self._open.pop(session)
@@ -84,29 +133,9 @@ class Transactions:
         """A commit is often too quick for the log, so a transaction ends when its session goes on."""
         transaction = self._take(session)
         if (kind := self._kinds.get(steps := frozenset(transaction.steps))) is None:
-            if len(self._kinds) >= MAX_KINDS:
-                raise ShardlabError(
-                    f"The workload has more than the limit of {MAX_KINDS:,} kinds of transaction."
-                )
             kind = self._kinds[steps] = _Kind(tuple(transaction.steps), self._examples.sample(_EXAMPLES))
         if kind.sample.admits():
             self._examples.keep(kind.sample, b"\n".join(transaction.kept))
-
-
-def _grouped(kinds: list[_Kind]) -> Iterator[_Kind]:
-    """Each kind joins the more frequent one that is most like it, if any is like it at all."""
-    groups: list[_Kind] = []
-    by_step: dict[_Step, list[int]] = {}
-    for kind in sorted(kinds, key=lambda kind: (-kind.sample.seen, -len(kind.steps))):
-        near = [groups[at] for at in sorted({at for step in kind.steps for at in by_step.get(step, ())})]
-        group = max(near, key=lambda group: _likeness(kind, group), default=None)
-        if group and _likeness(kind, group):
-            group.sample.merge(kind.sample)
-        else:
-            for step in kind.steps:
-                by_step.setdefault(step, []).append(len(groups))
-            groups.append(kind)
-    return iter(groups)
 
 
 def _likeness(kind: _Kind, group: _Kind) -> float:
