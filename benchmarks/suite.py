@@ -2,6 +2,7 @@
 
 from benchmarks import commands, one_container, planning, startup, transfer, workloads
 from benchmarks.advisor import costs, verdicts
+from benchmarks.applications import speedups
 from benchmarks.figures import Figures
 from shardlab.errors import ShardlabError
 from shardlab.progress import Progress
@@ -19,6 +20,7 @@ _PARTS = (
     workloads.keep,
     workloads.logs,
     planning.plan,
+    speedups.applications,
     verdicts.verdicts,
     verdicts.stability,
     costs.search,

@@ -1,0 +1,1 @@
+"""Small applications, to measure on real shards what a plan gains."""
