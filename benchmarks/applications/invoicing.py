@@ -25,7 +25,7 @@ class Invoicing(Application):
             for tenant in tenants
             for code in range(_CLIENTS)
         )
-        invoices = []
+        invoices: list[Document] = []
         for issued in history(8000, days=365):
             last[tenant := self._tenant()] += 1
             status = "paid" if self.random.random() < 0.8 else "open"

@@ -15,7 +15,7 @@ class Jobs(Application):
         self.db.jobs.create_index(["queue", "state", "runAt"])
         self.db.results.create_index("jobId")
         jobs = list(map(self._job, history(_DONE + _WAITING, days=14)))
-        done = [each | {"state": "done", "attempts": 1} for each in jobs[:_DONE]]
+        done: list[Document] = [each | {"state": "done", "attempts": 1} for each in jobs[:_DONE]]
         self.db.jobs.insert_many(done + jobs[_DONE:])
         self.db.results.insert_many(self._result(each, each["runAt"]) for each in done)
 

@@ -9,8 +9,8 @@ from pymongo import MongoClient
 from shardlab.common.connections import Document
 
 _IDLE_SECONDS = 2
-# Gathering these would itself show in the figures.
-_LARGE_SECTIONS = dict.fromkeys(["wiredTiger", "metrics", "tcmalloc", "locks", "shardingStatistics"], 0)
+# Gathering these sections would itself show in the figures.
+_LEFT_OUT = dict.fromkeys(["wiredTiger", "metrics", "tcmalloc", "locks", "shardingStatistics"], 0)
 
 
 @dataclass
@@ -33,7 +33,5 @@ class ShardCpu:
         return [total - self.idle_rate * time.monotonic() for total in self._totals()]
 
     def _totals(self) -> list[float]:
-        usage = [
-            shard.admin.command("serverStatus", **_LARGE_SECTIONS)["extra_info"] for shard in self.shards
-        ]
+        usage = [shard.admin.command({"serverStatus": 1} | _LEFT_OUT)["extra_info"] for shard in self.shards]
         return [(each["user_time_us"] + each["system_time_us"]) / 1e6 for each in usage]
