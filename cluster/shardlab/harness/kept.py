@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 from filelock import BaseFileLock, FileLock, Timeout
-from pymongo.errors import PyMongoError
+from pymongo.errors import OperationFailure, PyMongoError
 
 from shardlab.cluster import Cluster
 from shardlab.common.connections import APPLICATION_NAME, Client
@@ -20,6 +20,8 @@ from shardlab.common.waiting import side_by_side
 from shardlab.errors import ShardlabError
 from shardlab.harness.lease import with_ci_profile
 from shardlab.lifecycle.deployment import runtime_of
+from shardlab.lifecycle.starting.new_cluster import plan_cluster
+from shardlab.lifecycle.starting.ports import USUAL_PORTS, save_with_ports
 from shardlab.lifecycle.state import cluster_folder, locked, read_state, write_whole
 from shardlab.lifecycle.temporary_changes import undo_left_changes
 from shardlab.progress import SILENT, Progress
@@ -38,6 +40,7 @@ class _Notes(msgspec.Struct):
     cluster_id: str | None = None  # None while it is being made.
     when_new: str = ""
     run: str | None = None  # The one that has it, or that was killed with it.
+    set_aside: bool = False  # It may hold another program's data, so no run has it again.
 
 
 @dataclass(frozen=True)
@@ -50,14 +53,22 @@ class Claim:
     @classmethod
     def take(cls, settings: Mapping[str, Any], name: str | None = None) -> "Claim":
         """Other settings give another name, and a run that overlaps another takes the next number."""
-        first = name or f"kept-{_digest(read_spec(**with_ci_profile(settings)))[:6]}"
+        spec = read_spec(**with_ci_profile(settings))
+        if spec.port in USUAL_PORTS:
+            raise ShardlabError(
+                f"A kept cluster is emptied before each run, and other programs look for their own MongoDB "
+                f"on port {spec.port}. Choose another --port, or leave it out."
+            )
+        first = name or f"kept-{_digest(spec)[:6]}"
         for number in count(1):
             free = check_name(first if number == 1 else f"{first}-{number}")
             path = _notes_file(free).with_suffix(".lock")
             path.parent.mkdir(parents=True, exist_ok=True)
             with suppress(Timeout):
                 (lock := FileLock(path, thread_local=False)).acquire(timeout=0)
-                break
+                if not _is_set_aside(free):
+                    break
+                lock.release()
         return cls(free, lock)
 
     def release(self) -> None:
@@ -78,6 +89,8 @@ def start_or_clean(name: str, settings: Mapping[str, Any], run: str, progress: P
             progress.say(f"Making {name!r} anew, since its nodes, users or settings have changed")
             Cluster(name).destroy()
         _save(name, _Notes())
+        spec = read_spec(**settings)
+        save_with_ports(plan_cluster(name, spec, None, progress), spec.port, usual=False)
         cluster = Cluster.up(name, progress=progress, **settings)
         with cluster.client(appname=APPLICATION_NAME) as client:
             _save(name, _Notes(cluster.state.id, _lasting_state(cluster, client, settings), run))
@@ -93,13 +106,57 @@ def hand_back(cluster: Cluster, run: str) -> bool:
     if notes is None or notes.run != run:
         return False
     with suppress(PyMongoError), cluster.client(appname=APPLICATION_NAME, timeoutMS=2000) as client:
+        _end_sessions(client)
         side_by_side(lambda name: _begin_drop(cluster, name), _users_databases(client))
     _save(cluster.name, msgspec.structs.replace(notes, run=None))
     return True
 
 
 def kept_note(name: str) -> str:
-    return f"Kept the cluster {name!r} for the next run. To remove it: {hint('destroy', name)}"
+    lines = [f"Kept the cluster {name!r} for the next run. To remove it: {hint('destroy', name)}"]
+    for other in (path.stem for path in _notes_file(name).parent.glob("*.json")):
+        with suppress(ShardlabError):
+            if (notes := _notes_of(other)) and notes.set_aside:
+                lines.append(
+                    f"{other!r} was kept on MongoDB's usual port, and may hold another program's data. It "
+                    f"was stopped, and not emptied. To start it: {hint('up', other)}; to remove it: "
+                    f"{hint('destroy', other)}"
+                )
+    return "\n".join(lines)
+
+
+def _is_set_aside(name: str) -> bool:
+    """An earlier release kept clusters on the usual port. One that is seen to be empty is destroyed."""
+    try:
+        notes = _notes_of(name)
+    except ShardlabError:  # It is the user's own, which the run refuses when it starts.
+        return False
+    if notes is None or notes.set_aside:
+        return notes is not None
+    cluster = Cluster(name)
+    if set(USUAL_PORTS).isdisjoint(cluster.state.topology.ports.values()):
+        return False
+    if notes.cluster_id is None or _is_seen_to_be_empty(cluster):
+        cluster.destroy()
+        return False
+    cluster.down()
+    _save(name, msgspec.structs.replace(notes, set_aside=True))
+    return True
+
+
+def _is_seen_to_be_empty(cluster: Cluster) -> bool:
+    # While it is stopped, what answers on its port is someone else's server.
+    if any(node.condition != "running" for node in runtime_of(cluster.state).states().values()):
+        return False
+    with suppress(PyMongoError), cluster.client(appname=APPLICATION_NAME, timeoutMS=10_000) as client:
+        return not _users_databases(client)
+    return False
+
+
+def _end_sessions(client: Client) -> None:
+    """A transaction that a run left open would hold up a drop for a minute."""
+    with suppress(OperationFailure):  # The command may end its own session too.
+        client.admin.command("killAllSessions", [])
 
 
 def _begin_drop(cluster: Cluster, database: str) -> None:
@@ -122,8 +179,7 @@ def _has_been_cleaned(name: str, settings: Mapping[str, Any], notes: _Notes, pro
         with cluster.client(appname=APPLICATION_NAME, **options) as client:
             if _lasting_state(cluster, client, settings) != notes.when_new:
                 return False
-            if notes.run:  # It was killed, and a transaction that it left open would hold up a drop.
-                client.admin.command("killAllSessions", [])
+            _end_sessions(client)
             side_by_side(client.drop_database, _users_databases(client))
     except (PyMongoError, ShardlabError):
         return False

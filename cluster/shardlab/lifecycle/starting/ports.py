@@ -16,13 +16,18 @@ from shardlab.lifecycle.state import State, read_state, save_state, stored_folde
 from shardlab.topology.nodes import LOOPBACK, Node
 
 USUAL_PORT = 27017
+# Those of a router or a lone server, a shard and a config server. Other programs connect there unasked.
+USUAL_PORTS = (USUAL_PORT, 27018, 27019)
 # Below the ports that systems hand to outgoing connections. Blocks are tried in order, so that a cluster of
 # one shape usually gets the same ports again, and with them its cached initial data.
 _BLOCKS = range(27100, 32000, 20)
 
 
-def save_with_ports(state: State, first_router: int | None = None) -> State:
-    """Give new nodes their options and ports, and store the state before anyone else can choose."""
+def save_with_ports(state: State, first_router: int | None = None, *, usual: bool = True) -> State:
+    """Give new nodes their options and ports, and store the state before anyone else can choose.
+
+    A new cluster that is to stay takes MongoDB's usual port if it is free, unless `usual` is off.
+    """
     state = configured(state)
     register = cache_folder() / "clusters"
     register.mkdir(parents=True, exist_ok=True)
@@ -33,7 +38,9 @@ def save_with_ports(state: State, first_router: int | None = None) -> State:
         if first_router is not None:
             _check_asked_port(first_router, state, claimed)
             ports[router] = first_router
-        elif not ports and not state.owner and USUAL_PORT not in claimed and _is_free(USUAL_PORT, state.bind):
+        elif (
+            usual and not (ports or state.owner or USUAL_PORT in claimed) and _is_free(USUAL_PORT, state.bind)
+        ):
             ports[router] = USUAL_PORT
         taken = {*claimed, *ports.values()}
         names = [node.name for node in state.topology.nodes if node.name not in ports]
