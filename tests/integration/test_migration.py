@@ -113,6 +113,22 @@ def test_convert_and_upgrade_finish_after_kills_with_every_document():
 
 
 @pytest.mark.slow
+def test_convert_keeps_the_default_concerns_and_the_compatibility_version():
+    with Cluster.start(runtime="native", topology="replica-set", members=1, mongo_version="8.0") as cluster:
+        defaults = {
+            "defaultWriteConcern": {"w": 1, "wtimeout": 0},
+            "defaultReadConcern": {"level": "majority"},
+        }
+        with cluster.client() as client:
+            client.admin.command("setFeatureCompatibilityVersion", "7.0", confirm=True)
+            client.admin.command("setDefaultRWConcern", **defaults)
+        cluster.convert()
+        with cluster.client() as client:
+            assert defaults.items() <= client.admin.command("getDefaultRWConcern").items()
+        assert compatibility(cluster) == "7.0"
+
+
+@pytest.mark.slow
 def test_the_migration_drills_lose_no_write(docker_image):
     ensure_built_image("8.3")  # So that none is pulled.
     with Cluster.start(runtime="docker", image=docker_image, topology="replica-set", members=1) as cluster:

@@ -9,7 +9,7 @@ from pymongo import WriteConcern
 
 from shardlab.errors import ShardlabError
 from shardlab.lifecycle.credentials import connection_string, user_name
-from shardlab.lifecycle.deployment import access_to
+from shardlab.lifecycle.deployment import access_to, runtime_of
 from shardlab.lifecycle.faults.elections import await_primary
 from shardlab.lifecycle.migration.rolling import roll
 from shardlab.lifecycle.starting.ports import save_with_ports
@@ -20,6 +20,9 @@ from shardlab.topology.nodes import CONFIG_SET, new_members, new_routers
 from shardlab.topology.spec import Spec
 
 _MAJORITY = WriteConcern("majority", wtimeout=60_000)
+_SETTING_MILLISECONDS = 120_000
+_COMPATIBILITY = {"_id": "featureCompatibilityVersion"}
+_DEFAULTS = ("defaultReadConcern", "defaultWriteConcern")
 
 
 class ConversionResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -40,11 +43,15 @@ def convert(name: str, wanted: Spec, progress: Progress = SILENT) -> ConversionR
         if state.unfinished_migration and not state.converting:
             raise ShardlabError(state.unfinished_migration)
         if changed:
+            if state.converting and _is_running(state):
+                # Members that are a shard already are added as soon as the cluster is made ready.
+                _copy_settings(state, progress)
             state = make_ready(state, progress)
             if not state.converting:
                 state = _add_config_servers_and_routers(state, wanted, progress)
             shard = state.topology.replica_sets[-1]
             users = _copy_users(state, shard, progress)
+            _copy_settings(state, progress)
             members = [node for node in state.topology.members_of(shard) if node.role != "shard"]
             as_shard = [dataclasses.replace(node, role="shard") for node in members]
             state = roll(state, as_shard, lambda node: "with --shardsvr", progress)
@@ -68,6 +75,30 @@ def _add_config_servers_and_routers(state: State, wanted: Spec, progress: Progre
     return make_ready(
         save_with_ports(replace(state, topology=topology, joining=(CONFIG_SET,), converting=True))
     )
+
+
+def _is_running(state: State) -> bool:
+    nodes = runtime_of(state).states().values()
+    return not state.joining and all(node.condition == "running" for node in nodes)
+
+
+def _copy_settings(state: State, progress: Progress) -> None:
+    """addShard would raise the set's feature compatibility to the cluster's, and refuse other defaults."""
+    access, shard = access_to(state), state.topology.replica_sets[-1]
+    with (
+        access.client(await_primary(state, shard)) as source,
+        access.client(state.topology.router_nodes[0], timeoutMS=_SETTING_MILLISECONDS) as router,
+    ):
+        own, clusters = (
+            each.admin["system.version"].find_one(_COMPATIBILITY) or {} for each in (source, router)
+        )
+        if own["version"] != clusters["version"] or "targetVersion" in clusters:
+            progress.say(f"Keeping the feature compatibility version at {own['version']}")
+            router.admin.command("setFeatureCompatibilityVersion", own["version"], confirm=True)
+        # getDefaultRWConcern is refused once the member is a shard, but the document stays.
+        stored = source.config.settings.find_one({"_id": "ReadWriteConcernDefaults"}) or {}
+        if defaults := {name: stored[name] for name in _DEFAULTS if stored.get(name)}:
+            router.admin.command("setDefaultRWConcern", **defaults)
 
 
 def _copy_users(state: State, shard: str, progress: Progress) -> int:
