@@ -2,17 +2,18 @@
 
 import signal
 import subprocess
+import threading
 
 import pytest
 
 from shardlab.common.connections import Namespace
-from shardlab.common.waiting import wait_until
+from shardlab.common.waiting import side_by_side, wait_until
 from shardlab.data import destinations, loader
 from shardlab.data.readers.records import ReadOptions
 from shardlab.data.server_cache import room_for
 from shardlab.errors import ShardlabError
 from shardlab.keys.shard_key import ShardKey
-from shardlab.progress import SILENT
+from shardlab.progress import SILENT, Progress
 from shardlab.sharding.collections import current_key
 from shardlab.sharding.zones import add_shard_to_zone, pin_range, remove_zone
 from support import SHARDLAB, succeeds
@@ -62,7 +63,44 @@ def test_whatever_the_server_refuses_nothing_is_replaced(load, state):
         assert state() == before
 
 
-def test_a_replacement_takes_the_key_indexes_and_zones_with_it(load, state):
+@pytest.mark.parametrize("key", [None, ShardKey.parse("k")])
+def test_the_key_and_the_zones_stay(load, state, key):
+    before = state()
+    assert load('{"_id": 1, "k": 2}', drop=True, key=key).key == {"k": 1}
+    assert state() == before | {"documents": [{"_id": 1, "k": 2}], "indexes": ["_id_", "k_1"]}
+
+
+def test_a_unique_key_stays_unique(client, namespace, load):
+    client.admin.command("shardCollection", str(namespace), key={"k": 1}, unique=True)
+    with pytest.raises(ShardlabError, match=r"duplicate key.*was not dropped"):
+        load('{"k": 1}', '{"k": 1}', drop=True)
+
+
+def test_of_two_loads_at_once_one_stays(client, database, namespace, tmp_path):
+    both_have_begun = threading.Barrier(2, timeout=60)
+
+    class InStep(Progress):
+        def bar(self, *arguments):
+            both_have_begun.wait()
+            return super().bar(*arguments)
+
+    def load(name):
+        (tmp_path / name).write_text(f'{{"from": "{name}"}}\n' * 100)
+        source = loader.PreviewedFile(tmp_path / name, ReadOptions())
+        return loader.load(client, source, namespace, drop=True, progress=InStep())
+
+    assert all(result.complete for result in side_by_side(load, ["a.jsonl", "b.jsonl"]))
+    assert (database.orders.count_documents({}), len(database.orders.distinct("from"))) == (100, 1)
+    assert database.list_collection_names() == ["orders"]
+
+
+def test_with_nothing_to_replace_the_good_records_are_kept(load, database):
+    result = load('{"_id": 1}', '{"_id": 1}', drop=True)
+    assert (result.written, result.dropped, database.orders.count_documents({})) == (1, False, 1)
+    assert "shardlab_load" not in result.problems[0].reason
+
+
+def test_another_key_takes_the_old_one_s_zones_with_it(load, state):
     assert load('{"_id": 1, "n": 2}', drop=True, key=ShardKey.parse("n:hashed")).dropped
     assert state() == {
         "documents": [{"_id": 1, "n": 2}],
@@ -73,18 +111,17 @@ def test_a_replacement_takes_the_key_indexes_and_zones_with_it(load, state):
     }
 
 
-def test_zones_come_back_if_the_swap_is_refused(client, namespace, state, monkeypatch):
+def test_zones_come_back_if_the_swap_is_refused(database, load, state, monkeypatch):
     before, record = state(), destinations.temporary
-    new = namespace._replace(collection="new")
-    new.on(client).insert_one({})
 
     def lose_the_copy(*arguments):
-        new.on(client).drop()
+        for name in set(database.list_collection_names()) - {"orders"}:
+            database.drop_collection(name)
         return record(*arguments)
 
     monkeypatch.setattr(destinations, "temporary", lose_the_copy)
-    with pytest.raises(destinations.OperationFailure):
-        destinations._rename(client, str(new), str(namespace), over=True)
+    with pytest.raises(ShardlabError, match="refused to replace"):
+        load('{"n": 1}', drop=True, key=ShardKey.parse("n"))
     assert state() == before
 
 

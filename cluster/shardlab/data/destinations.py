@@ -1,6 +1,7 @@
 """The collections that a load fills.
 
 One that is to be replaced is left alone while a copy is filled, and the server then swaps them in one step.
+So of two loads that replace one collection at once, the later stays, and it is whole.
 """
 
 import json
@@ -21,10 +22,11 @@ from shardlab.errors import ShardlabError
 from shardlab.keys.indexes import SIMPLE_COLLATION
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
-from shardlab.progress import SILENT, Progress
-from shardlab.sharding.catalog import BUCKETS
+from shardlab.progress import Progress
+from shardlab.sharding.catalog import BUCKETS, ShardedCollection, find_sharded
 from shardlab.sharding.collections import shard_collection
-from shardlab.sharding.schemas import create_like, read_schema
+from shardlab.sharding.schemas import NOT_ALLOWED, create_like, read_schema
+from shardlab.sharding.zones import pin_command, stored_ranges
 
 Kind = Literal["collection", "view", "time series"]
 
@@ -58,6 +60,11 @@ class Destination:
         self.kind = kind_of(self._schema)
         self._old = read_schema(client, namespace)
         self.replaces = drop and self._old is not None
+        self._drop = drop
+        self._old_sharding = (
+            _sharding_of(client, namespace) if self.replaces and self.kind != "view" else None
+        )
+        self.key: ShardKey | None = None
         self.indexes: list[str] = []
         self.failures: list[str] = []
         self._is_indexed = False
@@ -65,24 +72,65 @@ class Destination:
             self._check_alike(self._old)
 
     def open(self, stack: ExitStack, key: ShardKey | None, *, aside: bool, progress: Progress) -> None:
-        """With `aside`, the documents go to a copy that the stack drops, unless it was put in place."""
+        """With `aside`, the documents go to a copy that the stack drops, unless it was put in place.
+
+        With no `key`, the copy takes that of the collection that it replaces.
+        """
         if self.kind == "view":
             return
-        # A time series cannot be renamed; only its buckets can, and only over those of another.
-        if aside and (self.replaces or self.kind == "collection"):
+        if aside:
+            if self.kind == "time series" and self._old is None:
+                # It cannot be renamed; only its buckets can, and only over those of another.
+                self._create()
+                stack.push(lambda failure, *_: self._drop_if_empty() if failure else None)
             self.filled = self.namespace._replace(collection=f"shardlab_load_{uuid.uuid4().hex[:12]}")
             stack.enter_context(scratch_collection(self._client, self.filled))
-        if self.replaces or (self._old is None and (aside or self._schema != CollectionSchema())):
+        if aside or (self._old is None and self._schema != CollectionSchema()):
             self._create()
-            if aside and self.filled == self.namespace:
-                stack.push(lambda failure, *_: self.filled.on(self._client).drop() if failure else None)
         elif self._old and self._schema.indexes and self._old.options != self._schema.options:
             progress.warn(f"{self.namespace} exists, and keeps its own options. --drop takes the dump's.")
-        if key:
+        self.key = key or (self._old_sharding.key if self._old_sharding else None)
+        if self.key:
             self.build_indexes(progress)  # One of them may serve the key, under a name of its own.
-            if self.replaces:
-                progress.say(f"Sharding the new {self.namespace} on {key}")
-            shard_collection(self._client, self.filled, key, progress=SILENT if self.replaces else progress)
+        if self.key and aside:
+            self._shard_copy(self.key, progress, is_asked=key is not None)
+        elif self.key:
+            shard_collection(self._client, self.filled, self.key, progress=progress)
+
+    def _shard_copy(self, key: ShardKey, progress: Progress, *, is_asked: bool) -> None:
+        client, old = self._client, self._old_sharding
+        progress.say(f"Sharding the new {self.namespace} on {key}{'' if is_asked else ', as the old one is'}")
+        ranges = stored_ranges(client, self.namespace)
+        if self._fits(ranges):  # The copy's documents then go straight to their zones' shards.
+            for each in ranges:
+                client.admin.command(pin_command(each) | {"updateZoneKeyRange": self._stored(self.filled)})
+        else:
+            progress.warn(
+                f"The zone ranges of {self.namespace} are in another key, and go with the old data."
+            )
+        try:
+            result = shard_collection(
+                client, self.filled, key, unique=bool(old and old.key == key and old.unique)
+            )
+        except (ShardlabError, OperationFailure) as error:
+            advice = "" if is_asked else f" {key} is the key that it has now. To change that, give --key."
+            raise ShardlabError(self.named(brief(error)) + advice) from error
+        for warning in result.warnings if is_asked and not self.replaces else ():
+            progress.warn(self.named(warning))
+
+    def _fits(self, ranges: list[Document]) -> bool:
+        """Whether zone ranges hold for the new collection. They may have been pinned before any key."""
+        if self.key is None or self._old_sharding:
+            return self._old_sharding is None or self._old_sharding.key == self.key
+        return all(tuple(each["min"]) == self.key.fields for each in ranges)
+
+    def _stored(self, namespace: Namespace) -> str:
+        return f"{namespace.database}.{BUCKETS * (self.kind == 'time series')}{namespace.collection}"
+
+    def _drop_if_empty(self) -> None:
+        """Another load may have filled it meanwhile."""
+        if buckets_of(self._client, self.namespace).find_one({}, {"_id": 1}) is None:
+            self.namespace.on(self._client).drop()
 
     @property
     def sink(self) -> Sink:
@@ -111,11 +159,8 @@ class Destination:
                 {"collMod": self.namespace.collection, **definition}
             )
         elif self.filled != self.namespace:
-            prefix = BUCKETS * (self.kind == "time series")
-            new, old = (
-                f"{each.database}.{prefix}{each.collection}" for each in (self.filled, self.namespace)
-            )
-            _rename(self._client, new, old, over=self.replaces)
+            over = self._drop or self.kind == "time series"
+            self._rename(self._stored(self.filled), self._stored(self.namespace), over=over)
 
     def named(self, message: str) -> str:
         """The server's message, with the name that the user knows."""
@@ -156,27 +201,41 @@ class Destination:
             for spec in specs:
                 self._build([spec])
 
+    def _rename(self, new: str, old: str, *, over: bool) -> None:
+        client, rename = self._client, {"renameCollection": new, "to": old, "dropTarget": over}
+        try:
+            client.admin.command(rename)
+            return
+        except OperationFailure as error:
+            if error.code != _HAS_ZONE_RANGES or not (ranges := stored_ranges(client, self.namespace)):
+                raise
+        # The server renames over no zone range, so they are unpinned meanwhile. If they do not fit the new
+        # key, they are put back only while the old collection is still there.
+        stay = self._fits(ranges)
+        same = None if stay else client.config.collections.find_one({"_id": old}, {"uuid": True})
+        steps = [RunCommand("admin", _as_json(pin_command(each)), same and _as_json(same)) for each in ranges]
+        with temporary(client, f"the removal of the zone ranges of {old}", *steps) as change:
+            for each in ranges:
+                client.admin.command(pin_command(each) | {"zone": None})
+            client.admin.command(rename)
+            if not stay:
+                change.forget()
 
-def _rename(client: Client, new: str, old: str, *, over: bool) -> None:
-    rename = {"renameCollection": new, "to": old, "dropTarget": over}
+
+def _sharding_of(client: Client, namespace: Namespace) -> ShardedCollection | None:
+    if client.admin.command("hello").get("msg") != "isdbgrid":
+        return None
     try:
-        client.admin.command(rename)
-        return
+        return find_sharded(client, namespace)
     except OperationFailure as error:
-        if error.code != _HAS_ZONE_RANGES or not (ranges := list(client.config.tags.find({"ns": old}))):
+        if error.code not in NOT_ALLOWED:
             raise
-    # They go with the old collection, as in a drop. They are put back only while it is still there.
-    same = client.config.collections.find_one({"_id": old}, {"uuid": True})
-    pins = [
-        {"updateZoneKeyRange": old, "min": each["min"], "max": each["max"], "zone": each["tag"]}
-        for each in ranges
-    ]
-    steps = [RunCommand("admin", _as_json(pin), same and _as_json(same)) for pin in pins]
-    with temporary(client, f"the removal of the zone ranges of {old}", *steps) as change:
-        for pin in pins:
-            client.admin.command(pin | {"zone": None})
-        client.admin.command(rename)
-        change.forget()
+    if client[namespace.database].command("collStats", namespace.collection).get("sharded"):
+        raise ShardlabError(
+            f"{namespace} is sharded, and this user may not read its key and zones in the database config, "
+            "so they would be lost. Nothing was changed. Load as a user who also has the role clusterManager."
+        )
+    return None
 
 
 def _as_json(document: Document) -> Document:

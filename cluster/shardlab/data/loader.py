@@ -77,7 +77,7 @@ def load(
 ) -> LoadResult:
     """Write every good record, and report the others. A replacement is whole or does not happen."""
     destinations = [Destination(client, namespace, None, drop=drop)]
-    return _fill(client, source, partial(source.runs, namespace), destinations, key, progress)
+    return _fill(client, source, partial(source.runs, namespace), destinations, key, progress, drop=drop)
 
 
 def restore(
@@ -97,7 +97,7 @@ def restore(
             f"{source.path} has no .bson file for {emptied[0]}, which was therefore not dropped. "
             "Copy the whole dump, or remove that collection's .metadata.json."
         )
-    return _fill(client, source, source.runs, destinations, key, progress)
+    return _fill(client, source, source.runs, destinations, key, progress, drop=drop)
 
 
 def _fill(
@@ -107,6 +107,8 @@ def _fill(
     destinations: list[Destination],
     key: ShardKey | None,
     progress: Progress,
+    *,
+    drop: bool,
 ) -> LoadResult:
     if key:
         shard_names(client)  # Refuses a server that is no mongos, while there is still nothing to undo.
@@ -116,11 +118,18 @@ def _fill(
     tally = writer.tally
     with ExitStack() as stack:
         for each in destinations:
-            each.open(stack, key, aside=replacing, progress=progress)
+            each.open(stack, key, aside=drop, progress=progress)
+        if only and not key and (kept := destinations[0].key):
+            try:
+                source.check_key(kept, progress)
+            except (
+                ShardlabError
+            ) as doubt:  # MongoDB takes a missing field as null, and refuses the rest itself.
+                progress.warn(f"{only} keeps its key {kept}, since no --key is given. {doubt}")
         try:
             label = f"Loading {source.path.name}" + (f" into {only}" if only else "")
             with progress.bar(label, source.size, "bytes") as advance:
-                _write(runs(advance), destinations, writer, key, all_or_nothing=replacing)
+                _write(runs(advance), destinations, writer, all_or_nothing=replacing)
         except UnreadableError as error:
             tally.stop(str(error))
         except KeyboardInterrupt:
@@ -135,8 +144,9 @@ def _fill(
                 each.build_indexes(progress)
         if replacing:
             _require_whole(destinations, tally)
-        if not tally.stopped:
+        if drop or not tally.stopped:  # Where there was nothing to replace, a part is kept, as in any load.
             _put_in_place(destinations, progress)
+    key = destinations[0].key if only else key
     if key and only and tally.written and not tally.stopped:
         for note in why_on_one_shard(client, only, distribution(client, only), presplit=False):
             progress.say(note)
@@ -150,7 +160,7 @@ def _fill(
         not_written_by_kind=dict(tally.rejected),
         unconfirmed=tally.unconfirmed,
         stopped=tally.stopped,
-        problems=sorted(tally.problems, key=_position),
+        problems=[_named(each, destinations) for each in sorted(tally.problems, key=_position)],
         columns=source.columns,
         warnings=source.warnings,
         collections=[_loaded(each, writer) for each in destinations],
@@ -167,6 +177,12 @@ def _loaded(destination: Destination, writer: Writer) -> Loaded:
         indexes=destination.indexes,
         dropped=destination.replaces,
     )
+
+
+def _named(problem: Problem, destinations: list[Destination]) -> Problem:
+    for each in destinations:
+        problem = msgspec.structs.replace(problem, reason=each.named(problem.reason))
+    return problem
 
 
 def _position(problem: Problem) -> tuple[str, int]:
@@ -206,13 +222,13 @@ def _write(
     runs: Iterator[Run],
     destinations: list[Destination],
     writer: Writer,
-    key: ShardKey | None,
     *,
     all_or_nothing: bool,
 ) -> None:
     sinks = {each.namespace: each.sink for each in destinations}
+    keys = {each.namespace: each.key for each in destinations if all_or_nothing and each.kind == "collection"}
     for run in runs:
-        for batch in _batches(run, writer.tally, key if all_or_nothing else None):
+        for batch in _batches(run, writer.tally, keys.get(run.namespace)):
             writer.write(sinks[run.namespace], batch)
             if writer.tally.stopped or (all_or_nothing and writer.tally.rejected):
                 return

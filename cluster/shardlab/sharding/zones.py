@@ -5,6 +5,7 @@ import msgspec
 from shardlab.common.changes.undoing import remove_zones
 from shardlab.common.connections import Client, Document, Namespace
 from shardlab.sharding.catalog import find_sharded, shard_tags, stored_names
+from shardlab.sharding.chunks import with_any_date
 
 
 class ZoneRange(msgspec.Struct, frozen=True):
@@ -43,6 +44,21 @@ def _shown(client: Client, tag: Document) -> ZoneRange:
     return ZoneRange(tag["ns"], tag["min"], tag["max"])
 
 
+def stored_ranges(client: Client, namespace: Namespace) -> list[Document]:
+    """A collection's zone ranges, as config.tags has them."""
+    return list(with_any_date(client.config.tags).find({"ns": {"$in": stored_names(namespace)}}))
+
+
+def pin_command(stored: Document) -> Document:
+    """The command that pins one of `stored_ranges` again."""
+    return {
+        "updateZoneKeyRange": stored["ns"],
+        "min": stored["min"],
+        "max": stored["max"],
+        "zone": stored["tag"],
+    }
+
+
 def has_zones(client: Client, namespace: Namespace) -> bool:
     return client.config.tags.find_one({"ns": {"$in": stored_names(namespace)}}) is not None
 
@@ -59,9 +75,17 @@ def pin_range(
     client: Client, namespace: Namespace, lower: Document, upper: Document, zone: str | None
 ) -> None:
     """Pinned before an empty collection is sharded, the range starts on its zone's shards."""
+    name, lower, upper = range_as_stored(client, namespace, lower, upper)
+    client.admin.command("updateZoneKeyRange", name, min=lower, max=upper, zone=zone)
+
+
+def range_as_stored(
+    client: Client, namespace: Namespace, lower: Document, upper: Document
+) -> tuple[str, Document, Document]:
+    """The ranges of a time series are pinned under the names of its buckets."""
     if (sharded := find_sharded(client, namespace)) and sharded.time_series:
-        namespace, lower, upper = sharded.stored_as, sharded.stored(lower), sharded.stored(upper)
-    client.admin.command("updateZoneKeyRange", str(namespace), min=lower, max=upper, zone=zone)
+        return str(sharded.stored_as), sharded.stored(lower), sharded.stored(upper)
+    return str(namespace), lower, upper
 
 
 def unpin_range(client: Client, namespace: Namespace, lower: Document, upper: Document) -> None:
