@@ -1,7 +1,14 @@
+import itertools
+import signal
+import time
+from contextlib import suppress
+from types import SimpleNamespace
+
 import pymongo
 import pytest
-from pymongo.errors import PyMongoError
+from pymongo.errors import DuplicateKeyError, PyMongoError
 
+from operations_support import await_progress, running
 from shardlab import ShardlabError
 from shardlab.common.changes.making import server_parameters
 from shardlab.common.connections import Namespace
@@ -10,6 +17,8 @@ from shardlab.errors import DeadlineError
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.catalog import CONFIG_SET
 from shardlab.sharding.collections import current_key, shard_collection
+from shardlab.sharding.rekeying import collection_copy, copy_checks
+from shardlab.sharding.rekeying.disk_space import resharding_bytes_per_shard
 from shardlab.sharding.rekeying.key_change import refine, reshard
 from support import reports, succeeds
 
@@ -36,6 +45,8 @@ def test_refining_adds_fields_and_nothing_else(client, logs):
     assert "Before" in shown and "After" in shown
     assert str(current_key(client, logs)) == "t:1,device:1"
     assert not refine(client, logs, ShardKey.parse("t,device")).changed
+    logs.on(client).delete_many({})
+    assert refine(client, logs, ShardKey.parse("t,device,more")).changed
 
 
 def test_resharding_spreads_every_document_and_restores_the_server(lab, logs):
@@ -48,12 +59,31 @@ def test_resharding_spreads_every_document_and_restores_the_server(lab, logs):
     assert sum(after) == 1000 and after[0] > 250
     assert list(change["after"]["key"]) == ["device", "t"]
     assert minimum_duration(lab) == was > 0
+    assert len(change["notes"]) == 1 and "Search indexes" in change["notes"][0]
 
 
-def test_resharding_copes_with_a_key_of_two_values(lab, client, logs):
+def test_resharding_copes_with_a_key_of_two_values_and_may_take_days(lab, client, logs, monkeypatch):
+    days = itertools.count(step=86_400)
+    monkeypatch.setattr(collection_copy, "time", SimpleNamespace(monotonic=days.__next__, sleep=time.sleep))
     change = reshard(client, logs, ShardKey.parse("centre"), connect=lab.shard_client)
     assert change.after.documents_by_shard == {"shard1": 500, "shard2": 500}
     assert "few values" in change.warnings[0]
+
+
+def test_too_little_disk_or_a_repeated_id_is_refused_first(client, database, monkeypatch):
+    namespace = Namespace(database.name, "twice")
+    shard_collection(client, namespace, ShardKey.parse("k:hashed"))
+    for k in range(8):
+        with suppress(DuplicateKeyError):
+            database.twice.insert_one({"_id": 1, "k": k})
+    with pytest.raises(ShardlabError, match="same _id is on several shards"):
+        reshard(client, namespace, ShardKey.parse("k"))
+    free = copy_checks.free_disk(client)
+    assert free.keys() == {"shard1", "shard2"}
+    monkeypatch.setattr(copy_checks, "resharding_bytes_per_shard", lambda *sizes: 2 * max(free.values()))
+    with pytest.raises(ShardlabError, match=r"shard1 has .* of free disk"):
+        reshard(client, namespace, ShardKey.parse("k"))
+    assert resharding_bytes_per_shard(2000, 400, 4) == 1200
 
 
 def test_a_reshard_that_runs_out_of_time_is_aborted_and_keeps_the_old_key(client, logs):
@@ -74,7 +104,7 @@ def test_a_reshard_that_runs_out_of_time_is_aborted_and_keeps_the_old_key(client
             ["reshard", "--key", "device"],
             "device:1",
         ),
-        ("unshardCollection", {"toShard": "shard2"}, ["unshard"], "None"),
+        ("unshardCollection", {"toShard": "shard2"}, ["unshard", "--shard", "shard1"], "None"),
     ],
 )
 def test_a_copy_whose_client_went_away_is_finished_by_the_same_command(
@@ -87,10 +117,17 @@ def test_a_copy_whose_client_went_away_is_finished_by_the_same_command(
         with pytest.raises(PyMongoError), pymongo.timeout(1):
             client.admin.command(command, str(logs), **arguments)
         wait_until(lambda: copies.find_one({"ns": str(logs), "state": "applying"}), "the copy", seconds=60)
+    for other in ("centre", "t"):  # The present key too, which is about to go.
+        with pytest.raises(ShardlabError, match="one at a time"):
+            reshard(client, logs, ShardKey.parse(other), connect=lab.shard_client)
     with pytest.raises(ShardlabError, match="one at a time"):
-        reshard(client, logs, ShardKey.parse("centre"), connect=lab.shard_client)
-    with pytest.raises(ShardlabError, match="one at a time"):  # As with --uri.
-        reshard(client, logs, ShardKey.parse("device"))
-    assert reports(*words, "--collection", logs, "--name", "shared")["changed"]
+        shard_collection(client, logs, ShardKey.parse("t"))
+    with running(*words, "--collection", logs, "--uri", lab.uri) as elsewhere:
+        await_progress(elsewhere, "Finishing an earlier run")
+        await_progress(elsewhere, "Applying the writes")
+        elsewhere.send_signal(signal.SIGINT)
+        assert "the server goes on" in " ".join(elsewhere.stderr.read().split())
+    result = reports(*words, "--collection", logs, "--name", "shared")
+    assert result["changed"] and result.get("shard") in (None, "shard1")
     assert str(current_key(client, logs)) == key
     assert logs.on(client).count_documents({}) == 1000

@@ -52,7 +52,9 @@ def unshard(
     *,
     collection: CollectionFlag = DEFAULT_COLLECTION,
     shard: Annotated[str | None, "The shard to hold it; its database's primary shard if not given"] = None,
-    seconds: Annotated[int, "Abort, keeping it sharded, if it takes longer"] = 3600,
+    seconds: Annotated[
+        int | None, "Abort, keeping it sharded, if it takes longer; no limit if not given"
+    ] = None,
     target: Target,
     output: Output,
 ) -> None:
@@ -65,7 +67,8 @@ def unshard(
     from shardlab.sharding.rekeying import unsharding
 
     namespace = Namespace.parse(collection)
-    check_seconds(seconds)
+    if seconds is not None:
+        check_seconds(seconds)
     with target.client() as client:
         result = unsharding.unshard(
             client,

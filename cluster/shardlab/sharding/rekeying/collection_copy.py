@@ -3,21 +3,27 @@
 To the server they are one operation, which copies a collection while it stays in use.
 """
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+import math
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from threading import Thread
 from typing import Literal
 
-from pymongo.errors import OperationFailure
+from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
 
 from shardlab.common.changes.making import server_parameters
 from shardlab.common.connections import Client, Document, Namespace, ShardConnector
 from shardlab.common.waiting import wait_until
+from shardlab.errors import DeadlineError, ShardlabError
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.catalog import CONFIG_SET, COPY_UNDER_WAY
+from shardlab.sharding.catalog import CONFIG_SET, copy_under_way
 
-COPY_SECONDS = 3600
+# How long the cluster may give no answer, as in an election, before it is left to finish alone.
+_SILENT_SECONDS = 300
+_POLL_SECONDS = 0.3
 _LAB_PARAMETERS = {
     # Five minutes by default, to let retryable writes from before the operation finish.
     "reshardingMinimumOperationDurationMillis": 0,
@@ -47,40 +53,68 @@ class CollectionCopy:
     label: str
     documents: int
     connect: ShardConnector | None
-    seconds: float = COPY_SECONDS
+    seconds: float | None = None  # Only a limit that the user gave: a large collection takes days.
     progress: Progress = SILENT
 
     def run(self, **arguments: object) -> None:
-        self._see_through(lambda: self.client.admin.command({self.command: str(self.namespace), **arguments}))
+        """After a lost connection it follows the server to the end, so the caller must check the outcome."""
+        running: Future[object] = Future()
 
-    def finish_earlier_run(self, **goal: object) -> None:
-        """The server goes on when shardlab is killed. Outside a lab, such a run may be someone else's."""
+        def send() -> None:
+            try:
+                running.set_result(
+                    self.client.admin.command({self.command: str(self.namespace), **arguments})
+                )
+            except Exception as error:
+                running.set_exception(error)
+
+        with self._lab_parameters():
+            Thread(target=send, daemon=True).start()
+            self._see_through(running, may_abort=True)
+        with suppress(ConnectionFailure):
+            running.result()
+
+    def finish_earlier_run(self, *keys: Document) -> bool:
+        """The server goes on when shardlab is killed. Follow a run of this command, to one of `keys`."""
+        earlier = copy_under_way(self.client, self.namespace)
         # 7.0 can only reshard, so it records no provenance.
-        same = {
-            "ns": str(self.namespace),
-            "provenance": {"$in": [self.command, None]},
-            **goal,
-            **COPY_UNDER_WAY,
-        }
+        if earlier is None or earlier.get("provenance", "reshardCollection") != self.command:
+            return False
+        if keys and [*earlier["reshardingKey"].items()] not in ([*key.items()] for key in keys):
+            return False
+        self.progress.say("Finishing an earlier run")
+        with self._lab_parameters():
+            # Outside a lab it may be someone else's.
+            self._see_through(None, may_abort=self.connect is not None)
+        return True
+
+    def _see_through(self, running: Future[object] | None, *, may_abort: bool) -> None:
+        try:
+            if self._follow(running):
+                return
+        except KeyboardInterrupt:
+            self.progress.warn(self._stop(running, may_abort=may_abort) or "It was too late to abort it.")
+            raise
+        if outcome := self._stop(running, may_abort=may_abort):
+            raise DeadlineError(
+                f"Gave up after {self.seconds:g} s waiting for {self.namespace} to be copied. {outcome}"
+            )
+
+    def _stop(self, running: Future[object] | None, *, may_abort: bool) -> str | None:
+        """Says what became of the operation, or nothing if it was past aborting, and is done."""
+        if not may_abort:
+            return "This command did not begin it, so the server goes on."
+        was_aborted = False
 
         def has_ended() -> bool:
-            return self.client.config.reshardingOperations.find_one(same) is None
+            nonlocal was_aborted
+            was_aborted |= self._tell(_ABORTED_BY[self.command])
+            return (running is None or running.done()) and not copy_under_way(self.client, self.namespace)
 
-        if self.connect and not has_ended():
-            self.progress.say("Finishing an earlier run")
-            self._see_through(lambda: wait_until(has_ended, f"{self.command} to end", seconds=self.seconds))
-
-    def _see_through(self, work: Callable[[], object]) -> None:
-        with self._lab_parameters():
-            pool = ThreadPoolExecutor(max_workers=1)
-            running = pool.submit(work)
-            pool.shutdown(wait=False)
-            try:
-                self._follow(running)
-            except BaseException:
-                self._abort(running)
-                raise
-            running.result()
+        self.progress.say(f"Aborting {self.command}")
+        wait_until(has_ended, f"{self.command} to be aborted", seconds=120, interval=0.2)
+        has_failed = running.exception() is not None if running else was_aborted
+        return f"It was aborted, and {self.namespace} is as it was." if has_failed else None
 
     @contextmanager
     def _lab_parameters(self) -> Iterator[None]:
@@ -91,48 +125,62 @@ class CollectionCopy:
         with self.connect(CONFIG_SET) as primary, server_parameters(primary, _LAB_PARAMETERS):
             yield
 
-    def _follow(self, running: Future[object]) -> None:
+    def _follow(self, running: Future[object] | None) -> bool:
+        """False if the user's limit came first."""
         told: set[str] = set()
         copied = 0
-
-        def has_ended() -> bool:
-            nonlocal copied
-            phase, recipients = self._phase(), self._recipients()
-            if phase in _PHASES.keys() - told:
-                told.add(phase)
-                self.progress.say(_PHASES[phase])
-            if (now := min(_total(recipients, "documentsCopied"), self.documents)) > copied:
-                advance(now - copied)
-                copied = now
-            backlog = _total(recipients, "oplogEntriesFetched") - _total(recipients, "oplogEntriesApplied")
-            if self.connect and phase == "applying" and backlog < _SMALL_BACKLOG:
-                # The server itself looks only every 30 s whether it can finish.
-                self._tell("commitReshardCollection")
-            return bool(wait([running], timeout=0.3).done)
-
+        deadline = time.monotonic() + (self.seconds or math.inf)
         with self.progress.bar(self.label, self.documents) as advance:
-            wait_until(has_ended, f"{self.namespace} to be copied", seconds=self.seconds, interval=0)
+            while time.monotonic() < deadline:
+                if running and not running.done():
+                    wait([running], timeout=_POLL_SECONDS)
+                else:
+                    time.sleep(_POLL_SECONDS)
+                is_answered = running is None or running.done()
+                if running and is_answered and not isinstance(running.exception(), ConnectionFailure):
+                    return True
+                phase, recipients = self._phase(), self._recipients()
+                if is_answered and phase == "ended":
+                    return True
+                if phase in _PHASES.keys() - told:
+                    told.add(phase)
+                    self.progress.say(_PHASES[phase])
+                if (now := min(_total(recipients, "documentsCopied"), self.documents)) > copied:
+                    advance(now - copied)
+                    copied = now
+                backlog = _total(recipients, "oplogEntriesFetched") - _total(
+                    recipients, "oplogEntriesApplied"
+                )
+                if self.connect and phase == "applying" and backlog < _SMALL_BACKLOG:
+                    # The server itself looks only every 30 s whether it can finish.
+                    self._tell("commitReshardCollection")
+        return False
 
     def _phase(self) -> str:
-        ours = {"ns": str(self.namespace), "state": {"$ne": "quiesced"}}
-        return str((self.client.config.reshardingOperations.find_one(ours) or {}).get("state"))
+        def read() -> str:
+            return str((copy_under_way(self.client, self.namespace) or {}).get("state", "ended"))
+
+        try:
+            return wait_until(
+                read, "an answer", seconds=_SILENT_SECONDS, interval=1, retry_on=(PyMongoError,)
+            )
+        except DeadlineError as error:
+            raise ShardlabError(
+                f"{error} The copy of {self.namespace} was not aborted. To follow it, run this command again."
+            ) from error
 
     def _recipients(self) -> list[Document]:
+        """Only for the progress bar and a lab's hurry, so a user who may not see them loses nothing."""
         ours = {"ns": str(self.namespace), "recipientState": {"$exists": True}}
-        return list(self.client.admin.aggregate([{"$currentOp": {"allUsers": True}}, {"$match": ours}]))
+        with suppress(PyMongoError):
+            return list(self.client.admin.aggregate([{"$currentOp": {"allUsers": True}}, {"$match": ours}]))
+        return []
 
-    def _abort(self, running: Future[object]) -> None:
-        def has_ended() -> bool:
-            self._tell(_ABORTED_BY[self.command])
-            return running.done()
-
-        self.progress.say(f"Aborting {self.command}")
-        wait_until(has_ended, f"{self.command} to be aborted", seconds=120, interval=0.2)
-
-    def _tell(self, command: str) -> None:
+    def _tell(self, command: str) -> bool:
         """A refusal means that the operation has not begun, or is past the point; the caller asks again."""
-        with suppress(OperationFailure):
-            self.client.admin.command(command, str(self.namespace))
+        with suppress(OperationFailure, ConnectionFailure):
+            return bool(self.client.admin.command(command, str(self.namespace)))
+        return False
 
 
 def _total(recipients: list[Document], counter: str) -> int:

@@ -7,16 +7,16 @@ import msgspec
 
 from shardlab.common.connections import Client, Namespace, ShardConnector
 from shardlab.common.hints import hint
+from shardlab.errors import ShardlabError
 from shardlab.keys.bounds import refusal
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.catalog import COPY_UNDER_WAY, require_sharded
+from shardlab.sharding.catalog import check_not_being_copied, receiving_shards, require_sharded
 from shardlab.sharding.collections import vet_key
 from shardlab.sharding.distribution import Distribution, distribution
 from shardlab.sharding.key_checks.index import key_index
-from shardlab.sharding.rekeying.collection_copy import COPY_SECONDS
+from shardlab.sharding.rekeying.copy_checks import check_can_copy
 from shardlab.sharding.rekeying.reshard_operation import ReshardOperation
-from shardlab.sharding.zones import has_zones
 
 
 class KeyChange(msgspec.Struct, frozen=True):
@@ -27,11 +27,13 @@ class KeyChange(msgspec.Struct, frozen=True):
     warnings: list[str]
     before: Distribution
     after: Distribution
+    notes: list[str] = []  # What is left to the user, and checks that could not be made.
 
 
 def refine(client: Client, namespace: Namespace, key: ShardKey, *, progress: Progress = SILENT) -> KeyChange:
     """Add fields to the end of the shard key. No document moves, but chunks can then split more finely."""
     began, current = time.monotonic(), require_sharded(client, namespace)
+    check_not_being_copied(client, namespace)
     before, warnings = distribution(client, namespace), []
     if key != current.key:
         if not key.extends(current.key):
@@ -53,24 +55,31 @@ def reshard(
     key: ShardKey,
     *,
     connect: ShardConnector | None = None,
-    seconds: float = COPY_SECONDS,
+    seconds: float | None = None,
     progress: Progress = SILENT,
 ) -> KeyChange:
     """Rewrite the collection under another key, spread over all shards, while it stays in use.
 
     With `connect`, a lab's way to its replica sets, the server's five-minute minimum is lifted meanwhile.
     If interrupted, or not done in `seconds`, the operation is aborted and the old key stays.
+    After a kill the server goes on, and the same call follows it to the end.
     """
     began = time.monotonic()
     require_sharded(client, namespace)
     before, warnings = distribution(client, namespace), []
     operation = ReshardOperation(client, namespace, key, before.documents, connect, seconds, progress)
-    operation.finish_earlier_run()
-    if key != require_sharded(client, namespace).key:
-        check_can_copy(client, namespace)
+    has_worked, notes = operation.finish_earlier_run(), []
+    check_not_being_copied(client, namespace)
+    if key == require_sharded(client, namespace).key:
+        has_worked |= operation.finish_spreading()
+    else:
+        notes = check_can_copy(client, namespace, receiving_shards(client), progress)
         warnings = vet_key(client, namespace, key, unique=False, progress=progress)
         operation.run()
-    return _change("reshard", began, warnings, before, distribution(client, namespace))
+    if key != (now := require_sharded(client, namespace).key):
+        raise ShardlabError(f"The server did not reshard {namespace}: its key is still {now}. Try again.")
+    change = _change("reshard", began, warnings, before, distribution(client, namespace))
+    return msgspec.structs.replace(change, changed=change.changed or has_worked, notes=notes)
 
 
 def _change(
@@ -84,13 +93,3 @@ def _change(
     return KeyChange(
         after.collection, method, changed, round(time.monotonic() - began, 1), warnings, before, after
     )
-
-
-def check_can_copy(client: Client, namespace: Namespace) -> None:
-    if has_zones(client, namespace):
-        raise refusal(
-            f"{namespace} has zones, whose ranges are written in the old key. Unpin them first: see "
-            f"`{hint('zone list')}`."
-        )
-    if other := client.config.reshardingOperations.find_one(COPY_UNDER_WAY):
-        raise refusal(f"{other['ns']} is being resharded, and a cluster does one at a time. Try again later.")

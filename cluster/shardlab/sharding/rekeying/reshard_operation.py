@@ -8,8 +8,9 @@ from pymongo.errors import OperationFailure
 from shardlab.common.connections import Client, Document, Namespace, ShardConnector
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import Progress
-from shardlab.sharding.catalog import server_version, shard_names
-from shardlab.sharding.chunks import even_bounds, spread
+from shardlab.sharding.catalog import receiving_shards, require_sharded, server_version
+from shardlab.sharding.chunks import even_bounds
+from shardlab.sharding.placing import bounds_to_spread_at, spread_in_runs
 from shardlab.sharding.rekeying.collection_copy import CollectionCopy
 
 _TOO_FEW_VALUES = 4952606
@@ -23,21 +24,35 @@ class ReshardOperation:
     key: ShardKey
     documents: int
     connect: ShardConnector | None
-    seconds: float
+    seconds: float | None
     progress: Progress
 
     def run(self) -> None:
         """Left to itself the server wants 90 chunks, which a small collection or few values cannot give."""
-        shards = shard_names(self.client)
+        shards = receiving_shards(self.client)
         bounds = even_bounds(self.client, self.namespace, self.key, len(shards))
         if server_version(self.client) >= (8, 0):
             self._command(shardDistribution=self._ranges(bounds, shards))
         elif not (bounds and self._command_by_sampling(_CHUNKS_PER_SHARD * len(shards))):
             self._command(numInitialChunks=1)
-            spread(self.client, self.namespace, bounds, self.progress)
+            self.finish_spreading()
 
-    def finish_earlier_run(self) -> None:
-        self._copy().finish_earlier_run(reshardingKey=self.key.document())
+    def finish_earlier_run(self) -> bool:
+        # A time series is resharded under the names that its buckets have for the key's fields.
+        options = dict(self.namespace.on(self.client).options())
+        return self._copy().finish_earlier_run(self.key.document(), _for_buckets(self.key, options))
+
+    def finish_spreading(self) -> bool:
+        """On 7.0 a key of few values is resharded into one chunk and then spread. A kill can part them."""
+        sharded = require_sharded(self.client, self.namespace)
+        was_resharded = {"what": "reshardCollection.end", "ns": str(self.namespace)}
+        if server_version(self.client) >= (8, 0) or sharded.key != self.key:
+            return False
+        if not self.client.config.changelog.find_one(was_resharded):
+            return False
+        if bounds := bounds_to_spread_at(self.client, self.namespace):
+            spread_in_runs(self.client, self.namespace, bounds, self.progress)
+        return bool(bounds)
 
     def _ranges(self, bounds: list[Document], shards: list[str]) -> list[Document]:
         edges = [dict.fromkeys(self.key.fields, MinKey()), *bounds, dict.fromkeys(self.key.fields, MaxKey())]
@@ -71,3 +86,12 @@ class ReshardOperation:
             self.seconds,
             self.progress,
         )
+
+
+def _for_buckets(key: ShardKey, options: Document) -> Document:
+    series = options.get("timeseries", {})
+    time, meta = series.get("timeField"), series.get("metaField", "")
+    return {
+        f"control.min.{field}" if field == time else "meta" + field.removeprefix(meta): kind
+        for field, kind in (key.parts if series else ())
+    }

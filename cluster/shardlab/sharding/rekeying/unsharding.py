@@ -1,16 +1,26 @@
 """The way back: a sharded collection becomes an unsharded one, on one shard."""
 
 import time
+from dataclasses import replace
 
 import msgspec
 
 from shardlab.common.connections import Client, Namespace, ShardConnector
+from shardlab.errors import ShardlabError
 from shardlab.keys.bounds import refusal
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.catalog import find_sharded, primary_shard, require_shard, server_version, stored_names
+from shardlab.sharding.catalog import (
+    check_not_being_copied,
+    find_sharded,
+    primary_shard,
+    receiving_shards,
+    require_receiving,
+    server_version,
+    stored_names,
+)
 from shardlab.sharding.distribution import distribution
-from shardlab.sharding.rekeying.collection_copy import COPY_SECONDS, CollectionCopy
-from shardlab.sharding.rekeying.key_change import check_can_copy
+from shardlab.sharding.rekeying.collection_copy import CollectionCopy
+from shardlab.sharding.rekeying.copy_checks import check_can_copy
 
 
 class Unsharding(msgspec.Struct, frozen=True):
@@ -19,6 +29,7 @@ class Unsharding(msgspec.Struct, frozen=True):
     changed: bool
     documents: int
     seconds: float
+    notes: list[str] = []  # What is left to the user, and checks that could not be made.
 
 
 def unshard(
@@ -27,7 +38,7 @@ def unshard(
     shard: str | None = None,
     *,
     connect: ShardConnector | None = None,
-    seconds: float = COPY_SECONDS,
+    seconds: float | None = None,
     progress: Progress = SILENT,
 ) -> Unsharding:
     """If interrupted, or not done in `seconds`, the operation is aborted and the collection stays sharded."""
@@ -39,21 +50,34 @@ def unshard(
         )
     if not client[namespace.database].list_collection_names(filter={"name": namespace.collection}):
         raise refusal(f"There is no collection {namespace}. Name one with --collection.")
-    require_shard(client, destination := shard or str(primary_shard(client, namespace.database)))
-    if (sharded := find_sharded(client, namespace)) is None:
-        documents = namespace.on(client).estimated_document_count()
-        return Unsharding(str(namespace), _holder(client, namespace), False, documents, 0)
-    documents, label = distribution(client, namespace).documents, f"Moving {namespace} to {destination}"
+    if shard:
+        require_receiving(client, shard)
+    sharded, destination = find_sharded(client, namespace), shard or _default_shard(client, namespace)
+    documents = (
+        distribution(client, namespace).documents
+        if sharded
+        else namespace.on(client).estimated_document_count()
+    )
+    stored_as, label = sharded.stored_as if sharded else namespace, f"Moving {namespace} to {destination}"
     copy = CollectionCopy(
-        client, "unshardCollection", sharded.stored_as, label, documents, connect, seconds, progress
+        client, "unshardCollection", stored_as, label, documents, connect, seconds, progress
     )
-    copy.finish_earlier_run()
-    if find_sharded(client, namespace):
-        check_can_copy(client, namespace)
-        copy.run(toShard=destination)
-    return Unsharding(
-        str(namespace), _holder(client, namespace), True, documents, round(time.monotonic() - began, 1)
-    )
+    move = replace(copy, command="moveCollection")
+    changed, notes = copy.finish_earlier_run() or move.finish_earlier_run(), []
+    check_not_being_copied(client, namespace)
+    # An earlier run may have left it unsharded on another shard than the one named now.
+    if (sharded := find_sharded(client, namespace)) or shard not in (None, _holder(client, namespace)):
+        changed, notes = True, check_can_copy(client, namespace, [destination], progress)
+        (copy if sharded else move).run(toShard=destination)
+        if find_sharded(client, namespace) or _holder(client, namespace) != destination:
+            raise ShardlabError(f"The server did not move {namespace} to {destination}. Try again.")
+    seconds = round(time.monotonic() - began, 1) if changed else 0
+    return Unsharding(str(namespace), _holder(client, namespace), changed, documents, seconds, notes)
+
+
+def _default_shard(client: Client, namespace: Namespace) -> str:
+    shards, primary = receiving_shards(client), str(primary_shard(client, namespace.database))
+    return primary if primary in shards else shards[0]
 
 
 def _holder(client: Client, namespace: Namespace) -> str:
