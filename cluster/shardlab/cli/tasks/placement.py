@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from shardlab.cli.command import command
-from shardlab.cli.options import DEFAULT_COLLECTION, CollectionFlag, Output, Target, check_seconds
+from shardlab.cli.options import (
+    DEFAULT_COLLECTION,
+    CollectionFlag,
+    Output,
+    ShowCommandsFlag,
+    Target,
+    check_seconds,
+)
 from shardlab.common.hints import hint
 from shardlab.errors import ShardlabError
 
@@ -111,6 +118,7 @@ def zone(
     shard: Annotated[list[str], "A shard to add to the zone, or remove from it; repeatable"],
     collection: Annotated[str | None, "The collection whose range to pin, or whose ranges to unpin"] = None,
     pinning: Pinning,
+    show_commands: ShowCommandsFlag = False,
     target: Target,
     output: Output,
 ) -> None:
@@ -122,8 +130,9 @@ def zone(
     """
     from shardlab.common.connections import Namespace
     from shardlab.reports.sharding import zones_view
+    from shardlab.sharding.by_hand import zone_addition_commands, zone_removal_commands
     from shardlab.sharding.edits.zone_edits import add_zone, trim_zone
-    from shardlab.sharding.zones import ZoneList, list_zones
+    from shardlab.sharding.zones import Zone, ZoneList, list_zones
 
     namespace = None if collection is None else Namespace.parse(collection)
     pinning.check(has_range=action == "add" and namespace is not None)
@@ -132,12 +141,17 @@ def zone(
     if action != "list" and not zone:
         raise ShardlabError(f"`zone {action}` needs the zone's name, as in --zone EU.")
     with target.client() as client:
+        commands = iter(["sh.status()"])
         if zone and action == "add":
-            add_zone(client, zone, shard, pinning.range_in(client, namespace) if namespace else None)
+            pinned = pinning.range_in(client, namespace) if namespace else None
+            add_zone(client, zone, shard, pinned)
+            commands = zone_addition_commands(client, Zone(zone, shard, [pinned] if pinned else []))
             if namespace:
                 output.progress.say(f"The balancer moves the data. To wait: {hint('balancer wait')}")
         elif zone:
-            trim_zone(client, zone, shard, namespace)
+            commands = zone_removal_commands(client, trim_zone(client, zone, shard, namespace))
+        if show_commands:
+            output.show_commands(list(commands))
         output.show(ZoneList(list_zones(client)), zones_view)
 
 

@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from shardlab.cli.command import command
-from shardlab.cli.options import DEFAULT_COLLECTION, CollectionFlag, Output, Target, check_seconds
+from shardlab.cli.options import (
+    DEFAULT_COLLECTION,
+    CollectionFlag,
+    Output,
+    ShowCommandsFlag,
+    Target,
+    check_seconds,
+)
 from shardlab.errors import ShardlabError
 
 if TYPE_CHECKING:
@@ -34,6 +41,7 @@ def shard(
     timeseries: Annotated[
         str | None, 'Make a missing collection a time series: {"timeField": "t", "metaField": "m"}'
     ] = None,
+    show_commands: ShowCommandsFlag = False,
     target: Target,
     output: Output,
 ) -> None:
@@ -45,6 +53,7 @@ def shard(
     from shardlab.common.extended_json import parse_document
     from shardlab.keys.shard_key import ShardKey
     from shardlab.reports.sharding import shard_view
+    from shardlab.sharding.by_hand import shard_commands
     from shardlab.sharding.collections import shard_collection
     from shardlab.sharding.key_checks.obstacles import check_request
 
@@ -61,6 +70,8 @@ def shard(
             timeseries=series,
             progress=output.progress,
         )
+        if show_commands:
+            output.show_commands(list(shard_commands(client, result, presplit=presplit, timeseries=series)))
     output.show(result, shard_view)
 
 
@@ -71,9 +82,7 @@ def apply(
     *,
     dry_run: Annotated[bool, "Only check the plan, and list its steps"] = False,
     skip_rehearsal: Annotated[bool, "Do not try the steps in a throw-away lab first"] = False,
-    presplit: Annotated[
-        bool, "With --uri: move the data now, as on a lab, blocking writes meanwhile"
-    ] = False,
+    presplit: Annotated[bool, "With --uri: move the data now, as on a lab; writes wait at each move"] = False,
     target: Target,
     output: Output,
 ) -> None:
@@ -90,7 +99,7 @@ def apply(
     wanted, spread = read_plan(Path(plan)), presplit or target.uri is None
     with target.client() as client:
         like = target.cluster() if target.uri is None else None
-        start_lab = None if skip_rehearsal else partial(rehearsal_lab, like=like)
+        start_lab = None if skip_rehearsal else partial(rehearsal_lab, like=like, progress=output.progress)
         applied = apply_plan(
             client, wanted, spread=spread, dry_run=dry_run, start_lab=start_lab, progress=output.progress
         )
@@ -123,14 +132,16 @@ def reshard(
     *,
     key: Annotated[str, "The new shard key"],
     collection: CollectionFlag = DEFAULT_COLLECTION,
-    seconds: Annotated[int, "Abort, keeping the old key, if it takes longer"] = 3600,
+    seconds: Annotated[
+        int | None, "Abort, keeping the old key, if it takes longer; no limit if not given"
+    ] = None,
     target: Target,
     output: Output,
 ) -> None:
     """Rewrite a collection under another shard key, while it stays in use.
 
     On a lab cluster the server's five-minute minimum is lifted meanwhile; with --uri it is not.
-    Ctrl-C aborts the operation and keeps the old key.
+    Ctrl-C aborts the operation and keeps the old key. If it is killed, run it again.
     """
     from shardlab.common.connections import Namespace
     from shardlab.keys.shard_key import ShardKey
@@ -138,7 +149,8 @@ def reshard(
     from shardlab.sharding.rekeying import key_change
 
     namespace, shard_key = Namespace.parse(collection), ShardKey.parse(key)
-    check_seconds(seconds)
+    if seconds is not None:
+        check_seconds(seconds)
     with target.client() as client:
         change = key_change.reshard(
             client,

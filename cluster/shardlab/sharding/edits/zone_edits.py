@@ -32,7 +32,7 @@ def add_zone(client: Client, name: str, shards: Sequence[str], pinned: zones.Zon
     if not shards and not members:
         raise refusal(f"The zone {name!r} has no shard yet. Give one with --shard.")
     with ExitStack() as undo:
-        for shard in set(shards) - set(members):
+        for shard in dict.fromkeys(each for each in shards if each not in members):
             zones.add_shard_to_zone(client, shard, name)
             undo.callback(zones.remove_shard_from_zone, client, shard, name)
         if pinned:
@@ -40,14 +40,17 @@ def add_zone(client: Client, name: str, shards: Sequence[str], pinned: zones.Zon
         undo.pop_all()
 
 
-def trim_zone(client: Client, name: str, shards: Sequence[str], namespace: Namespace | None) -> None:
-    """Take shards or a collection's ranges out of the zone; given neither, remove the whole zone."""
+def trim_zone(client: Client, name: str, shards: Sequence[str], namespace: Namespace | None) -> zones.Zone:
+    """Take shards or a collection's ranges out of the zone; given neither, remove the whole zone.
+
+    Returns what was taken out.
+    """
     zone = next((zone for zone in zones.list_zones(client) if zone.name == name), None)
     if zone is None:
         raise ShardlabError(f"There is no zone {name!r}. See: {hint('zone list')}")
     if not shards and namespace is None:
         zones.remove_zone(client, name)
-        return
+        return zone
     unpinned = [pinned for pinned in zone.ranges if pinned.collection == str(namespace)]
     if namespace and not unpinned:
         raise refusal(f"The zone {name!r} has no range of {namespace}.")
@@ -59,3 +62,4 @@ def trim_zone(client: Client, name: str, shards: Sequence[str], namespace: Names
         zones.unpin_range(client, Namespace.parse(pinned.collection), pinned.min, pinned.max)
     for shard in shards:
         zones.remove_shard_from_zone(client, shard, name)
+    return zones.Zone(name, list(shards), unpinned)
