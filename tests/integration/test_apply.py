@@ -2,12 +2,15 @@ import pytest
 
 from shardlab import ShardlabError
 from shardlab.common.connections import Namespace
+from shardlab.harness.rehearsal_lab import rehearsal_lab
+from shardlab.progress import Progress
 from shardlab.sharding import zones
 from shardlab.sharding.applying import ZONE_PREFIX, apply_plan
+from shardlab.sharding.chunks import list_chunks
 from shardlab.sharding.collections import current_key
 from shardlab.sharding.explain import explain_find
-from shardlab.sharding.plan_file import read_plan
-from support import reports, succeeds
+from shardlab.sharding.plan_file import CollectionPlan, PlanFile, read_plan
+from support import reports
 
 SHOP = """
 collections:
@@ -52,10 +55,20 @@ def assert_together(database, tenants):
 def test_a_plan_is_checked_applied_and_can_be_repeated(client, database, written):
     database.orders.insert_many({"tenant": n % 30, "number": n} for n in range(300))
     plan = written(SHOP)
-    assert "shard it on _id:hashed" in succeeds("apply", plan, "--dry-run", "--name", "shared")
+    dry = reports("apply", plan, "--dry-run", "--name", "shared")
+    assert dry["not_checked"] == [] and dry["collections"][0]["steps"] == [
+        "build the index placed:-1 (long)",
+        "build the unique index tenant:1,number:1 (long)",
+        "build the index tenant:hashed,number:1 (long)",
+        "shard it on tenant:hashed,number:1",
+        "pin its ranges to its group's zones",
+        "move its chunks to its group's shards (long, blocks writes at each move)",
+    ]
     assert database.list_collection_names() == ["orders"] and not zones.list_zones(client)
 
-    first = reports("apply", plan, "--name", "shared")
+    first = reports("apply", plan, "--skip-rehearsal", "--name", "shared")
+    assert [each["steps"] for each in first["collections"]] == [each["steps"] for each in dry["collections"]]
+    assert [each["kind"] for each in first["not_checked"]] == ["rehearsal"]
     assert first["changed"] and [each["action"] for each in first["collections"]] == ["shard"] * 3 + ["leave"]
     assert_together(database, range(8))
     assert database.orders.index_information()["tenant_1_number_1"]["unique"]
@@ -93,3 +106,44 @@ together:
     assert shards_of(database.readings, {"device": 1}) != shards_of(database.readings, {"device": 2})
     assert "timeseries" in database.readings.options()
     assert not zones.list_zones(client)
+
+
+def plan_of(database, **collections):
+    return PlanFile(
+        collections={f"{database.name}.{name}": CollectionPlan(**each) for name, each in collections.items()}
+    )
+
+
+def test_each_shard_gets_one_run_of_ranges_also_under_a_constant_first_field(client, database):
+    database.logs.insert_many({"env": "prod", "user": n} for n in range(400))
+    points = [{"a": 1, "b": b} for b in range(5)]
+    plan = plan_of(database, logs={"key": "env:1,user:hashed"}, cut={"key": "a,b", "split_at": points})
+    logs, _ = apply_plan(client, plan, spread=True).collections
+    assert min(logs.distribution.documents_by_shard.values()) > 150
+    holders = [chunk.shard for chunk in list_chunks(client, Namespace(database.name, "cut"))]
+    assert holders == [holders[0]] * 3 + [holders[-1]] * 3 and holders[0] != holders[-1]
+
+
+def test_a_step_that_fails_is_accounted_for_and_the_next_run_goes_on(client, database):
+    class DuplicateArrives(Progress):
+        def say(self, message):
+            if "mail_1" in message:
+                database.users.insert_one({"_id": "late", "mail": 1})
+
+    database.users.insert_one({"mail": 1})
+    plan = plan_of(database, users={"key": "mail", "indexes": ["name"], "unique_indexes": ["mail"]})
+    account = r"(?s)Done:.*name:1.*not finished:.*mail:1.*Not done:.*shard it.*run the same command again"
+    with pytest.raises(ShardlabError, match=account):
+        apply_plan(client, plan, progress=DuplicateArrives())
+    database.users.delete_one({"_id": "late"})
+    steps = apply_plan(client, plan).collections[0].steps
+    assert steps == ["build the unique index mail:1 (long)", "shard it on mail:1"]
+
+
+def test_a_near_name_and_a_lab_that_cannot_start_are_pointed_out(client, database):
+    database.orders.insert_one({})
+    plan = plan_of(database, ordres={"key": "a"}, users={"key": "a"})
+    dry = apply_plan(client, plan, dry_run=True, start_lab=lambda version: rehearsal_lab("6.0"))
+    assert [len(each.warnings) for each in dry.collections] == [1, 0]
+    assert f"{database.name}.orders does" in dry.collections[0].warnings[0]
+    assert "No server has judged" in dry.not_checked[0].why

@@ -166,7 +166,7 @@ def shard_vetted(
     if presplit and key.hashed_field and not has_data and has_zones(client, namespace):
         command["presplitHashedZones"] = True
     client.admin.command("enableSharding", namespace.database)
-    with key_index(documents, key, unique=unique, progress=progress) as built:
+    with key_index(documents, key, unique=unique, is_new=not has_data, progress=progress) as built:
         progress.say(f"Sharding {namespace} on {key}")
         client.admin.command(command)
     return built

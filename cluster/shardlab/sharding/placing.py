@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import groupby, pairwise
+from math import sqrt
 from typing import NamedTuple
 
 from bson import MaxKey
@@ -14,10 +15,8 @@ from shardlab.sharding.catalog import receiving_shards, require_sharded
 from shardlab.sharding.chunks import chunk_holding, even_bounds, list_chunks, move_range, split_at
 from shardlab.sharding.distribution import distribution
 
-# Fewer documents on a shard than this move at once, and are uneven by chance alone.
-_FEW_DOCUMENTS = 100
-# A spread that was cut short leaves one shard with twice its share, or more.
-_UNEVEN = 1.5
+# By how much of its share a shard may exceed it, besides chance, in a collection that counts as spread.
+_TOLERANCE = 0.1
 
 
 class PlacedRange(NamedTuple):
@@ -58,17 +57,21 @@ def is_in_place(client: Client, namespace: Namespace, wanted: Sequence[PlacedRan
 def place(
     client: Client, namespace: Namespace, wanted: Sequence[PlacedRange], progress: Progress = SILENT
 ) -> None:
-    for each in wanted[1:]:
-        split_at(client, namespace, each.min)
+    """Data moves a chunk size at a time, as under the balancer, and writes wait only as each piece commits.
+
+    A value of the key that is larger than that is forced, and writes wait for all of its move.
+    """
     with progress.bar(f"Spreading {namespace}", len(wanted)) as advance:
         for lower, upper, shard in wanted:
             # Each chunk is looked up when its turn comes, since the balancer may be at work too.
             while sort_key(lower) < sort_key(upper):
                 chunk = chunk_holding(client, namespace, lower)
-                end = min(chunk.max, upper, key=sort_key)
-                if chunk.shard != shard:
-                    move_range(client, namespace, lower, end, shard, force=True)
-                lower = end
+                if sort_key(chunk.max) > sort_key(upper):
+                    split_at(client, namespace, upper)
+                elif chunk.shard != shard:
+                    move_range(client, namespace, lower, None, shard, force=True)
+                else:
+                    lower = chunk.max
             advance(1)
 
 
@@ -76,13 +79,9 @@ def spread_in_runs(
     client: Client, namespace: Namespace, bounds: Sequence[Document], progress: Progress = SILENT
 ) -> None:
     """Cut at `bounds`, and give each shard one run of neighbouring ranges."""
-    wanted = in_runs(client, namespace, bounds)
-    # Small chunks move without blocking writes, but with little data a few large moves are quicker.
-    if namespace.on(client).estimated_document_count() < _FEW_DOCUMENTS * len(wanted):
-        place(client, namespace, wanted, progress)
+    place(client, namespace, in_runs(client, namespace, bounds), progress)
     for bound in bounds:
         split_at(client, namespace, bound)
-    place(client, namespace, wanted, SILENT if is_in_place(client, namespace, wanted) else progress)
 
 
 def bounds_to_spread_at(
@@ -101,4 +100,5 @@ def bounds_to_spread_at(
 
 def _is_even(client: Client, namespace: Namespace) -> bool:
     counts = [share.documents for share in distribution(client, namespace).shards if share.chunks]
-    return max(counts) <= _UNEVEN * max(_FEW_DOCUMENTS, sum(counts) / len(counts))
+    fair = sum(counts) / len(counts)
+    return max(counts) <= (1 + _TOLERANCE) * fair + 3 * sqrt(fair)

@@ -16,12 +16,13 @@ from shardlab.sharding.schemas import read_schema
 
 
 @contextmanager
-def key_index(documents: Documents, key: ShardKey, *, unique: bool, progress: Progress) -> Iterator[bool]:
+def key_index(
+    documents: Documents, key: ShardKey, *, unique: bool, is_new: bool = False, progress: Progress
+) -> Iterator[bool]:
     """Build the index if none serves, and yield whether it was built. If the server then refuses, drop it."""
     schema = finished_schema(documents) or CollectionSchema()
     multikey = multikey_indexes(documents, schema, key)
-    has_data = documents.find_one({}, {"_id": 1}) is not None
-    if (index := index_for_key(schema, key, multikey, unique=unique, has_data=has_data)) is None:
+    if (index := index_for_key(schema, key, multikey, unique=unique, is_new=is_new)) is None:
         yield False
         return
     build_index(documents, index, progress)
@@ -63,9 +64,9 @@ def multikey_indexes(documents: Documents, schema: CollectionSchema, key: ShardK
 
 
 def index_for_key(
-    schema: CollectionSchema, key: ShardKey, multikey: Collection[str], *, unique: bool, has_data: bool
+    schema: CollectionSchema, key: ShardKey, multikey: Collection[str], *, unique: bool, is_new: bool
 ) -> Index | None:
-    """The index to build before sharding, if there is one."""
+    """The index to build before sharding, if there is one. `is_new` means empty and not yet sharded."""
     unfit = [each for each in schema.all_indexes if each.name in multikey or not _is_ordinary(each)]
     if stale := next((each for each in unfit if each.parts == key.parts), None):
         raise refusal(
@@ -73,7 +74,7 @@ def index_for_key(
             f"serve the shard key {key}. Drop it, and it is built anew."
         )
     # The server indexes an empty collection itself, unless it takes another index for the key's.
-    if not has_data and not any(each.parts[: len(key.parts)] == key.parts for each in unfit):
+    if is_new and not any(each.parts[: len(key.parts)] == key.parts for each in unfit):
         return None
     fit = [each for each in schema.indexes if Index.from_spec(each) not in unfit]
     return replace(schema, indexes=fit).index_to_build(key, unique=unique)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from bson import MinKey
+from bson import MaxKey, MinKey
 
 from shardlab.common.connections import Client, Document, Namespace
 from shardlab.keys.bounds import likely_bounds, refusal, split_bounds
@@ -101,7 +101,10 @@ class Arrangement:
 
 
 def _place(namespace: Namespace, ranges: Ranges, client: Client, progress: Progress) -> None:
-    placing.place(client, namespace, placing.in_turn(client, ranges), progress)
+    # The last zone of a time series stops just short of the end, and its chunk does not.
+    wanted = placing.in_turn(client, ranges)
+    wanted[-1] = wanted[-1]._replace(max=dict.fromkeys(wanted[-1].max, MaxKey()))
+    placing.place(client, namespace, wanted, progress)
 
 
 def _zone_changes(

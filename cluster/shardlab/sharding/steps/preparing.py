@@ -77,7 +77,7 @@ class Preparation:
         namespace, unique, has_data = self.target.namespace, self.plan.unique, self.target.has_data
         for obstacle in schema.obstacles(key, unique=unique, name=str(namespace)):
             raise refusal(str(obstacle))
-        if index := index_for_key(schema, key, multikey, unique=unique, has_data=has_data):
+        if index := index_for_key(schema, key, multikey, unique=unique, is_new=not has_data):
             yield self._build(index)
         shard = partial(_shard, namespace, key, unique)
         yield PlanStep(namespace, f"shard it on {key}", shard, ("enableSharding",))

@@ -58,7 +58,10 @@ def _covers(resource: Document, namespace: Namespace | None, on_buckets: bool) -
         return True
     if namespace is None:
         return bool(resource.get("cluster"))
-    database, collection = resource.get("db"), resource.get("system_buckets" if on_buckets else "collection")
+    database, collection = (
+        resource.get("db", ""),
+        resource.get("system_buckets" if on_buckets else "collection"),
+    )
     if on_buckets and resource.get("collection"):
         collection = resource["collection"].partition("system.buckets.")[2] or None
     # An empty name stands for any, but for the server's own database.

@@ -15,6 +15,7 @@ from shardlab.sharding.collections import shard_command
 from shardlab.sharding.schemas import create_like
 from shardlab.sharding.steps.step import PlanStep, SkippedCheck
 from shardlab.sharding.steps.target import TargetCollection
+from shardlab.sharding.zones import pin_command
 
 # Starts an empty cluster of a version such as "8.0", and gives a client on it.
 LabStarter = Callable[[str], AbstractContextManager[Client]]
@@ -69,9 +70,7 @@ def _copy(lab: Client, collection: TargetCollection) -> None:
                 documents.drop_index(name)
     for each in collection.zone_ranges:
         lab.admin.command("addShardToZone", shard_names(lab)[0], zone=each["tag"])
-        lab.admin.command(
-            "updateZoneKeyRange", each["ns"], min=each["min"], max=each["max"], zone=each["tag"]
-        )
+        lab.admin.command(pin_command(each))
     if schema and collection.has_data:  # The server shards an empty collection by other rules.
         stand_in = {schema.time_field: datetime.now(UTC)} if schema.time_field else {}
         documents.insert_one(stand_in, bypass_document_validation="validator" in schema.options)

@@ -21,7 +21,7 @@ class PlanStep:
     blocks_writes: bool = False
 
     def __str__(self) -> str:
-        marks = ["long"] * self.is_long + ["blocks writes"] * self.blocks_writes
+        marks = ["long"] * self.is_long + ["blocks writes at each move"] * self.blocks_writes
         return f"{self.what} ({', '.join(marks)})" if marks else self.what
 
 

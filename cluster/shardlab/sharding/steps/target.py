@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from shardlab.common.connections import Client, Document, Namespace
 from shardlab.keys.schema import CollectionSchema
-from shardlab.sharding.catalog import ShardedCollection, find_sharded, stored_names
+from shardlab.sharding.catalog import ShardedCollection, find_sharded
 from shardlab.sharding.chunks import with_any_date
 from shardlab.sharding.key_checks.index import finished_schema
+from shardlab.sharding.zones import stored_ranges
 
 
 @dataclass(frozen=True)
@@ -27,5 +28,5 @@ class TargetCollection:
             schema,
             find_sharded(client, namespace),
             is_stored and documents.find_one({}, {"_id": 1}) is not None,
-            list(with_any_date(client.config.tags).find({"ns": {"$in": stored_names(namespace)}})),
+            stored_ranges(client, namespace),
         )
