@@ -63,7 +63,7 @@ def test_privileges_are_judged_as_the_server_judges_them(
     own = [{"resource": {"db": database.name, "collection": ""}, "actions": actions}] * bool(actions)
     roles = [{"role": role, "db": "admin" if "cluster" in role else database.name} for role in roles]
     series = CollectionPlan(
-        key="a", indexes=["b"], create={"timeseries": {"timeField": "t", "metaField": "a"}}
+        key="a,t", indexes=["b"], create={"timeseries": {"timeField": "t", "metaField": "a"}}
     )
     collections = {f"{database.name}.one": CollectionPlan(key="a"), f"{database.name}.two": series}
     plan = PlanFile(collections=collections, together=[Together(collections=[*collections], split_at=[3])])

@@ -67,9 +67,10 @@ KEYS = [
     "tags",
 ]
 PLANNED_INDEXES = ["a", "a,b", "a,b", "a,tags", "a,tags", "b:-1", "tags,others", "tags:hashed", "t"]
-# One case for each known way to fail half-way: options, indexes, documents, the plan, and whether it can work.
+# Known ways to fail half-way: options, indexes, documents, the plan, and whether it can work.
 KNOWN = [
     (SERIES, [], 20, {"key": "a,t"}, True),
+    (SERIES, [], 20, {"key": "a"}, False),
     ({}, [{"key": {"a": 1, "tags": 1}}], 20, {"key": "a"}, True),
     ({}, [{"key": {"a": 1, "note": "text"}}], 20, {"key": "a"}, True),
     ({}, [{"key": {"a": 1, "more.$**": 1}}], 0, {"key": "a"}, True),

@@ -124,14 +124,14 @@ class Target(Lab):
         return self.running_cluster().uri if self.uri is None else self.uri
 
     @contextmanager
-    def client(self) -> Iterator["Client"]:
+    def client(self, *, only_reads: bool = False) -> Iterator["Client"]:
         from shardlab.common.changes.undoing import undo_left_changes
         from shardlab.common.connections import APPLICATION_NAME, connect
 
         with connect(
             self.connection_string(), appname=APPLICATION_NAME, serverSelectionTimeoutMS=5000
         ) as client:
-            if self.uri is not None:
+            if self.uri is not None and not only_reads:
                 undo_left_changes(client, _OnTerminal())
             yield client
 

@@ -97,7 +97,7 @@ def apply(
     from shardlab.sharding.plan_file import read_plan
 
     wanted, spread = read_plan(Path(plan)), presplit or target.uri is None
-    with target.client() as client:
+    with target.client(only_reads=dry_run) as client:
         like = target.cluster() if target.uri is None else None
         start_lab = None if skip_rehearsal else partial(rehearsal_lab, like=like, progress=output.progress)
         applied = apply_plan(

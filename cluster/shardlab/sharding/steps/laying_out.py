@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 from bson import MaxKey, MinKey
 
@@ -20,6 +21,7 @@ from shardlab.sharding.steps.target import TargetCollection
 
 # Each such zone holds one shard, whose name follows.
 ZONE_PREFIX = "together-on-"
+_TEST_RANGES = 4
 
 Ranges = list[tuple[Document, Document]]
 
@@ -73,6 +75,9 @@ class Arrangement:
                 f"{self.target.namespace} is a time series, whose time no zone can pin for `together`."
             )
         ranges = together_ranges(self.key, len(receiving_shards(self.client)), self.group.split_at)
+        if self.for_tests:
+            starts = [ranges[0][0], *self._few([lower for lower, _ in ranges[1:]])]
+            ranges = list(pairwise([*starts, ranges[-1][1]]))
         if time in self.key.fields:  # MongoDB takes no other time in a zone's bound, not even in the last.
             ranges[-1] = ranges[-1][0], ranges[-1][1] | {str(time): MinKey()}
         return ranges
@@ -81,16 +86,24 @@ class Arrangement:
         """Where to cut it, or nothing if it is spread already, or will be by the server."""
         client, namespace, key = self.client, self.target.namespace, self.key
         given = split_bounds(key, as_bson(self.split_at)) if self.split_at else None
+        if given and self.for_tests:
+            given = None if key.starts_hashed else self._few(given)
         if self.target.sharded and not self.for_tests:
             return placing.bounds_to_spread_at(client, namespace, given)
         if self.target.sharded:
             is_spread = len({chunk.shard for chunk in chunks.list_chunks(client, namespace)}) > 1
         else:
-            is_spread = key.starts_hashed and not self.target.has_data
+            is_spread = key.starts_hashed and not (self.target.has_data or given)
         if is_spread or (shards := len(receiving_shards(client))) == 1:
             return []
         bounds = given or (chunks.even_bounds(client, namespace, key, shards) if self.target.has_data else [])
         return bounds or (likely_bounds(key, shards, self.schema) if self.for_tests else [])
+
+    def _few(self, bounds: list[Document]) -> list[Document]:
+        """Evenly picked. A plan for many shards would cost each test run a move for every other range."""
+        ranges = len(bounds) + 1
+        parts = min(ranges, max(_TEST_RANGES, len(receiving_shards(self.client))))
+        return [bounds[part * ranges // parts - 1] for part in range(1, parts)]
 
     def _move(self, what: str, take: Callable[[Client, Progress], object]) -> PlanStep:
         namespace, sharded, has_data = self.target.namespace, self.target.sharded, self.target.has_data
