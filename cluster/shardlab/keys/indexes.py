@@ -10,6 +10,15 @@ from shardlab.keys.shard_key import ShardKey, parse_parts
 # A shard key compares bytes, whatever the collection's own collation is.
 SIMPLE_COLLATION = {"locale": "simple"}
 _KINDS = (1, -1, "hashed")
+_SWITCHES = ("sparse", "hidden", "prepareUnique", "clustered")
+_OPTIONS = (
+    *_SWITCHES,
+    *("partialFilterExpression", "collation", "expireAfterSeconds", "storageEngine", "wildcardProjection"),
+    *("weights", "default_language", "language_override", "textIndexVersion"),
+    *("2dsphereIndexVersion", "bits", "min", "max", "coarsestIndexedLevel", "finestIndexedLevel"),
+)
+# These are no options, or change nothing in an index that is built today.
+_UNSAID = ("key", "name", "unique", "v", "ns", "background", "dropDups")
 
 
 @dataclass(frozen=True)
@@ -28,13 +37,10 @@ class Index:
     @classmethod
     def from_spec(cls, spec: Mapping[str, Any]) -> "Index":
         """One entry of listIndexes, or of a dump's metadata."""
-        # Old drivers stored any number, of any type: only its sign counts.
-        parts = tuple(
-            (name, kind if isinstance(kind, str) else -1 if str(kind).startswith("-") else 1)
-            for name, kind in spec["key"].items()
-        )
-        unsaid = ("key", "name", "unique", "v", "ns", "background")
-        options = {name: value for name, value in spec.items() if name not in unsaid}
+        parts = tuple((name, _kind(kind)) for name, kind in spec["key"].items())
+        unknown = (*_UNSAID, *unknown_options(spec))
+        options = {name: value for name, value in spec.items() if name not in unknown and value is not None}
+        options |= {name: bool(options[name]) for name in _SWITCHES if name in options}
         return cls(parts, bool(spec.get("unique")) or parts == (("_id", 1),), options, spec.get("name"))
 
     @property
@@ -73,3 +79,21 @@ class Index:
 
     def __str__(self) -> str:
         return ",".join(f"{name}:{kind}" for name, kind in self.parts)
+
+
+def unknown_options(spec: Mapping[str, Any]) -> list[str]:
+    """Old servers stored whatever a driver sent, such as `safe: true`, and ignored it. Today's refuse it."""
+    unknown = [name for name in spec if name not in (*_OPTIONS, *_UNSAID)]
+    if "weights" in spec and "text" not in spec["key"].values():
+        unknown.append("weights")
+    seconds = spec.get("expireAfterSeconds", 0)
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
+        unknown.append("expireAfterSeconds")
+    return unknown
+
+
+def _kind(given: object) -> int | str:
+    """Old servers took any value for a direction: only its sign counts."""
+    if isinstance(given, str) and given.strip("-1"):
+        return given
+    return -1 if str(given).startswith("-") else 1

@@ -12,7 +12,15 @@ from shardlab.keys.indexes import SIMPLE_COLLATION, Index
 from shardlab.keys.shard_key import ShardKey
 
 ObstacleKind = Literal[
-    "view", "capped", "time-series", "encrypted", "collation", "unique-index", "unique-key", "hidden-index"
+    "view",
+    "admin",
+    "capped",
+    "time-series",
+    "encrypted",
+    "collation",
+    "unique-index",
+    "unique-key",
+    "hidden-index",
 ]
 
 
@@ -71,6 +79,9 @@ class CollectionSchema(Struct, frozen=True, kw_only=True):
         if self.options.get("capped"):
             reason = f"{name} is capped, and so cannot be sharded."
             return [Obstacle("capped", reason, "Copy it to an ordinary collection.")]
+        if name.startswith("admin."):
+            reason = f"{name} is in the database admin, whose collections cannot be sharded."
+            return [Obstacle("admin", reason, "Move it to a database of your own.")]
         if key is None:
             return []
         found = [*self._of_time_series(key, unique, name), *self._of_fields(key, name)]

@@ -23,6 +23,7 @@ from shardlab.workload.operation import Workload
 MAX_FILES = 200
 # A container's first lines are its entrypoint's, and a server that was upgraded goes on in its old log.
 _RECORDS_TRIED = 5_000
+_DUMPED_PROFILE = "system.profile.bson*"
 _OLD_LOG = re.compile(
     rb"^(?:\d{4}-\d\d-\d\dT|\w{3} \w{3} +\d+ )\d\d:\d\d:\d\d\S* +(?:[FEWID]\d? +\S+ +)?\[\S+\] ", re.M
 )
@@ -58,7 +59,10 @@ def _distinct(paths: Sequence[Path]) -> list[Path]:
     files: dict[Path, Path] = {}
     for path in map(Path, paths):
         if path.is_dir():
-            raise ShardlabError(f"{path} is a folder. Name the files in it, as in {path / '*.log'}.")
+            if not (dumped := sorted([*path.glob(_DUMPED_PROFILE), *path.glob(f"*/{_DUMPED_PROFILE}")])):
+                raise ShardlabError(f"{path} is a folder. Name the files in it, as in {path / '*.log'}.")
+            files |= {each.resolve(): each for each in dumped}
+            continue
         if not path.exists():
             raise ShardlabError(f"There is no file {path}.")
         files.setdefault(path.resolve(), path)
@@ -79,7 +83,10 @@ def _source(path: Path, records: Iterator[str], notes: Notes) -> Source | None:
                 return Source(str(format), entries, getattr(format, "GIVES_WAY", False))
         tried += 1
     if not tried and notes.skipped[why.UNREADABLE] == unreadable and not notes.skipped[why.TOO_LONG]:
-        notes.warn(f"{path} is empty.")
+        notes.warn(
+            f"{path} is empty. $queryStats stays empty until the parameter internalQueryStatsRateLimit is "
+            "set, as to -1, and system.profile until db.setProfilingLevel(2)."
+        )
         return None
     raise ShardlabError(f"{path} {_what_it_is(path)}")
 
@@ -87,7 +94,7 @@ def _source(path: Path, records: Iterator[str], notes: Notes) -> Source | None:
 def _what_it_is(path: Path) -> str:
     head = b""
     if path.is_file():
-        with open_bytes(path) as stream:
+        with open_bytes(path) as stream, suppress(EOFError):
             head = stream.read(MAX_RECORD_CHARACTERS + 1)
     if _OLD_LOG.search(head[:100_000]):
         return (

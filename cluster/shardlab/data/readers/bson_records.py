@@ -1,5 +1,6 @@
 """Files of BSON documents end to end, as mongodump writes them. The bytes pass through untouched."""
 
+from codecs import BOM_UTF16_LE
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
@@ -12,12 +13,19 @@ from shardlab.data.bson_encoding import DECODING, MAX_DOCUMENT_BYTES, too_large,
 from shardlab.data.readers.records import Record, Rejection, UnreadableError, open_bytes
 from shardlab.progress import Advance
 
+SAVED_AS_TEXT = (
+    "a shell has saved this dump as text, as PowerShell's > does with UTF-16, and its bytes cannot be "
+    "recovered. Dump it again with --archive=FILE or --out=FOLDER, and no > or |"
+)
 _EMPTY_DOCUMENT_BYTES = 5
 _MAX_CREDIBLE_BYTES = 4 * MAX_DOCUMENT_BYTES
 
 
 def bson_records(path: Path, advance: Advance) -> Iterator[Record]:
     with open_bytes(path, advance) as stream:
+        # The last two bytes of a size are zero, and each has become two.
+        if (head := stream.peek(10)).startswith(BOM_UTF16_LE) and head[7:10] == bytes(3):  # type: ignore[attr-defined]
+            raise UnreadableError(path, None, SAVED_AS_TEXT)
         for number in count(1):
             if not (prefix := stream.read(4)):
                 return

@@ -4,6 +4,7 @@ After a magic number come blocks of BSON documents, each block ended by four 0xf
 describes the collections. Each later one starts by naming a collection, and holds some of its documents.
 """
 
+import re
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
@@ -15,13 +16,15 @@ from bson.errors import InvalidBSON
 
 from shardlab.common.connections import Namespace
 from shardlab.data.bson_encoding import DECODING
-from shardlab.data.readers.bson_records import read_document
+from shardlab.data.readers.bson_records import SAVED_AS_TEXT, read_document
 from shardlab.data.readers.records import UnreadableError, open_bytes
 from shardlab.progress import Advance
 
 MAX_COLLECTIONS = 100_000
 _MAX_PRELUDE_BYTES = 2**26
 _MAGIC = b"\x6d\xe2\x99\x81"
+# After a byte-order mark, the first byte of an archive or of gzip, and soon a zero, which no text has.
+_AS_TEXT = re.compile(rb"\xff\xfe[m\x1f]\0(?:..){1,9}?\0\0|\xef\xbb\xbf[m\x1f].{1,16}?\0", re.DOTALL)
 _END_OF_BLOCK = b"\xff" * 4
 
 
@@ -43,7 +46,10 @@ _Part = TypeVar("_Part", _Description, _BlockHeader)
 
 def is_archive(path: Path) -> bool:
     with open_bytes(path) as stream:
-        return stream.read(4) == _MAGIC
+        head = stream.read(64)
+    if _AS_TEXT.match(head):
+        raise UnreadableError(path, None, SAVED_AS_TEXT)
+    return head.startswith(_MAGIC)
 
 
 def archive_metadata(path: Path) -> dict[Namespace, str]:

@@ -18,11 +18,14 @@ from shardlab.data.readers.dump_archive import archive_documents, archive_metada
 from shardlab.data.readers.json_records import json_value
 from shardlab.data.readers.records import Rejection, UnreadableError, open_bytes
 from shardlab.errors import ShardlabError
+from shardlab.keys.indexes import unknown_options
 from shardlab.keys.schema import CollectionSchema
 from shardlab.progress import Advance
 from shardlab.sharding.catalog import BUCKETS
 
 _DATA, _METADATA = ".bson", ".metadata.json"
+# Old servers kept the whole command that made a collection, with its name.
+_OLD_OPTIONS = ("create", "usePowerOf2Sizes", "noPadding", "temp")
 
 
 class Size(NamedTuple):
@@ -113,6 +116,11 @@ class Dump:
             self.left_aside.append(str(namespace).strip("."))
             return False
         self.collections[namespace] = _schema(metadata)
+        if unknown := sorted({name for index in metadata.indexes or () for name in unknown_options(index)}):
+            self.warnings.append(
+                f"The indexes of {namespace} have options that MongoDB does not know, which are left out: "
+                f"{', '.join(unknown)}."
+            )
         return True
 
 
@@ -177,8 +185,9 @@ class _Folder(Dump):
 
 
 def is_servers_own(namespace: Namespace) -> bool:
+    """With --dumpDbUsersAndRoles, a database's dump holds its users as `$admin.system.users`."""
     database, collection = namespace
-    return database in ("", "admin", "config", "local") or collection.startswith("system.")
+    return database in ("", "config", "local") or collection.startswith(("system.", "$admin.system."))
 
 
 def is_dump(path: Path) -> bool:
@@ -199,7 +208,11 @@ def open_dump(path: Path) -> Dump:
     archive = _archive_in(path) if path.is_dir() else path
     dump = _Archive(archive) if archive else _Folder(path)
     if not dump.collections:
-        raise ShardlabError(f"{path} holds no collections but MongoDB's own. Dump a database of your own.")
+        is_profile = any(name.endswith(".system.profile") for name in dump.left_aside)
+        advice = " This one holds a profile, which `workload` and --workload read." * is_profile
+        raise ShardlabError(
+            f"{path} holds no collections but MongoDB's own. Dump a database of your own.{advice}"
+        )
     return dump
 
 
@@ -269,4 +282,5 @@ def _parse(text: str, what: str) -> _Metadata:
 def _schema(metadata: _Metadata) -> CollectionSchema:
     # Before 4.4 each index named its collection, which later servers refuse.
     indexes = [{k: v for k, v in index.items() if k != "ns"} for index in metadata.indexes or []]
-    return CollectionSchema(options=metadata.options or {}, indexes=indexes)
+    options = {name: value for name, value in (metadata.options or {}).items() if name not in _OLD_OPTIONS}
+    return CollectionSchema(options=options, indexes=indexes)

@@ -1,5 +1,6 @@
 """What MongoDB's shells print in place of JSON. Calls that make a value are read, and the rest is named."""
 
+import json
 import re
 
 from shardlab.data.readers.json_values import ANY_STRING
@@ -18,7 +19,10 @@ _WRAPPERS = {
     "UUID": "$uuid",
 }
 _CALL = re.compile(
-    rf"""{ANY_STRING}|\b(?:
+    rf"""{ANY_STRING}
+    | (?<=[:,\[\s])/(?![/*])(?P<pattern>(?:[^/\\\[\n]|\\.|\[(?:[^\]\\\n]|\\.){{0,1000}}+\]){{1,32764}}+)/
+      (?P<flags>[gimsuxy]*+)(?=\s*+[,}}\]])
+    | \b(?:
       new\ Date\((?P<date>-?\d{{1,19}}|"\d{{4}}-[\w.:+-]++")\)
     | (?:new\ )?(?:
         (?P<name>{"|".join(_WRAPPERS)})\(["']?(?P<text>[\w.:+\ -]*+)["']?\)
@@ -34,7 +38,7 @@ _SHELL_ONLY = re.compile(
 
 
 def without_shell_calls(text: str) -> str:
-    return _CALL.sub(_as_json, text, MAX_RECORD_VALUES) if "(" in text else text
+    return _CALL.sub(_as_json, text, MAX_RECORD_VALUES) if "(" in text or "/" in text else text
 
 
 def shell_advice(rest: str) -> str:
@@ -47,6 +51,11 @@ def shell_advice(rest: str) -> str:
 def _as_json(call: re.Match[str]) -> str:
     if call["name"]:
         return f'{{"{_WRAPPERS[call["name"]]}": "{call["text"]}"}}'
+    if call["pattern"]:
+        # The shell escapes each slash. Of JavaScript's flags, the server has no g and no y.
+        pattern = re.sub(r"\\(/)|(\\.)", r"\1\2", call["pattern"])
+        options = "".join(sorted(set(call["flags"]) - set("gy")))
+        return json.dumps({"$regularExpression": {"pattern": pattern, "options": options}})
     if call["date"]:
         return f'{{"$date": {call["date"]}}}'
     if call["subtype"]:

@@ -4,17 +4,18 @@ import json
 import re
 from collections.abc import Generator, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import webencodings
 
 from shardlab.data.readers.records import UnreadableError, open_bytes
 from shardlab.data.readers.shell_syntax import shell_advice, without_shell_calls
 from shardlab.progress import Advance
+from shardlab.workload.logs.dumped_profiles import dumped_records, is_dumped
 from shardlab.workload.logs.entries import TOO_LONG, UNREADABLE, Notes
+from shardlab.workload.logs.wrappers import unwrapped
 
 # A server cuts an entry at 10 KB unless told otherwise.
 MAX_RECORD_CHARACTERS = 4 * 2**20
@@ -22,24 +23,47 @@ _CHUNK = 2**18
 _TAR_MARK = slice(257, 262)
 _STAMP = '{"shardlab": "'
 _FIRST_JSON = re.compile(r"^[ \t]*[\[{]|\{", re.MULTILINE)
-_SPREAD_OVER_LINES = re.compile(r"\s*(?:\[\s*[{\]]|\{[ \t\r]*\n|\{\s*\"(?:totalLinesWritten|log)\")")
+_SPREAD_OVER_LINES = re.compile(r"\s*(?:\[\s*[{\]]|\{[ \t\r]*\n|\{\s*\"(?:totalLinesWritten\"|log\":\s*\[))")
 _GAP = re.compile(r"[\s,\[\]]*")
 _WRAPPED_INTEGER = re.compile(r'\{\s*"\$number(?:Int|Long)":\s*"(-?\d{1,19})"\s*\}')
 
 
 def records_of(path: Path, notes: Notes, advance: Advance) -> Generator[str, None, None]:
+    if is_dumped(path):
+        yield from dumped_records(path, notes, advance)
+        return
     with open_bytes(path, advance) as stream:
-        chunks = iter(partial(stream.read, _CHUNK), b"")
-        pieces, _ = webencodings.iter_decode(chunks, "utf-8", "replace")
+        pieces, _ = webencodings.iter_decode(_chunks(stream, path, notes), "utf-8", "replace")
         head = next(pieces, "")
         if head[_TAR_MARK] == "ustar" or head.startswith("PK\x03\x04"):
             raise UnreadableError(path, None, "it is an archive. Unpack it, and name the logs in it")
         start = _FIRST_JSON.search(head)  # After mongosh's banner, if there is one.
         if start and _SPREAD_OVER_LINES.match(head, start.start()):
             blank = "\n" * head.count("\n", 0, start.start())
-            yield from _objects(path, chain([blank + head[start.start() :]], pieces))
+            records = _objects(path, chain([blank + head[start.start() :]], pieces), notes)
         else:
-            yield from lines_in(chain([head], pieces), notes)
+            records = lines_in(chain([head], pieces), notes)
+        yield from unwrapped(records, str(path), notes, MAX_RECORD_CHARACTERS)
+
+
+def _chunks(stream: BinaryIO, path: Path, notes: Notes) -> Iterator[bytes]:
+    """A log is often copied while it is still being compressed."""
+    chunk, has_lines = b"", False
+    try:
+        while more := stream.read1(_CHUNK):  # type: ignore[attr-defined]
+            has_lines = has_lines or b"\n" in more
+            if len(chunk := chunk + more) >= _CHUNK:
+                yield chunk
+                chunk = b""
+    except EOFError:
+        if not has_lines:
+            raise
+        notes.warn(_cut_short(path))
+    yield chunk
+
+
+def _cut_short(path: Path) -> str:
+    return f"{path} is cut short. It is read up to its last whole record."
 
 
 def lines_in(pieces: Iterable[str], notes: Notes) -> Iterator[str]:
@@ -64,9 +88,10 @@ def lines_in(pieces: Iterable[str], notes: Notes) -> Iterator[str]:
                 notes.skipped[UNREADABLE] += 1
 
 
-def _objects(path: Path, pieces: Iterator[str]) -> Iterator[str]:
+def _objects(path: Path, pieces: Iterator[str], notes: Notes) -> Iterator[str]:
     """Of an array, or of indented objects one after another."""
     decoder, window, at, line = json.JSONDecoder(), "", 0, 1
+    has_records = False
     while True:
         at = gap.end() if (gap := _GAP.match(window, at)) else at
         try:
@@ -79,16 +104,28 @@ def _objects(path: Path, pieces: Iterator[str]) -> Iterator[str]:
                 ) from None
             if more := next(pieces, ""):
                 window = without_shell_calls(window + more)
+            elif window and has_records and _is_at_the_end(error):
+                notes.warn(_cut_short(path))
+                return
             elif window:
                 raise UnreadableError(path, line, _complaint(window, error, "is cut short")) from None
             else:
                 return
         else:
-            # getLog, and Docker's own log files, hold the server's lines as strings.
-            lines = value.get("log", value) if isinstance(value, dict) else value
+            has_records = True
+            # getLog holds the server's lines as strings.
+            is_listed = isinstance(value, dict) and isinstance(value.get("log"), list)
+            lines = value["log"] if is_listed else value
             for each in lines if isinstance(lines, list) else [lines]:
                 if not (isinstance(each, dict) and each.keys() == {"shardlab"}):
                     yield each if isinstance(each, str) and each else json.dumps(each, separators=(",", ":"))
+
+
+def _is_at_the_end(error: Exception) -> bool:
+    """Whether no more than one unfinished value follows the fault."""
+    if not isinstance(error, json.JSONDecodeError):
+        return False
+    return error.msg.startswith("Unterminated") or not re.search(r"[\n}]", error.doc[error.pos :].rstrip())
 
 
 def _complaint(window: str, error: Exception, otherwise: str) -> str:

@@ -22,7 +22,7 @@ from shardlab.workload.logs.entries import (
 from shardlab.workload.logs.statements import Statements, statements_in
 from shardlab.workload.operation import Effort
 
-_OWN_DATABASES = ("admin.", "config.", "local.")
+_OWN_PLACES = ("admin.$cmd", "config.", "local.")
 _STATEMENT_TYPES = {"update": "update", "remove": "delete"}
 _WRITES = (*STATEMENTS, "bulkWrite")
 # A findAndModify has a field called update, so it comes first.
@@ -79,7 +79,7 @@ def is_servers_own(collection: str) -> bool:
     """A time series' buckets are not, since a server may name them in place of the series."""
     name = collection.partition(".")[2]
     is_internal = name.startswith(("system.", "tmp.agg_out.", "enxcol_.")) and BUCKETS not in collection
-    return is_internal or collection.startswith(_OWN_DATABASES)
+    return is_internal or collection.startswith(_OWN_PLACES)
 
 
 @lru_cache(maxsize=10_000)
