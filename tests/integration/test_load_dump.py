@@ -1,9 +1,11 @@
 """Dumps made by the real mongodump, read and restored."""
 
+import json
 import shutil
 import subprocess
 from datetime import datetime
 
+import bson
 import pytest
 
 from conda_tools import conda_tool
@@ -118,6 +120,45 @@ def test_a_dump_is_restored_and_then_replaced(lab, shop, dumped):
     assert reports("load", paths["gzipped archive"], "--drop", "--name", "shared")["dropped"]
     assert contents(shop) == held
     assert not [name for name in shop.list_collection_names() if "shardlab" in name]
+
+
+def test_a_dump_with_users_old_index_options_and_a_collection_in_admin(lab, client, shop, tmp_path):
+    indexes = [
+        {"key": {"a": 1}, "name": "a", "unique": 1, "safe": True, "w": 1, "sparse": None, "ns": "old.c"},
+        {"key": {"b": ""}, "name": "b", "expireAfterSeconds": "never", "hidden": 0},
+    ]
+    for name in ("dumped_shop/c", "dumped_shop/$admin.system.users", "admin/dumped_jobs"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / f"{name}.bson").write_bytes(bson.encode({"_id": 1}))
+    metadata = {"options": {"create": "old", "flags": 1}, "indexes": indexes}
+    (tmp_path / "dumped_shop/c.metadata.json").write_text(json.dumps(metadata))
+    try:
+        result = reports("load", tmp_path, "--uri", lab.uri)
+        assert client.admin.dumped_jobs.find_one() == shop.c.find_one() == {"_id": 1}
+    finally:
+        client.admin.dumped_jobs.drop()
+    assert result["left_aside"] == ["dumped_shop.$admin.system.users"] and "safe, w" in str(
+        result["warnings"]
+    )
+    assert shop.list_collection_names() == ["c"]
+    built = shop.c.index_information()
+    assert built["a"]["unique"] and built["b"]["key"] == [("b", 1)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
+@pytest.mark.parametrize("form", ["archive", "gzipped archive"])
+def test_an_archive_that_a_shell_saved_as_text_is_named_as_that(dumped, form, encoding, tmp_path):
+    (tmp_path / "dump").write_bytes(dumped[0][form].read_bytes().decode("cp437").encode(encoding))
+    with pytest.raises(ShardlabError, match="saved this dump as text"):
+        open_dump(tmp_path / "dump")
+
+
+def test_so_is_one_collection_s_file(dumped, tmp_path):
+    saved = (
+        (dumped[0]["folder"] / "dumped_shop" / "orders.bson").read_bytes().decode("cp437").encode("utf-16")
+    )
+    (tmp_path / "orders.bson").write_bytes(saved)
+    assert "UTF-16" in refuses("load", tmp_path / "orders.bson", "--collection", "a.b")
 
 
 def test_one_collection_is_restored_sharded(client, shop, dumped):

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import bson
 import pytest
-from bson import Binary, Decimal128, Int64, ObjectId, Timestamp
+from bson import Binary, Decimal128, Int64, ObjectId, Regex, Timestamp
 
 from shardlab.data.readers.files import DataFile, read_documents
 from shardlab.data.readers.records import ReadOptions, Rejection
@@ -117,6 +117,8 @@ def test_arrays_among_strings_are_pointed_out(read):
         ("Timestamp({ t: 5, i: 6 })", Timestamp(5, 6)),
         ('new Date("2024-01-02T00:00:00Z")', datetime(2024, 1, 2)),
         ("new Date(1704153600000)", datetime(2024, 1, 2)),
+        (r'/^a\/[/]"\d/gi', Regex(r'^a/[/]"\d', "i")),
+        ('["a/b/", /c/]', ["a/b/", Regex("c")]),
         ("Long('3')", Int64(3)),
         ('"new Date(1)"', "new Date(1)"),
     ],
@@ -129,7 +131,6 @@ def test_the_shells_values_are_read(read, text, value):
     "text",
     [
         '{"v": new Date(2024, 0, 2)}',
-        '{"v": /^a/i}',
         '{"v": MinKey}',
         "[\n  {\n    _id: 1,\n    a: 'x'\n  }\n]",
     ],

@@ -6,19 +6,35 @@ import re
 from datetime import UTC, datetime
 from functools import partial
 
+import bson
 import pytest
-from bson import Int64, ObjectId, json_util
+from bson import Int64, ObjectId, Regex, json_util
 
 from log_lines import FIND, SESSION, SET, counts, line, read_texts
 from shardlab import ShardlabError
 from shardlab.workload.logs import examples, shape_table
 from shardlab.workload.logs.records import MAX_RECORD_CHARACTERS
+from shardlab.workload.reading import read_workload
 from support import reports
 
 
 @pytest.fixture
 def read(tmp_path):
     return partial(read_texts, tmp_path)
+
+
+def lines_of(text):
+    return [one + "\n" for one in text.split("\n") if one]
+
+
+def journal(text, spelled=str, indent=None):
+    said = ["Started MongoDB Database Server.", *map(str.rstrip, lines_of(text))]
+    return "".join(json.dumps({"_PID": "1", "MESSAGE": spelled(one)}, indent=indent) + "\n" for one in said)
+
+
+def docker(text):
+    pieces = (one[at : at + 2**14] for one in lines_of(text) for at in range(0, len(one), 2**14))
+    return "".join(json.dumps({"log": piece, "stream": "stdout"}) + "\n" for piece in pieces)
 
 
 @pytest.mark.parametrize(
@@ -39,12 +55,58 @@ def read(tmp_path):
         lambda text: text.replace("\n", "\r"),
         lambda text: "Using MongoDB: 8.0\n" + json.dumps([json.loads(one) for one in text.splitlines()]),
         lambda text: text + text[:150],
+        lambda text: journal(text),
+        lambda text: journal(text, indent=1),
+        lambda text: journal(text, spelled=lambda one: list(one.encode())),
+        lambda text: docker(text.replace('"msg"', " " * 40_000 + '"msg"')),
     ],
 )
 def test_a_log_gives_the_same_however_it_was_saved(read, saved):
     workload = read(saved(line({"find": "orders", "filter": {"名": "é\u2028"}, "$db": "shop"}) * 2))
     assert counts(workload) == {"find {名: ?}": 2}
     assert workload.shapes[0].examples[0].filter == {"名": "é\u2028"}
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: gzip.compress(text.encode(), 0),
+        docker,
+        journal,
+        lambda text: json.dumps([json.loads(one) for one in text.splitlines()]),
+        lambda text: json.dumps([json.loads(one) for one in text.splitlines()], indent=2),
+    ],
+)
+@pytest.mark.parametrize("lost", [40, 47, 61])
+def test_a_file_that_is_cut_short_is_read_up_to_there(read, saved, lost):
+    workload = read(saved(line(FIND) * 3)[:-lost])
+    assert counts(workload) == {"find {tenant: ?}": 2}
+    assert re.search("cut short|damaged", workload.warnings[0])
+
+
+def test_what_a_source_needs_in_order_to_hold_more_is_named(read):
+    assert "--all" in read(journal(line(FIND)) + '{"MESSAGE": null}').warnings[0]
+    assert "internalQueryStatsRateLimit" in read("[]").warnings[0]
+
+
+@pytest.mark.parametrize("gap", [" ", "\n\t"])
+def test_a_profile_as_the_shell_prints_it(read, gap):
+    printed = (
+        f'{{{gap}"op" : "query",{gap}"ns" : "shop.orders",{gap}"command" : {{ "find" : "orders", "filter" : '
+        f'{{ "name" : /^"a}}/i }} }},{gap}"ts" : ISODate("2025-01-01T00:00:00Z"), "n" : NumberLong(5) }}\n'
+    )
+    (shape,) = read(printed * 2).shapes
+    assert (shape.count, shape.examples[0].filter) == (2, {"name": Regex('^"a}', "i")})
+
+
+def test_a_dumped_profile_is_read_with_the_statements_of_a_bulk_write(tmp_path):
+    statements = [{"insert": 0}, {"update": 0, "filter": {"a": Int64(1)}, "updateMods": {"$set": {"b": 1}}}]
+    usual = {"op": "bulkWrite", "ns": "admin.jobs", "ts": datetime(2025, 1, 1)}
+    file = tmp_path / "admin" / "system.profile.bson"
+    file.parent.mkdir()
+    file.write_bytes(b"".join(bson.encode(usual | {"command": one}) for one in statements))
+    for path in (file, tmp_path):
+        assert counts(read_workload([path])) == {"insert {}": 1, "update {a: ?}": 1}
 
 
 def test_values_keep_their_types(read):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from shardlab.cli.flags import FROM_ENVIRONMENT
+from shardlab.cli.flags import FROM_ENVIRONMENT, WRITTEN
 
 if TYPE_CHECKING:
     from shardlab.harness.watching import Watch
@@ -34,7 +34,9 @@ class Auditing:
     allow_file: Annotated[Path | None, "File of such patterns, one a line"] = None
     audit: Annotated[bool, "List the operations that went to every shard for want of the shard key"] = False
     fail_on_scatter: Annotated[bool, "Audit, and fail the run if the audit does not pass"] = False
-    record: Annotated[Path | None, "Write the operations, with their values, to this workload file"] = None
+    record: Annotated[
+        Path | None, "Write the operations, with their values, to this workload file", WRITTEN
+    ] = None
 
     @property
     def wanted(self) -> bool:

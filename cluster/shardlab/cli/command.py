@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from functools import cached_property
 from typing import Any
 
@@ -54,9 +54,21 @@ class Command:
                 self._refuse(f"{self.name} has no dry run, so --dry is refused.")
             self._refuse_foreign_words()
             given = self._given()
+            result_stream = sys.stderr if self._prints_a_file(given) else sys.stdout
         prepare_for_task(endless=any(given.get(flag) for flag in _ENDLESS_WITH))
-        with hints_for(self._choose_cluster(given)), _one_message_on_failure():
+        with (
+            hints_for(self._choose_cluster(given)),
+            _one_message_on_failure(),
+            redirect_stdout(result_stream),
+        ):
             call_with(self.body, given)
+
+    def _prints_a_file(self, given: dict[str, Any]) -> bool:
+        """Then standard output is that file's alone."""
+        printed = [flag.spelling for flag in self.flags if flag.is_written and given.get(flag.name) == "-"]
+        if len(takers := printed + ["--json"] * bool(given.get("json"))) > 1:
+            self._refuse(f"{takers[0]} - and {takers[1]} would both print to standard output. Name a file.")
+        return bool(printed)
 
     def _given(self) -> dict[str, Any]:
         """By flag: its last text, a list of them if it repeats, or True for a bare switch."""
@@ -109,7 +121,7 @@ class Command:
         for word in self._other_words():
             if (spelling := word.partition("=")[0]) in self._takes_value:
                 self._refuse(f"{spelling} needs a value.")
-            elif word.startswith("-"):
+            elif word.startswith("-") and word != "-":
                 close = did_you_mean(spelling, self._takes_value, str)
                 shown = "-p" if word.startswith("-p") and not close else spelling  # As in -pSECRET.
                 self._refuse(f"{self.name} has no flag {shown}.{close}")

@@ -18,6 +18,9 @@ FROM_ENVIRONMENT = object()
 """Put this after a flag's help in `Annotated`, and SHARDLAB_<FLAG> stands in when the flag is not given."""
 INSTEAD_OF_URI = object()
 """Likewise marks a flag, such as a file to read, with which SHARDLAB_URI does not stand in for --uri."""
+WRITTEN = object()
+"""Likewise marks one file that the task writes, for which `-` is standard output."""
+STANDARD_OUTPUT = Path("/dev/stdout")
 
 _REQUIRED = inspect.Parameter.empty
 _SWITCH_WORDS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
@@ -42,6 +45,7 @@ class Flag:
     variable: str | None
     instead_of_uri: bool = False
     heading: str = dataclasses.field(default="", compare=False)
+    is_written: bool = False
 
     @property
     def spelling(self) -> str:
@@ -72,6 +76,8 @@ class Flag:
             return [_convert(text, get_args(self.kind)[0], source) for text in given or ()]
         if given is True:
             return True
+        if given == "-" and self.is_written:
+            return STANDARD_OUTPUT
         if isinstance(given, str):
             return _convert(given, self.kind, self.spelling)
         if self.variable and os.environ.get(self.variable):
@@ -116,7 +122,8 @@ def _members(function: Callable[..., object]) -> Iterator[tuple[str, Flag | type
         own = next((mark for mark in marks if isinstance(mark, Heading)), heading)
         heading = own if is_group else ""
         instead_of_uri = INSTEAD_OF_URI in marks
-        yield name, Flag(name, kind, help_text, parameter.default, positional, variable, instead_of_uri, own)
+        flag = Flag(name, kind, help_text, parameter.default, positional, variable, instead_of_uri, own)
+        yield name, dataclasses.replace(flag, is_written=True) if WRITTEN in marks else flag
 
 
 def _words_of(variable: str) -> list[str]:
@@ -159,7 +166,14 @@ def _convert(text: str, kind: Any, source: str) -> object:
             raise ShardlabError(f"{source} must be true or false, not {text!r}.")
         return _SWITCH_WORDS[text.lower()]
     if kind is Path:
+        if text == "-":
+            raise ShardlabError(
+                f"{source} takes the name of a file or folder, and cannot use standard input or output. "
+                "For one that is named -, write ./-"
+            )
         return Path(text).expanduser()
+    if kind is str:  # In an ASCII locale, Python leaves other letters as the bytes that were typed.
+        return text.encode(errors="surrogateescape").decode(errors="surrogateescape")
     try:
         value = kind(text)
         if kind is float and not math.isfinite(value):

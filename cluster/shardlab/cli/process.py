@@ -75,8 +75,9 @@ def prepare_for_task(*, endless: bool) -> None:
 
 def _as_text(kind: type[io.TextIOWrapper], outlet: _Outlet, original: TextIO | None) -> io.TextIOWrapper:
     by_line = bool(getattr(original, "line_buffering", False) or getattr(original, "write_through", False))
-    encoding, errors = (original.encoding, original.errors) if original else ("utf-8", "backslashreplace")
-    return kind(io.BufferedWriter(outlet), encoding, errors, line_buffering=by_line)
+    encoding = original.encoding if original else "utf-8"
+    # A letter that the locale lacks is spelled out, so that no name in a user's data can end a task.
+    return kind(io.BufferedWriter(outlet), encoding, "backslashreplace", line_buffering=by_line)
 
 
 def _unwind(number: int, frame: object) -> None:

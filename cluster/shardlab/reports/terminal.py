@@ -39,7 +39,8 @@ def table(*headers: str) -> Table:
 
 def share_bar(part: float, whole: float, width: int = 20) -> Text:
     filled = round(width * part / whole) if whole else 0
-    return Text.assemble(("█" * filled, "cyan"), ("·" * (width - filled), "dim"))
+    full, empty = ("#", ".") if Console().options.ascii_only else ("█", "·")
+    return Text.assemble((full * filled, "cyan"), (empty * (width - filled), "dim"))
 
 
 class TerminalProgress(Progress):

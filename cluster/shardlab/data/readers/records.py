@@ -86,6 +86,12 @@ class _ReportingFile(io.FileIO):
         return count
 
 
+class _Unzipped(gzip.GzipFile):
+    def readinto(self, buffer: "memoryview", /) -> int:  # type: ignore[override]
+        """One step at a time, or else the last whole records are lost with the error after them."""
+        return self.readinto1(buffer)
+
+
 @contextmanager
 def open_bytes(path: Path, advance: Advance = lambda amount: None) -> Iterator[BinaryIO]:
     """The file's content, unzipped. `advance` hears of the bytes read from disk."""
@@ -94,7 +100,7 @@ def open_bytes(path: Path, advance: Advance = lambda amount: None) -> Iterator[B
         file.advance = advance
         with io.BufferedReader(file, _BUFFER_BYTES) as stream:
             if stream.peek().startswith(_GZIP_START):
-                yield io.BufferedReader(gzip.GzipFile(fileobj=stream))
+                yield io.BufferedReader(_Unzipped(fileobj=stream))
             else:
                 yield stream
     except _GZIP_ERRORS as error:
