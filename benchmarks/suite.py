@@ -19,6 +19,7 @@ _PARTS = (
     commands.plugin,
     workloads.keep,
     workloads.logs,
+    workloads.crowded_logs,
     planning.plan,
     speedups.applications,
     verdicts.verdicts,

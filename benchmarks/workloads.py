@@ -2,7 +2,10 @@
 
 import json
 import random
+import re
 import sys
+from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,6 +17,7 @@ from shardlab.progress import Progress
 
 LOG_BYTES = 1024 * MB
 _VISITS = 500
+_SESSION = re.compile(r'(?<="lsid":\{"id":\{"\$uuid":")[\da-f]{8}')
 _OPERATIONS_A_VISIT = 10
 _PARSE_EACH_LINE = "import json, sys\nfor line in open(sys.argv[1], encoding='utf-8'): json.loads(line)"
 _ONE_TEST = """
@@ -47,6 +51,45 @@ def logs(runs: int, progress: Progress) -> Figures:
     figures.compare("workload", "seconds", ["json.loads"], at_most=1)
     figures.hold("workload", "peak MB", at_most=200)
     return figures
+
+
+def crowded_logs(runs: int, progress: Progress) -> Figures:
+    figures = Figures(
+        "Logs with a session for each operation, only transactions, or a database for each visit"
+    )
+    visits = re.findall(r'(?s).*?"aggregate":"orders"[^\n]*\n', real_log())
+    sessions = count()
+    # Each rewrites a visit's lines, and leaves so many of its operations.
+    kinds: dict[str, tuple[Callable[[str, int], str], int]] = {
+        "sessions": (lambda visit, _: _SESSION.sub(lambda _: f"{next(sessions):08x}", visit), 10),
+        "transactions": (lambda visit, number: _SESSION.sub(f"{number:08x}", _transaction_of(visit)), 2),
+        "tenants": (lambda visit, number: visit.replace('"shop', f'"tenant{number}'), 10),
+    }
+    with TemporaryDirectory() as folder:
+        path = Path(folder) / "mongod.log"
+        for kind, (rewritten, operations) in kinds.items():
+            small, large = (f"{kind}, {size // MB:,} MB" for size in (LOG_BYTES // 10, LOG_BYTES))
+            for name, size in ((small, LOG_BYTES // 10), (large, LOG_BYTES)):
+                progress.say(name)
+                with path.open("w", encoding="utf-8") as file:
+                    written = made = 0
+                    while written < size:
+                        written += file.write(rewritten(visits[made % len(visits)], made))
+                        made += 1
+                counted = json.loads(run(SHARDLAB, "workload", path, "--json"))["operations"]
+                if counted != made * operations:
+                    raise ShardlabError(f"workload counted {counted:,} of {made * operations:,}: {name}.")
+                for _ in range(runs):
+                    seconds, peak = cost_of(SHARDLAB, "workload", path)
+                    figures.record(name, {"seconds": seconds, "MB/s": size / MB / seconds, "peak MB": peak})
+                figures.hold(name, "peak MB", at_most=200)
+            figures.compare(large, "seconds", [small], at_most=11)  # Linear, within a tenth.
+    return figures
+
+
+def _transaction_of(visit: str) -> str:
+    lines = visit.splitlines(keepends=True)
+    return "".join(line for line in lines if '"autocommit"' in line or '"ns":"shop.stock"' in line)
 
 
 def keep(runs: int, progress: Progress) -> Figures:

@@ -136,13 +136,17 @@ def test_a_dump_with_users_old_index_options_and_a_collection_in_admin(lab, clie
         result = reports("load", tmp_path, "--uri", lab.uri)
         assert client.admin.dumped_jobs.find_one() == shop.c.find_one() == {"_id": 1}
     finally:
-        client.admin.dumped_jobs.drop()
+        client.admin.dumped_jobs.delete_many({})  # A sharded cluster drops nothing there.
     assert result["left_aside"] == ["dumped_shop.$admin.system.users"] and "safe, w" in str(
         result["warnings"]
     )
     assert shop.list_collection_names() == ["c"]
     built = shop.c.index_information()
     assert built["a"]["unique"] and built["b"]["key"] == [("b", 1)]
+    assert "admin.dumped_jobs is not" in str(
+        reports("load", tmp_path, "--uri", lab.uri, "--drop")["warnings"]
+    )
+    assert not [name for name in client.admin.list_collection_names() if "shardlab" in name]
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])

@@ -39,6 +39,11 @@ def kind_of(schema: CollectionSchema) -> Kind:
     return "time series" if schema.time_field else "view" if "viewOn" in schema.options else "collection"
 
 
+def can_be_replaced(client: Client, namespace: Namespace) -> bool:
+    """A sharded cluster neither drops nor renames a collection in admin."""
+    return namespace.database != "admin" or client.admin.command("hello").get("msg") != "isdbgrid"
+
+
 def buckets_of(client: Client, namespace: Namespace) -> Documents:
     """Where the documents that a dump has for a time series are inserted."""
     return client[namespace.database][BUCKETS + namespace.collection]
@@ -53,6 +58,10 @@ class Destination:
         if is_servers_own(namespace):
             raise ShardlabError(
                 f"{namespace} belongs to MongoDB itself. Name a collection in a database of your own."
+            )
+        if drop and not can_be_replaced(client, namespace):
+            raise ShardlabError(
+                f"A sharded cluster cannot replace {namespace}, as it is in admin. Leave out --drop."
             )
         self._client = client
         self.namespace = self.filled = namespace

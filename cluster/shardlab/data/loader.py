@@ -14,7 +14,7 @@ from shardlab.common.connections import Client, Namespace
 from shardlab.common.signals import uninterrupted
 from shardlab.common.waiting import brief
 from shardlab.data.bson_encoding import DECODING, MAX_DOCUMENT_BYTES, too_large
-from shardlab.data.destinations import Destination, Kind
+from shardlab.data.destinations import Destination, Kind, can_be_replaced
 from shardlab.data.readers.csv.columns import Column
 from shardlab.data.readers.records import ProblemKind, Rejection, UnreadableError, place
 from shardlab.data.sources import PreviewedDump, Run, array_in_key
@@ -89,6 +89,9 @@ def restore(
     progress: Progress = SILENT,
 ) -> LoadResult:
     """The same for a dump's collections, with their options and indexes, and its views."""
+    if drop and len(source.schemas) > 1:
+        for name in [name for name in source.schemas if not can_be_replaced(client, name)]:
+            source.leave_out(name, "a sharded cluster cannot replace a collection in admin", progress)
     destinations = [Destination(client, name, schema, drop=drop) for name, schema in source.schemas.items()]
     if emptied := [
         each.namespace for each in destinations if each.replaces and each.namespace in source.without_data

@@ -108,6 +108,11 @@ class PreviewedDump:
         first = _preview(raw for _, raw in self._dump.documents(self._names))
         _check_key(self.path, list(first), key, progress)
 
+    def leave_out(self, name: Namespace, reason: str, progress: Progress) -> None:
+        del self.schemas[name], self._names[name]
+        self.warnings.append(f"{name} is not restored: {reason}. Load it with --collection, and no --drop.")
+        progress.warn(self.warnings[-1])
+
     def runs(self, advance: Advance) -> Iterator[Run]:
         for each, records in groupby(self._dump.records(self._names, advance), itemgetter(0)):
             numbered = ((number, (None, raw)) for _, number, raw in records)

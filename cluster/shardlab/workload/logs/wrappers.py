@@ -16,12 +16,15 @@ _MARKS = tuple(f'"{field}"' for field in _FIELDS)
 
 def unwrapped(records: Iterable[str], source: str, notes: Notes, limit: int) -> Iterator[str]:
     """`limit` is the longest line to put together from pieces."""
-    started = ""
+    started, is_wrapped = "", False
     for record in records:
         if record.startswith(_LINE_START):
             yield record
         elif (wrapper := _wrapper(record)) is None:
-            yield without_shell_calls(record) if "ISODate(" in record else record
+            if is_wrapped:  # It is cut short, though it may end as a whole record does.
+                notes.skipped[UNREADABLE] += 1
+            else:
+                yield without_shell_calls(record) if "ISODate(" in record else record
         elif (text := _text(wrapper)) is None:
             notes.skipped[UNREADABLE] += 1
             notes.warn(f"{source}: journalctl has left out its long lines. Export again with --all.")
@@ -29,7 +32,7 @@ def unwrapped(records: Iterable[str], source: str, notes: Notes, limit: int) -> 
             if started and text.startswith(_LINE_START + ':{"$date"'):
                 notes.skipped[UNREADABLE] += 1
                 started = ""
-            started += text
+            started, is_wrapped = started + text, True
             if len(started) > limit or not _goes_on(wrapper, text):
                 if (start := started.find("{")) >= 0:
                     yield started[start:].rstrip()
