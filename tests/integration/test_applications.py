@@ -1,9 +1,14 @@
 """The benchmark's applications, at a few requests each."""
 
+import sys
+
 import pytest
 
-from benchmarks.applications.subjects import SUBJECTS
 from shardlab.sharding.plan_file import read_plan
+from support import ROOT
+
+sys.path.insert(0, str(ROOT))
+from benchmarks.applications.subjects import SUBJECTS
 
 
 @pytest.mark.parametrize("subject", SUBJECTS.values(), ids=SUBJECTS)
