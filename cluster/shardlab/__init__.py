@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from shardlab.advisor.plan.results import Plan
     from shardlab.advisor.results import Comparison
     from shardlab.cluster import Cluster
+    from shardlab.diagnosis.diagnosing import diagnose
+    from shardlab.diagnosis.results import ClusterDiagnosis
     from shardlab.lifecycle.migration.convert import ConversionResult
     from shardlab.lifecycle.migration.upgrade import UpgradeResult
     from shardlab.sharding.collections import ShardResult
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Cluster",
+    "ClusterDiagnosis",
     "ClusterSettings",
     "Comparison",
     "ConversionResult",
@@ -30,12 +33,14 @@ __all__ = [
     "ShardlabError",
     "UpgradeResult",
     "compare",
+    "diagnose",
     "plan",
 ]
 
 # The pytest plugin imports this package in every test run, and pymongo alone costs 0.2 s.
 _MODULES = {
     "Cluster": "cluster",
+    "ClusterDiagnosis": "diagnosis.results",
     "ClusterSettings": "topology.spec",
     "Comparison": "advisor.results",
     "ConversionResult": "lifecycle.migration.convert",
@@ -45,6 +50,7 @@ _MODULES = {
     "ShardResult": "sharding.collections",
     "UpgradeResult": "lifecycle.migration.upgrade",
     "compare": "advisor.comparing",
+    "diagnose": "diagnosis.diagnosing",
     "plan": "advisor.plan.planner",
 }
 

@@ -1,0 +1,57 @@
+"""Why a sharded cluster is uneven."""
+
+from pathlib import Path
+from typing import Annotated
+
+from invoke.exceptions import Exit
+
+from shardlab.cli.command import command
+from shardlab.cli.flags import INSTEAD_OF_URI
+from shardlab.cli.options import Output, Target
+from shardlab.diagnosis.kinds import DemoKind
+
+PROBLEM_FOUND = 3
+
+
+@command
+def diagnose(
+    *,
+    database: Annotated[str | None, "Check only this database's collections"] = None,
+    workload: Annotated[list[Path], "A server log, a profile or $queryStats, to model the load; repeatable"],
+    thorough: Annotated[bool, "Scan every document, where it would otherwise take a sample"] = False,
+    demo: Annotated[DemoKind | None, "First make this fault in the lab", INSTEAD_OF_URI] = None,
+    report: Annotated[Path | None, "Also write the result as one HTML page"] = None,
+    show_values: Annotated[bool, "Leave values from the data in the HTML page"] = False,
+    target: Target,
+    output: Output,
+) -> None:
+    """Find why a sharded cluster is uneven, and print the commands that cure it.
+
+    Only reads, through mongos, and says which checks it could not make. Exits 3 if it finds a problem.
+    """
+    from shardlab.common.output_files import REPORT
+    from shardlab.diagnosis import diagnosing
+    from shardlab.reports.diagnosis import print_findings
+
+    if report:
+        REPORT.check(report, "--report", workload)
+    result = diagnosing.diagnose(
+        uri=target.uri,
+        name=target.name,
+        database=database,
+        workload=workload,
+        thorough=thorough,
+        demo=demo,
+        progress=output.progress,
+    )
+    if report:
+        from shardlab.reports.html.diagnosis import write_diagnosis
+
+        write_diagnosis(result, report, output.progress, show_values=show_values)
+        output.progress.say(f"Wrote {report}")
+    if output.json:
+        output.show(result, str)
+    else:
+        print_findings(result)
+    if result.has_problem:
+        raise Exit(code=PROBLEM_FOUND)

@@ -1,0 +1,1 @@
+"""Each check yields its faults. Only `Fault.quoted` may hold values from the data."""

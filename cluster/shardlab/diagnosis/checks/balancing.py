@@ -1,0 +1,215 @@
+"""Why the balancer has not evened a collection out: it may not, it fails, it need not, or it is at it."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+
+from shardlab.common.connections import Document
+from shardlab.common.hints import hint
+from shardlab.common.wording import counted, size
+from shardlab.diagnosis.reading.catalog import Catalog
+from shardlab.diagnosis.results import Fault, Severity
+from shardlab.diagnosis.scripts import script
+from shardlab.diagnosis.subject import ExaminedCollection
+from shardlab.sharding.balancer import MB, THRESHOLD_IN_CHUNKS
+
+# The balancer tries again every 10 s, so older failures are of a cause that has gone.
+_RECENT = timedelta(minutes=10)
+# One move can fail by chance, as in an election.
+_KEEPS_FAILING = 2
+# With this many chunks' worth on each shard, the balancer's threshold leaves little unevenness.
+_CHUNKS_PER_SHARD = 8
+# Words in a failed move's message, the cause, and what to do.
+_FAILURES = (
+    ("missing", "The receiving shard lacks one of the indexes", "Cure the index-differs finding."),
+    ("duplicate key", "The receiving shard has one of the same _id", "Cure the duplicate-id finding."),
+    ("ChunkTooBig", "A chunk is too large to move", "Refine the key, so that the chunk can be split."),
+    ("orphan", "The receiving shard has not deleted an old copy of the range", "See the orphans there."),
+    ("UUID", "The receiving shard has another collection of this name", "Cure the metadata finding."),
+)
+
+
+def pending_moves(collection: ExaminedCollection) -> str | None:
+    """A sentence, if the balancer has work. This is its rule, as clusterMonitor may not ask it."""
+    catalog, chunks, held = collection.catalog, collection.map, collection.bytes
+    for start, chunk in zip(chunks.starts, chunks.chunks, strict=True):
+        allowed = catalog.shards_in(zone := chunks.zone_at(start))
+        if zone and allowed and chunk.shard not in allowed:
+            return f"{chunk.shard} holds a chunk of the zone {zone!r}, and is not in that zone."
+    for shard in sorted(held, key=held.__getitem__, reverse=True):
+        if held[shard] - held[collection.emptiest] < chunks.threshold_bytes:
+            break
+        for zone in collection.zones_on(shard):
+            if any(held[shard] - held[other] >= chunks.threshold_bytes for other in catalog.shards_in(zone)):
+                return collection.spread
+    return None
+
+
+def cluster_switches(catalog: Catalog, collections: Sequence[ExaminedCollection]) -> Iterator[Fault]:
+    waiting = [each for each in collections if each.map.sharded.balanced_by_balancer and pending_moves(each)]
+    waits = " ".join(f"{each.name} waits for it: {pending_moves(each)}" for each in waiting[:3])
+    waits = waits or "No collection is seen to wait for it now."
+    then = [hint("balancer wait")] if waiting else []
+    if not catalog.balancer.enabled:
+        yield Fault(
+            kind="balancer-off",
+            severity="problem" if waiting else "warning",
+            evidence=f"balancerStatus says that it is off. {waits}",
+            cause="The balancer was stopped for the whole cluster, so no chunk moves.",
+            remedy="Turn it on, unless a backup or maintenance is under way.",
+            commands=[hint("balancer on"), *then],
+        )
+    if window_is_shut(catalog):
+        # A window that has let chunks move in the last day does what it was set for.
+        severity: Severity = "note"
+        if waiting:
+            severity = "warning" if any(each.map.moves.last_success for each in collections) else "problem"
+        unset = {"$unset": {"activeWindow": "", "activeWindowDOW": ""}}
+        yield Fault(
+            kind="balancer-window",
+            severity=severity,
+            evidence=f"Its window is {_spelled(catalog.windows)}, and it is {catalog.now:%H:%M} UTC. {waits}",
+            cause="The balancer may run only in its window, which is shut if the config servers keep UTC.",
+            remedy="Wait for the window. If it is too short for the data that arrives, widen or remove it.",
+            commands=[script(f"client.config.settings.update_one({{'_id': 'balancer'}}, {unset!r})"), *then],
+        )
+
+
+def window_is_shut(catalog: Catalog) -> bool:
+    return bool(catalog.windows) and not any(_is_open(window, catalog.now) for window in catalog.windows)
+
+
+def _is_open(window: Document, now: datetime) -> bool:
+    def minutes(text: object) -> int:
+        hour, _, minute = str(text).partition(":")
+        return 60 * int(hour) + int(minute)
+
+    try:
+        start, stop, time = minutes(window["start"]), minutes(window["stop"]), 60 * now.hour + now.minute
+    except (KeyError, TypeError, ValueError):
+        return False  # The balancer does not run with settings that it cannot read.
+    began = now - timedelta(days=1) if time <= stop < start else now
+    inside = start <= time <= stop if start <= stop else time >= start or time <= stop
+    return inside and window.get("day", f"{began:%A}") == f"{began:%A}"
+
+
+def _spelled(windows: list[Document]) -> str:
+    return ", ".join(f"{each.get('day', 'daily')} {each.get('start')}–{each.get('stop')}" for each in windows)
+
+
+def collection_switches(collection: ExaminedCollection) -> Iterator[Fault]:
+    sharded, pending = collection.map.sharded, pending_moves(collection)
+    severity: Severity = "problem" if pending else "warning"
+    waits = pending or "It is not seen to need a move now."
+    then = [hint("balancer wait", collection=collection.name)] if pending else []
+    if not sharded.balanced_by_balancer:
+        yield Fault(
+            kind="balancer-off",
+            severity=severity,
+            collection=collection.name,
+            evidence=f"The collection is marked noBalance. {waits}",
+            cause="Balancing was turned off for this collection, so the balancer passes it over.",
+            remedy="Turn it on, unless its chunks are placed by hand.",
+            commands=[hint("balancer on", collection=collection.name), *then],
+        )
+    flags = collection.catalog.forbidding.get(str(sharded.stored_as), [])
+    if "permitMigrations" in flags:
+        allow = (
+            f"client.admin.command('setAllowMigrations', {str(sharded.stored_as)!r}, allowMigrations=True)"
+        )
+        yield Fault(
+            kind="migrations-off",
+            severity=severity,
+            collection=collection.name,
+            evidence=f"The collection is marked permitMigrations: false. {waits}",
+            cause="setAllowMigrations forbade its migrations, so no chunk moves, even by hand.",
+            remedy="Allow them again, unless a tool such as mongosync still needs them off.",
+            commands=[script(allow), *then],
+        )
+    elif flags:
+        yield Fault(
+            kind="migrations-off",
+            severity="warning",
+            collection=collection.name,
+            evidence=f"The collection is marked allowMigrations: false. {waits}",
+            cause="The server forbids migrations while it changes a collection, as in collMod or a refine.",
+            remedy="If this stays, that change is stuck: look for it in $currentOp on the primary shard.",
+        )
+
+
+def unevenness(collection: ExaminedCollection, found: Sequence[Fault]) -> Iterator[Fault]:
+    """`found` are the collection's other faults, which may already explain it."""
+    catalog, kinds = collection.catalog, {fault.kind for fault in found}
+    if not (pending := pending_moves(collection)):
+        below = collection.is_uneven and collection.gap < collection.map.threshold_bytes
+        if below and not kinds & {"jumbo", "zone-pinned"}:
+            yield _below_threshold(collection)
+    elif catalog.balancer.enabled and not window_is_shut(catalog):
+        if kinds & {"jumbo", "balancer-off", "migrations-off"}:
+            return
+        failures = [each for each in collection.map.moves.failures if catalog.now - each["time"] < _RECENT]
+        keeps_failing = len(failures) >= _KEEPS_FAILING
+        yield (
+            _failing(collection, pending, failures, found) if keeps_failing else _at_work(collection, pending)
+        )
+
+
+def _failing(
+    collection: ExaminedCollection, pending: str, failures: list[Document], found: Sequence[Fault]
+) -> Fault:
+    last = failures[0]
+    message = str(last.get("errmsg", ""))
+    unknown = ("The shards give up each move", "Cure what the server's message names.")
+    cause, remedy = next(((why, cure) for words, why, cure in _FAILURES if words in message), unknown)
+    cures = [command for fault in found if fault.kind in remedy for command in fault.commands]
+    return Fault(
+        kind="migrations-off",
+        severity="problem",
+        collection=collection.name,
+        shard=last.get("to"),
+        evidence=f"{pending} The last {counted(len(failures), 'move')} failed, the latest from "
+        f"{last.get('from')} to {last.get('to')} at {last['time']:%H:%M} UTC.",
+        quoted=[message] if message else [],
+        cause=f"{cause}, so the balancer's moves keep failing.",
+        remedy=f"{remedy} The balancer then tries again by itself.",
+        commands=[*cures, hint("balancer wait", collection=collection.name)],
+    )
+
+
+def _at_work(collection: ExaminedCollection, pending: str) -> Fault:
+    last, windows = collection.map.moves.last_success, collection.catalog.windows
+    moved = f"A chunk last moved at {last:%H:%M} UTC." if last else "No chunk has moved in the last day."
+    window = f" Its window is {_spelled(windows)}, by the config servers' own clock." if windows else ""
+    return Fault(
+        kind="balancing",
+        severity="note",
+        collection=collection.name,
+        evidence=f"{pending} {moved}{window}",
+        cause="The balancer has work left here, and nothing was seen that stops it.",
+        remedy="Wait for it.",
+        commands=[hint("balancer wait", collection=collection.name)],
+    )
+
+
+def _below_threshold(collection: ExaminedCollection) -> Fault:
+    name, remedy, commands = collection.name, "Nothing is broken: it evens out as it grows.", []
+    smaller = max(1, sum(collection.bytes.values()) // len(collection.bytes) // _CHUNKS_PER_SHARD // MB)
+    if len(collection.map.owners) == 1 and not collection.map.pinned:
+        remedy += " To spread it now, which holds up its writes meanwhile:"
+        commands = [hint("shard", collection=name, key=collection.key, presplit=True)]
+    elif collection.gap >= THRESHOLD_IN_CHUNKS * smaller * MB:
+        remedy += " To have the balancer act now, give it smaller chunks:"
+        commands = [
+            hint("balancer chunk-size", collection=name, size_mb=smaller),
+            hint("balancer wait", collection=name),
+        ]
+    return Fault(
+        kind="below-threshold",
+        severity="note",
+        collection=name,
+        shard=collection.fullest,
+        evidence=collection.spread,
+        cause=f"The shards differ by {size(collection.gap)}, and the balancer acts only from "
+        f"{size(collection.map.threshold_bytes)}, which is {THRESHOLD_IN_CHUNKS} chunk sizes.",
+        remedy=remedy,
+        commands=commands,
+    )

@@ -1,0 +1,197 @@
+"""Values of the shard key that have too many documents to move, and so cannot be spread."""
+
+from collections import Counter
+from collections.abc import Iterator
+from math import trunc
+from typing import Any, NamedTuple
+
+from shardlab.common.connections import Document
+from shardlab.common.extended_json import spell
+from shardlab.common.hints import hint
+from shardlab.common.wording import counted, size
+from shardlab.diagnosis.reading.catalog import Place, place_of_values
+from shardlab.diagnosis.results import Fault
+from shardlab.diagnosis.scripts import script
+from shardlab.diagnosis.subject import ExaminedCollection
+from shardlab.keys.fields import field_value
+from shardlab.keys.indexes import SIMPLE_COLLATION
+from shardlab.keys.order import hashed
+from shardlab.keys.shard_key import ShardKey, key_expression
+
+_CANDIDATES = 3
+# A value that is sampled less often can be there by chance.
+_SEEN = 3
+
+
+class _Value(NamedTuple):
+    values: list[Any]
+    place: Place
+
+
+def jumbo_faults(collection: ExaminedCollection) -> Iterator[Fault]:
+    """Without a sample, it goes by the server's flags alone."""
+    flagged = [chunk for chunk in collection.map.chunks if chunk.jumbo]
+    flags = f"The server has flagged {counted(len(flagged), 'chunk') if flagged else 'no chunk yet'} as jumbo"
+    if flagged and not collection.sample:
+        yield _fault(collection, f"{flags}.", [], shard=flagged[0].shard)
+    if not collection.sample:
+        return
+    # The server's limit is a count: twice the chunk size, in documents of the average size.
+    total = sum(each.owned_bytes for each in collection.counters.values())
+    most = 2 * collection.map.chunk_bytes * collection.documents // max(1, total)
+    sampled = Counter(row.place for row in collection.sample)
+    large = _too_large(collection, sampled, most) if collection.documents > most else []
+    top, top_count = sampled.most_common(1)[0]
+    if large:
+        share = sampled[large[0].place] / len(collection.sample)
+        evidence = (
+            f"A chunk of {size(collection.map.chunk_bytes)} cannot move with over {most:,} documents, and "
+            f"{counted(len(large), 'value')} of the key had more."
+        )
+        evidence += f" One has about {share:.0%} of the collection." if share >= 0.01 else ""
+        evidence += f" {flags}."
+        yield _fault(collection, evidence, large, is_problem=bool(flagged) or collection.is_uneven)
+    elif flagged:
+        yield _stale_flags(collection, flags)
+    elif collection.is_uneven and top_count > max(len(collection.sample) / 2, 10 * _SEEN):
+        value = next(_Value(row.values, top) for row in collection.sample if row.place == top)
+        evidence = (
+            f"{collection.spread} About {top_count / len(collection.sample):.0%} of the documents share one "
+            f"value of the key, which will be too large to move at {most:,} documents."
+        )
+        yield _fault(collection, evidence, [value], is_problem=False)
+
+
+def _too_large(collection: ExaminedCollection, sampled: Counter[Place], most: int) -> list[_Value]:
+    """The sample only proposes. A count that stops at the limit decides."""
+    values = {row.place: row.values for row in collection.sample}
+    likely = max(_SEEN, most / 2 * len(collection.sample) / collection.documents)
+    proposed = [
+        _Value(values[place], place) for place, seen in sampled.most_common(_CANDIDATES) if seen >= likely
+    ]
+    proposed += _first_in_flagged(collection)
+    if collection.thorough:
+        proposed += _counted_in_full(collection, most)
+    return [
+        value
+        for value in {each.place: each for each in proposed}.values()
+        if collection.stored.count_documents(
+            _filter(collection.map.sharded.stored_key, value.values),
+            limit=most + 1,
+            collation=SIMPLE_COLLATION,
+        )
+        > most
+    ]
+
+
+def _first_in_flagged(collection: ExaminedCollection) -> Iterator[_Value]:
+    """The server flags a chunk when its first value alone is too large."""
+    sharded = collection.map.sharded
+    for chunk in [chunk for chunk in collection.map.chunks if chunk.jumbo][:_CANDIDATES]:
+        query = collection.in_key_order(chunk.min, chunk.max) | {"limit": 1}
+        query["projection"] = dict.fromkeys(sharded.stored_key.fields, 1)
+        for document in collection.stored.database.command(query)["cursor"]["firstBatch"]:
+            yield _value(
+                sharded.stored_key, [field_value(document, name) for name in sharded.stored_key.fields]
+            )
+
+
+def _counted_in_full(collection: ExaminedCollection, most: int) -> Iterator[_Value]:
+    key = collection.map.sharded.stored_key
+    values = key_expression((name, 1) for name in key.fields)
+    pipeline: list[Document] = [
+        {
+            "$group": {
+                "_id": {"place": key_expression(key)},
+                "count": {"$sum": 1},
+                "values": {"$first": {"all": values}},
+            }
+        },
+        {"$match": {"count": {"$gt": most}}},
+        {"$sort": {"count": -1}},
+        {"$limit": _CANDIDATES},
+    ]
+    for row in collection.stored.aggregate(pipeline, collation=SIMPLE_COLLATION, allowDiskUse=True):
+        yield _value(key, row["values"]["all"])
+
+
+def _value(key: ShardKey, values: list[Any]) -> _Value:
+    parts = zip(key.parts, values, strict=True)
+    return _Value(
+        values, place_of_values(hashed(each) if kind == "hashed" else each for (_, kind), each in parts)
+    )
+
+
+def _filter(key: ShardKey, values: list[Any]) -> Document:
+    query: Document = {}
+    for (name, kind), value in zip(key.parts, values, strict=True):
+        query[name] = {"$eq": value}
+        if kind == "hashed" and isinstance(value, float) and abs(value) < 2**53 and value % 1:
+            whole = trunc(value)  # Floats are truncated before hashing.
+            query[name] = {"$gte" if whole > 0 else "$gt": whole - (whole <= 0)}
+            query[name] |= {"$lte" if whole < 0 else "$lt": whole + (whole >= 0)}
+    return query
+
+
+def _fault(
+    collection: ExaminedCollection,
+    evidence: str,
+    large: list[_Value],
+    *,
+    is_problem: bool = True,
+    shard: str | None = None,
+) -> Fault:
+    chunks, finer = collection.map, _finer_key(collection)
+    remedy, commands = "No field can be added to this key, so it takes a new one: see `plan`.", []
+    if finer:
+        remedy = (
+            f"Refine the key to {finer}, which builds an index. Queries stay targeted, "
+            "and the value can split."
+        )
+        commands = [
+            hint("refine", collection=collection.name, key=finer),
+            hint("balancer wait", collection=collection.name),
+        ]
+    return Fault(
+        kind="jumbo",
+        severity="problem" if is_problem else "warning",
+        collection=collection.name,
+        shard=shard or chunks.chunks[chunks.chunk_at(large[0].place)].shard,
+        evidence=evidence,
+        quoted=[spell(dict(zip(collection.key.fields, each.values, strict=True))) for each in large],
+        cause=f"Documents with one value of {collection.key} must share a chunk, so they stay on one shard.",
+        remedy=remedy,
+        commands=commands,
+    )
+
+
+def _finer_key(collection: ExaminedCollection) -> ShardKey | None:
+    """Every unique index must still start with the key, so its next field may be the only choice."""
+    key, schema = collection.key, collection.schema
+    binding = schema.binding_indexes
+    added = binding[0].fields[len(key.fields) :] if binding else (schema.time_field or "_id",)
+    parts = (*key.parts, *((name, 1) for name in added if name not in key.fields))
+    choices = [ShardKey(parts[:length]) for length in range(len(parts), len(key.parts), -1)]
+    if added == ("_id",) and choices and not key.hashed_field:
+        # Ranged, an ObjectId would send all of the value's new documents to its last chunk.
+        choices.insert(0, ShardKey((*key.parts, ("_id", "hashed"))))
+    return next((finer for finer in choices if not schema.obstacles(finer)), None)
+
+
+def _stale_flags(collection: ExaminedCollection, flags: str) -> Fault:
+    stored = str(collection.map.sharded.stored_as)
+    clear = f"""
+        uuid = client.config.collections.find_one({{'_id': {stored!r}}})['uuid']
+        for chunk in list(client.config.chunks.find({{'uuid': uuid, 'jumbo': True}})):
+            client.admin.command('clearJumboFlag', {stored!r}, bounds=[chunk['min'], chunk['max']])
+    """
+    return Fault(
+        kind="jumbo",
+        severity="problem" if collection.is_uneven else "warning",
+        collection=collection.name,
+        shard=next(chunk.shard for chunk in collection.map.chunks if chunk.jumbo),
+        evidence=f"{flags}, but no value was found that is too large now.",
+        cause="The flag stays after a chunk has shrunk, and the balancer never moves a flagged chunk.",
+        remedy="Clear the flags. The server sets one again if it still cannot move the chunk.",
+        commands=[script(clear)],
+    )

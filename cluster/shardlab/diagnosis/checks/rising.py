@@ -1,0 +1,183 @@
+"""A key that sends new documents to one end of its range."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import Any
+
+from bson import ObjectId
+
+from shardlab.common.connections import Document
+from shardlab.common.hints import hint
+from shardlab.diagnosis.reading.sample import SampledKey
+from shardlab.diagnosis.results import Fault, Severity
+from shardlab.diagnosis.subject import ExaminedCollection
+from shardlab.keys.fields import field_value
+from shardlab.keys.indexes import SIMPLE_COLLATION
+from shardlab.keys.order import sort_key
+from shardlab.keys.profile import Trend, trend
+from shardlab.keys.shard_key import ShardKey
+
+# Fewer documents show no trend.
+ENOUGH = 20
+_NEARLY_ALL = 0.9
+_MOST_COUNTED = 10_000
+# Documents that all came within this time are one load, whose order says little of later writes.
+_ONE_LOAD = timedelta(hours=1)
+_DORMANT = timedelta(days=30)
+
+
+@dataclass
+class KeyEnds:
+    """The ends of a growing collection's key at one moment, to see whether new documents pass them."""
+
+    collection: ExaminedCollection
+    documents: int
+    ends: dict[Trend, list[Any]]
+
+    @classmethod
+    def read(cls, collection: ExaminedCollection) -> "KeyEnds":
+        fields, ends = collection.map.sharded.stored_key.fields, {}
+        directions: dict[Trend, int] = {"rises": -1, "falls": 1}
+        for direction, order in directions.items():
+            query = collection.stored.find({}, fields, collation=SIMPLE_COLLATION).hint(
+                collection.key_index.name
+            )
+            for last in query.sort([(name, order) for name in fields]).limit(1):
+                ends[direction] = [field_value(last, name) for name in fields]
+        return cls(collection, collection.stored.estimated_document_count(), ends)
+
+    def passed(self) -> Iterator[Fault]:
+        stored, fields = self.collection.stored, self.collection.map.sharded.stored_key.fields
+        added = min(_MOST_COUNTED, stored.estimated_document_count() - self.documents)
+        for direction, end in self.ends.items() if added >= ENOUGH else ():
+            for at, name in enumerate(fields):
+                beyond: Document = {
+                    field: {"$eq": value} for field, value in zip(fields[:at], end, strict=False)
+                }
+                beyond[name] = {"$gt" if direction == "rises" else "$lt": end[at]}
+                if (
+                    stored.count_documents(beyond, limit=added, collation=SIMPLE_COLLATION)
+                    >= _NEARLY_ALL * added
+                ):
+                    evidence = (
+                        f"Of {added:,} documents that came while it was watched, "
+                        "nearly all passed the end of the key."
+                    )
+                    yield _fault(self.collection, at, direction, evidence, "problem")
+                    return
+
+
+def rising_faults(collection: ExaminedCollection, *, is_inserted_into: bool | None) -> Iterator[Fault]:
+    """From the documents that are there. `is_inserted_into` is what a workload says, if one does."""
+    sample, now = collection.sample, collection.catalog.now
+    if len(sample) < ENOUGH or is_inserted_into is False or (at := _deciding_field(collection)) is None:
+        return
+    values = [row.values[at] for row in sample]
+    is_clock = _is_clock(values, now)
+    made = sorted(
+        row.id.generation_time.replace(tzinfo=None)
+        for row in sample
+        if _is_clock([row.id], now) and isinstance(row.id, ObjectId)
+    )
+    if len(made) >= _NEARLY_ALL * len(sample):
+        order, ordered_by = _by_id(sample, at), "the times in their _id"
+    else:
+        made, order, ordered_by = [], _by_storage(collection, at), "the order in which shards store them"
+    # A field with few values is a group, such as a tenant, and groups are often loaded one by one.
+    is_counter = len({row.place[at] for row in sample}) >= _NEARLY_ALL * len(sample)
+    if not (direction := trend(order)) or not (is_clock or is_counter):
+        return
+    evidence = f"In {len(sample):,} sampled documents, it {direction} with {ordered_by}."
+    severity: Severity = "problem"
+    if made and now - made[-1] > _DORMANT and not is_inserted_into:
+        severity, evidence = "note", f"{evidence} None of them is from the last {_DORMANT.days} days."
+    elif not is_clock and made and made[-1] - made[0] > _ONE_LOAD:
+        severity = "problem" if is_inserted_into else "warning"
+    elif not is_clock:
+        severity, evidence = (
+            "note",
+            f"{evidence} That matters only if later documents go on so: one load in key order "
+            "looks the same.",
+        )
+    yield _fault(collection, at, direction, evidence, severity)
+
+
+def _deciding_field(collection: ExaminedCollection) -> int | None:
+    """The first whose value varies, unless that one is hashed."""
+    for at, (_, kind) in enumerate(collection.key.parts):
+        if Counter(row.place[at] for row in collection.sample).most_common(1)[0][1] < _NEARLY_ALL * len(
+            collection.sample
+        ):
+            return None if kind == "hashed" else at
+    return None
+
+
+def _is_clock(values: Sequence[Any], now: datetime) -> bool:
+    def tells_time(value: object) -> bool:
+        if isinstance(value, ObjectId):  # One that was made from a hash has any time at all.
+            return datetime(2009, 1, 1) < value.generation_time.replace(tzinfo=None) < now + timedelta(days=1)
+        return isinstance(value, datetime)
+
+    return sum(map(tells_time, values)) >= _NEARLY_ALL * len(values)
+
+
+def _by_id(sample: Sequence[SampledKey], at: int) -> float:
+    """Each document is held against the one that came half of the sample later."""
+    places = [row.place[at] for row in sorted(sample, key=lambda row: sort_key(row.id))]
+    return _agreement(list(zip(places, places[len(places) // 2 :], strict=False)))
+
+
+def _by_storage(collection: ExaminedCollection, at: int) -> float:
+    """Only within a chunk, since a migration keeps the order inside a chunk but not between chunks."""
+    rows = {sort_key(row.id): row for row in collection.sample}
+    wanted = {"_id": {"$in": [row.id for row in rows.values()]}}
+    chunks: dict[int, list[tuple[int, Any]]] = {}
+    for stored in collection.stored.find(wanted, {"_id": 1}, show_record_id=True):
+        # A clustered collection is stored in the order of _id, and has no number.
+        if isinstance(stored["$recordId"], int) and (row := rows.get(sort_key(stored["_id"]))):
+            chunks.setdefault(row.chunk, []).append((stored["$recordId"], row.place[at]))
+    return _agreement([(a[1], b[1]) for each in chunks.values() for a, b in pairwise(sorted(each))])
+
+
+def _agreement(pairs: Sequence[tuple[Any, Any]]) -> float:
+    """From -1, when the later of each pair is lower, to 1."""
+    steps = [1 if later > earlier else -1 for earlier, later in pairs if later != earlier]
+    return sum(steps) / len(steps) if len(steps) >= ENOUGH // 2 else 0
+
+
+def _fault(
+    collection: ExaminedCollection, at: int, direction: Trend, evidence: str, severity: Severity
+) -> Fault:
+    chunks, field = collection.map, collection.key.fields[at]
+    ends = [row.chunk for row in collection.sample] or [0, len(chunks.chunks) - 1]
+    remedy, commands = hashing_remedy(collection, at)
+    return Fault(
+        kind="rising-key",
+        severity=severity,
+        collection=collection.name,
+        shard=chunks.chunks[max(ends) if direction == "rises" else min(ends)].shard,
+        evidence=f"The key is {collection.key}. {evidence}",
+        cause=f"{field} {direction} as documents arrive, so new ones all go to the chunk at "
+        "one end, and one shard "
+        "takes every insert however even the data looks.",
+        remedy=remedy,
+        commands=commands,
+    )
+
+
+def hashing_remedy(collection: ExaminedCollection, at: int) -> tuple[str, list[str]]:
+    """Resharding to the same key with one field hashed, where MongoDB allows that."""
+    fields = collection.key.fields[: at + 1]
+    key = ShardKey((*((name, 1) for name in fields[:-1]), (fields[-1], "hashed")))
+    advice = "`plan` with your workload finds the best key."
+    if collection.map.pinned or collection.map.sharded.time_series or collection.schema.obstacles(key):
+        return f"It takes a key that starts with a field of many values in no order. {advice}", []
+    return (
+        f"Reshard to {key}. That copies the collection, and sends queries for a range of "
+        f"{fields[-1]} to every "
+        f"shard. {advice}",
+        [hint("reshard", collection=collection.name, key=key)],
+    )

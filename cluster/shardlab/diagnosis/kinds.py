@@ -1,0 +1,24 @@
+"""The kinds of finding. The command line imports this, so it loads nothing else."""
+
+from typing import Literal, get_args
+
+# In this order among findings of one severity: lost or doubled data first, and causes before their effects.
+DemoKind = Literal[
+    "misplaced-documents",
+    "duplicate-id",
+    "metadata",
+    "index-differs",
+    "draining-stuck",
+    "balancer-off",
+    "balancer-window",
+    "migrations-off",
+    "zone-pinned",
+    "jumbo",
+    "rising-key",
+    "primary-shard",
+    "hot-shard",
+    "orphans",
+    "below-threshold",
+]
+FaultKind = Literal["unreachable", DemoKind, "balancing"]
+KINDS: tuple[FaultKind, ...] = get_args(FaultKind)

@@ -1,0 +1,157 @@
+"""What the config servers say: shards, the balancer's settings, chunks, zones and recent migrations."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from shardlab.common.connections import Client, Document, Namespace
+from shardlab.keys.order import sort_key
+from shardlab.sharding.balancer import MB, THRESHOLD_IN_CHUNKS, BalancerState, balancer_state
+from shardlab.sharding.catalog import (
+    COPY_UNDER_WAY,
+    ShardedCollection,
+    receiving_shards,
+    server_version,
+    shard_tags,
+    users_sharded,
+)
+from shardlab.sharding.chunks import Chunk, list_chunks, with_any_date
+
+Place = tuple[Any, ...]
+
+# A day, so that a nightly balancing window is seen at work.
+HISTORY = timedelta(hours=25)
+
+
+def place_of_values(values: Iterable[object]) -> Place:
+    return tuple(map(sort_key, values))
+
+
+class PinnedRange(NamedTuple):
+    min: Place
+    max: Place
+    zone: str
+
+
+@dataclass
+class Moves:
+    """One collection's migrations in the last `HISTORY`, as far as the capped change log goes back."""
+
+    last_success: datetime | None = None
+    failures: list[Document] = field(default_factory=list)  # Those after it, newest first.
+    last_by_shard: dict[str, datetime] = field(
+        default_factory=dict
+    )  # As donor or recipient, however it ended.
+
+
+@dataclass
+class Catalog:
+    now: datetime  # By mongos's clock, in UTC.
+    version: tuple[int, int]
+    zones: dict[str, list[str]]  # By shard, for every shard.
+    receiving: list[str]  # The shards that are not draining.
+    balancer: BalancerState
+    windows: list[Document]  # Each has `start` and `stop`, and perhaps `day`.
+    primaries: dict[str, str]  # By database.
+    sharded: list[ShardedCollection]
+    forbidding: dict[str, list[str]]  # By stored name: the flags in config.collections that forbid moves.
+
+    @property
+    def shards(self) -> list[str]:
+        return list(self.zones)
+
+    def shards_in(self, zone: str | None) -> list[str]:
+        """Those that may be given the zone's chunks. Chunks in no zone may go anywhere."""
+        return [shard for shard in self.receiving if zone is None or zone in self.zones[shard]]
+
+
+@dataclass
+class ChunkMap:
+    """One sharded collection's chunks and zones, in key order."""
+
+    sharded: ShardedCollection
+    chunks: list[Chunk]
+    pinned: list[PinnedRange]
+    chunk_bytes: int
+    moves: Moves
+
+    @property
+    def threshold_bytes(self) -> int:
+        return THRESHOLD_IN_CHUNKS * self.chunk_bytes
+
+    @cached_property
+    def starts(self) -> list[Place]:
+        return [place_of_values(chunk.min.values()) for chunk in self.chunks]
+
+    @cached_property
+    def owners(self) -> set[str]:
+        return {chunk.shard for chunk in self.chunks}
+
+    def chunk_at(self, place: Place) -> int:
+        return bisect_right(self.starts, place) - 1
+
+    def zone_at(self, place: Place) -> str | None:
+        before = bisect_right(self.pinned, place, key=lambda each: each.min)
+        return self.pinned[before - 1].zone if before and place < self.pinned[before - 1].max else None
+
+
+def read_catalog(client: Client, database: str | None) -> Catalog:
+    zones, config = shard_tags(client), client.config
+    settings = config.settings.find_one({"_id": "balancer"}) or {}
+    daily = [settings["activeWindow"]] if settings.get("activeWindow") else []
+    # A resharding forbids moves while it runs, and allows them again by itself.
+    copied = config.reshardingOperations.distinct("ns", COPY_UNDER_WAY)
+    flags = ("permitMigrations", "allowMigrations")
+    forbidding = config.collections.find({"$or": [{flag: False} for flag in flags], "_id": {"$nin": copied}})
+    return Catalog(
+        now=client.admin.command("hello")["localTime"],
+        version=server_version(client),
+        zones=zones,
+        receiving=receiving_shards(client),
+        balancer=balancer_state(client),
+        windows=settings.get("activeWindowDOW") or daily,
+        primaries={each["_id"]: each["primary"] for each in config.databases.find().sort("_id")},
+        sharded=[each for each in users_sharded(client) if database in (None, each.namespace.database)],
+        forbidding={each["_id"]: [flag for flag in flags if each.get(flag) is False] for each in forbidding},
+    )
+
+
+def read_chunk_map(client: Client, catalog: Catalog, sharded: ShardedCollection, moves: Moves) -> ChunkMap:
+    tags = with_any_date(client.config.tags).find({"ns": str(sharded.stored_as)}).sort("min")
+    pinned = [
+        PinnedRange(place_of_values(tag["min"].values()), place_of_values(tag["max"].values()), tag["tag"])
+        for tag in tags
+    ]
+    chunk_bytes = sharded.chunk_size_bytes or catalog.balancer.chunk_size_mb * MB
+    return ChunkMap(sharded, list_chunks(client, sharded.namespace), pinned, chunk_bytes, moves)
+
+
+def read_moves(client: Client, now: datetime) -> dict[str, Moves]:
+    """By stored name. The log has no index, but is capped at 200 MB, so it is read once for all."""
+    wanted = {
+        "time": {"$gte": now - HISTORY},
+        "what": {"$in": ["moveChunk.start", "moveChunk.commit", "moveChunk.from", "shardCollection.end"]},
+    }
+    fields = ["ns", "what", "time", *(f"details.{name}" for name in ("from", "to", "note", "errmsg"))]
+    found: dict[str, Moves] = defaultdict(Moves)
+    for entry in client.config.changelog.find(wanted, fields).sort("$natural"):
+        moves, details = found[entry["ns"]], entry.get("details", {})
+        if entry["what"] == "shardCollection.end":  # Earlier entries are of a dropped namesake.
+            found[entry["ns"]] = Moves()
+        elif entry["what"] == "moveChunk.commit":
+            moves.last_success, moves.failures = entry["time"], []
+        elif details.get("note") == "aborted":
+            moves.failures = [details | {"time": entry["time"]}, *moves.failures[:99]]
+        moves.last_by_shard |= {details[end]: entry["time"] for end in ("from", "to") if end in details}
+    return found
+
+
+def collections_of(client: Client, database: str) -> list[Namespace]:
+    """Without views, and the server's own."""
+    listed = client[database].list_collections(nameOnly=True, authorizedCollections=True)
+    names = (each["name"] for each in listed if each["type"] != "view")
+    return [Namespace(database, name) for name in sorted(names) if not name.startswith("system.")]

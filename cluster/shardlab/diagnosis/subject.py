@@ -1,0 +1,123 @@
+"""What a check is given: the cluster, or one sharded collection of it, with what has been read so far."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from bson import MinKey
+
+from shardlab.common.connections import Client, Document, Documents, Namespace
+from shardlab.common.wording import size
+from shardlab.diagnosis.attempts import CannotCheck
+from shardlab.diagnosis.reading.catalog import Catalog, ChunkMap
+from shardlab.diagnosis.reading.counters import Counters
+from shardlab.diagnosis.reading.sample import SampledKey, stored_documents
+from shardlab.keys.indexes import SIMPLE_COLLATION, Index
+from shardlab.keys.schema import CollectionSchema
+from shardlab.keys.shard_key import ShardKey
+from shardlab.sharding.schemas import read_schema
+
+# One shard has too much, of data or of work, when it has this many times another's.
+LOPSIDED = 3
+# Fewer documents than this can be lopsided by chance.
+_ENOUGH_DOCUMENTS = 100
+
+
+@dataclass
+class ExaminedCollection:
+    client: Client
+    catalog: Catalog
+    map: ChunkMap
+    lab: str | None  # The lab's name, or None for a cluster given by its connection string.
+    thorough: bool
+    # Of the shards that own chunks. Empty if they could not be read.
+    counters: dict[str, Counters] = field(default_factory=dict)
+    sample: list[SampledKey] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return str(self.map.sharded.namespace)
+
+    @property
+    def namespace(self) -> Namespace:
+        return self.map.sharded.namespace
+
+    @property
+    def key(self) -> ShardKey:
+        return self.map.sharded.key
+
+    @property
+    def stored(self) -> Documents:
+        return stored_documents(self.client, self.map)
+
+    @cached_property
+    def schema(self) -> CollectionSchema:
+        if (schema := read_schema(self.client, self.namespace)) is None:
+            raise CannotCheck("The collection was dropped meanwhile.")
+        return schema
+
+    @cached_property
+    def key_index(self) -> Index:
+        """It may have more fields than the key."""
+        key = self.map.sharded.stored_key
+        listed = map(Index.from_spec, self.stored.list_indexes())
+        if supporting := [index for index in listed if index.supports(key)]:
+            return min(supporting, key=lambda index: len(index.parts))
+        raise CannotCheck("The shard key has no index.")
+
+    def in_key_order(self, lower: Document, upper: Document) -> Document:
+        """A `find` of the keys between two chunk bounds, on every shard, that reads only the key's index."""
+        sharded, index = self.map.sharded, self.key_index
+        rest = dict.fromkeys(index.fields, MinKey())
+        return {
+            "find": sharded.stored_as.collection,
+            "hint": index.name,
+            "min": rest | sharded.stored(lower),
+            "max": rest | sharded.stored(upper),
+            "projection": {"_id": 0, "found": {"$literal": 1}},
+            "collation": SIMPLE_COLLATION,
+        }
+
+    @property
+    def documents(self) -> int:
+        return sum(each.owned_documents for each in self.counters.values())
+
+    @property
+    def bytes(self) -> dict[str, int]:
+        """For every shard that may be given data."""
+        held = {shard: each.owned_bytes for shard, each in self.counters.items()}
+        return {shard: held.get(shard, 0) for shard in self.catalog.receiving}
+
+    @property
+    def fullest(self) -> str:
+        return max(self.bytes, key=self.bytes.__getitem__)
+
+    @property
+    def emptiest(self) -> str:
+        return min(self.bytes, key=self.bytes.__getitem__)
+
+    @property
+    def gap(self) -> int:
+        return self.bytes[self.fullest] - self.bytes[self.emptiest]
+
+    @property
+    def is_uneven(self) -> bool:
+        by_chance = len(self.map.owners) > 1 and self.documents < _ENOUGH_DOCUMENTS * len(self.bytes)
+        return not by_chance and self.bytes[self.fullest] > LOPSIDED * self.bytes[self.emptiest]
+
+    @property
+    def spread(self) -> str:
+        """A sentence."""
+        held, total = self.bytes, max(1, sum(self.bytes.values()))
+        return (
+            f"{self.fullest} holds {held[self.fullest] / total:.0%} of {size(total)}, "
+            f"and {self.emptiest} {held[self.emptiest] / total:.0%}."
+        )
+
+    def zones_on(self, shard: str) -> Counter[str | None]:
+        """How the shard's documents divide over zones, or without a sample, its chunks."""
+        chunks = self.map.chunks
+        places = [row.place for row in self.sample if chunks[row.chunk].shard == shard] or [
+            start for start, chunk in zip(self.map.starts, chunks, strict=True) if chunk.shard == shard
+        ]
+        return Counter(map(self.map.zone_at, places))
