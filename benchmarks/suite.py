@@ -1,6 +1,6 @@
 """The benchmark's parts, run one after another."""
 
-from benchmarks import commands, one_container, planning, startup, transfer, workloads
+from benchmarks import commands, diagnosing, one_container, planning, startup, transfer, workloads
 from benchmarks.advisor import costs, verdicts
 from benchmarks.applications import speedups
 from benchmarks.figures import Figures
@@ -22,6 +22,7 @@ _PARTS = (
     workloads.crowded_logs,
     planning.plan,
     speedups.applications,
+    diagnosing.diagnose,
     verdicts.verdicts,
     verdicts.stability,
     costs.search,

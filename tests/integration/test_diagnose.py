@@ -4,14 +4,21 @@ To run them on another MongoDB, set DIAGNOSE_VERSION, as to 7.0.
 """
 
 import os
+from dataclasses import replace
+from datetime import timedelta
 from typing import get_args
 
 import pytest
 
 from diagnose_support import found, only, paste
 from shardlab import Cluster, diagnose
+from shardlab.common.connections import Namespace
+from shardlab.common.waiting import wait_until
+from shardlab.diagnosis import examination
 from shardlab.diagnosis.demos import DEMO_DATABASE, ORDERS, newest_customers_read
-from shardlab.diagnosis.kinds import DemoKind
+from shardlab.diagnosis.kinds import KINDS, DemoKind
+from shardlab.sharding import balancer, zones
+from support import succeeds
 
 pytestmark = pytest.mark.slow
 
@@ -54,3 +61,102 @@ def test_a_demo_has_its_fault_alone_and_the_remedy_cures_it(own, mongos, kind):
     assert ORDERS.on(mongos).count_documents({}) == documents + 40 * (kind == "misplaced-documents")
     if kind == "metadata":
         assert sum(name.startswith("invoices_from") for name in mongos[DEMO_DATABASE].list_collection_names())
+
+
+def user_with(own, mongos, *roles):
+    """A connection string."""
+    name = f"user{len(mongos.admin.command('usersInfo')['users'])}"
+    mongos.admin.command("createUser", name, pwd="secret", roles=list(roles))
+    return f"mongodb://{name}:secret@{own.uri.partition('@')[2]}"
+
+
+def test_with_few_privileges_it_says_what_it_could_not_check(own, mongos):
+    diagnose(name=own.name, demo="duplicate-id")
+    read = {"role": "read", "db": DEMO_DATABASE}
+
+    enough = diagnose(uri=user_with(own, mongos, "clusterMonitor", read))
+    assert found(enough) == ["duplicate-id"]
+    assert [(each.kind, "clusterManager" in each.why) for each in enough.not_checked] == [("metadata", True)]
+    assert set(enough.passed) == set(KINDS) - {"duplicate-id", "metadata"}
+
+    monitor = user_with(own, mongos, "clusterMonitor")
+    blind = diagnose(uri=monitor)
+    unseen = {"duplicate-id", "misplaced-documents", "jumbo", "rising-key", "metadata"}
+    assert {each.kind for each in blind.not_checked} == unseen
+    assert found(blind) == [] and set(blind.passed) == set(KINDS) - unseen
+    assert "5 checks could not be made" in succeeds("diagnose", "--uri", monitor)
+
+    reader = diagnose(uri=user_with(own, mongos, read), database=DEMO_DATABASE)
+    assert found(reader) == ["duplicate-id"] and reader.passed == []
+
+
+@pytest.mark.parametrize("fault", ["killed", "paused"])
+def test_a_shard_that_does_not_answer_is_a_finding_and_the_rest_is_checked(own, mongos, fault):
+    for database, shard in (("near", "shard1"), ("far", "shard2")):
+        mongos.admin.command("enableSharding", database, primaryShard=shard)
+        mongos[database].orders.insert_many({} for _ in range(200))
+        own.shard(f"{database}.orders", "_id:1")
+    with getattr(own, fault)("shard2"):
+        result = diagnose(name=own.name)
+    assert (result.findings[0].kind, result.findings[0].shard) == ("unreachable", "shard2")
+    assert only(result, "rising-key").collection == "near.orders"
+    assert any(
+        each.kind == "rising-key" and each.collections == ["far.orders"] for each in result.not_checked
+    )
+    assert not {"jumbo", "hot-shard", "metadata", "orphans"} & set(result.passed)
+
+
+def test_moves_that_keep_failing_are_traced_to_their_cause(own, mongos):
+    diagnose(name=own.name, demo="index-differs")
+    balancer.set_collection_chunk_size(mongos, ORDERS, 1)
+    with own.node_client("shard1-a") as direct:
+        customer = ORDERS.on(direct).find_one()["customer"]
+    ORDERS.on(mongos).insert_many({"customer": customer + n / 1e4, "notes": "x" * 4000} for n in range(1200))
+
+    def failing():
+        mongos.admin.command("balancerStart")  # Which starts a round at once.
+        return mongos.config.changelog.count_documents({"ns": str(ORDERS), "details.note": "aborted"}) > 3
+
+    wait_until(failing, "moves to fail", seconds=120, interval=0.5)
+    fault = only(diagnose(name=own.name), "migrations-off")
+    assert "lacks one of the indexes" in fault.cause and fault.shard == "shard2"
+    paste(fault.commands)
+    assert not {"migrations-off", "index-differs"} & set(found(diagnose(name=own.name)))
+
+
+def test_orphans_long_after_their_move_are_stuck_and_an_election_frees_them(own, mongos, monkeypatch):
+    diagnose(name=own.name, demo="orphans")
+    read = examination.read_catalog
+    monkeypatch.setattr(
+        examination,
+        "read_catalog",
+        lambda *given: replace(read(*given), now=read(*given).now + timedelta(hours=2)),
+    )
+    fault = only(diagnose(uri=own.uri), "orphans")
+    assert (fault.severity, fault.shard) == ("warning", "shard1")
+    assert "replSetStepDown" in fault.commands[0]
+    paste(only(diagnose(name=own.name), "orphans").commands)
+    assert found(diagnose(uri=own.uri)) == []
+
+
+def test_a_zone_that_has_lost_its_shard(own, mongos):
+    own.shard("app.users", "region:1,user:1")
+    mongos.admin.command("addShardToZone", "shard1", zone="EU")
+    zones.pin_range(
+        mongos, Namespace("app", "users"), {"region": "E", "user": 0}, {"region": "F", "user": 0}, "EU"
+    )
+    mongos.config.shards.update_many({}, {"$pull": {"tags": "EU"}})
+    result = diagnose(uri=own.uri)
+    assert found(result) == ["zone-pinned"] and result.has_problem
+    paste(result.findings[0].commands, URI=own.uri)
+    assert found(diagnose(uri=own.uri), notes=False) == []
+    zones.remove_zone(mongos, "EU")
+
+
+def test_a_removal_on_another_cluster_ends_by_the_printed_commands(own, mongos):
+    """The last in this file, since the lab still counts the shard as its own."""
+    shard = only(diagnose(name=own.name, demo="draining-stuck"), "draining-stuck").shard
+    fault = only(diagnose(uri=own.uri), "draining-stuck")
+    assert f"primary shard of the database {DEMO_DATABASE}" in fault.cause
+    paste(fault.commands, URI=own.uri)
+    assert shard not in (after := diagnose(uri=own.uri)).shards and "draining-stuck" in after.passed

@@ -3,9 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from invoke.exceptions import Exit
-
-from shardlab.cli.command import command
+from shardlab.cli.command import Exit, command
 from shardlab.cli.flags import INSTEAD_OF_URI
 from shardlab.cli.options import Output, Target
 from shardlab.diagnosis.kinds import DemoKind

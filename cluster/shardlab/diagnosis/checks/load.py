@@ -46,7 +46,7 @@ class Overload:
         if totals[top] <= times * on_others(totals):
             return None
         excess = {name: held.get(top, 0) - on_others(held) for name, held in amounts.items()}
-        return cls(top, totals[top] / sum(totals.values()), +Counter(excess))  # type: ignore[arg-type]
+        return cls(top, totals[top] / sum(totals.values()), +Counter(excess))
 
 
 @dataclass

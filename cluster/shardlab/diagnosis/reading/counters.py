@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pymongo.errors import OperationFailure
 
-from shardlab.common.connections import Client, Namespace
+from shardlab.common.connections import Client, Document, Namespace
 
 _NOT_FOUND = 26
 
@@ -32,7 +32,7 @@ class Counters(NamedTuple):
 def read_counters(client: Client, namespace: Namespace) -> dict[str, Counters]:
     """For the shards that own a part of the collection. It examines no document."""
     sizes = [f"storageStats.{name}" for name in ("count", "size", "numOrphanDocs", "timeseries.bucketCount")]
-    pipeline = [
+    pipeline: list[Document] = [
         {"$collStats": {"latencyStats": {}, "storageStats": {}}},
         {"$project": dict.fromkeys(["shard", "localTime", "latencyStats", *sizes], 1)},
     ]
@@ -45,7 +45,6 @@ def read_counters(client: Client, namespace: Namespace) -> dict[str, Counters]:
     found = {}
     for row in rows:
         stored = row["storageStats"]
-        # An operation in a transaction is counted under `transactions` for the server, not here.
         served = [row["latencyStats"][kind] for kind in ("reads", "writes", "commands")]
         found[row["shard"]] = Counters(
             at=row["localTime"],

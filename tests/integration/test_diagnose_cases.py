@@ -1,0 +1,223 @@
+"""What `diagnose` must not take for a fault, faults that hide from a sample, and what it prints."""
+
+import json
+import random
+import threading
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from itertools import count
+
+import pytest
+from bson import ObjectId
+from pymongo import monitoring
+
+from diagnose_support import found, only, paste
+from shardlab import diagnose
+from shardlab.common.connections import Namespace
+from shardlab.diagnosis.examination import Examination
+from shardlab.progress import SILENT
+from shardlab.sharding.balancer import set_collection_balancing, set_collection_chunk_size
+from shardlab.sharding.chunks import list_chunks
+from shardlab.sharding.duplicate_ids import READ_WHOLE, find_duplicate_ids
+from support import refuses, shardlab, succeeds
+
+SECRET = "zq-private"
+
+
+def shuffled(number):
+    return random.Random(1).sample(range(number), number)
+
+
+@pytest.fixture
+def examine(lab, database):
+    return lambda **flags: diagnose(name=lab.name, database=database.name, **flags)
+
+
+@pytest.fixture
+def sharded(lab, database):
+    def make(name, key, documents):
+        database[name].insert_many(documents)
+        lab.shard(f"{database.name}.{name}", key, presplit=True)
+        return Namespace(database.name, name)
+
+    return make
+
+
+@contextmanager
+def repeating(operation):
+    done = threading.Event()
+
+    def repeat():
+        while not done.is_set():
+            operation()
+
+    (thread := threading.Thread(target=repeat)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+@pytest.mark.slow
+def test_a_healthy_database_of_every_sort_gets_one_line_and_is_only_read(lab, database, sharded, examine):
+    born = [datetime(1950, 1, 1) + timedelta(days=day) for day in shuffled(600)]
+    sharded("people", "born:1", ({"born": day} for day in born))
+    sharded("by_tenant", "tenant:1,n:1", ({"tenant": n // 50, "n": n} for n in range(600)))
+    sharded("hashes", "_id:1", ({"_id": ObjectId(random.Random(n).randbytes(12))} for n in range(600)))
+    database.create_collection("names", collation={"locale": "en", "strength": 2})
+    sharded("names", "user.name:hashed", ({"user": {"name": f"n{n}"}} for n in range(600)))
+    database.wide.create_index([("k", 1), ("other", -1)])
+    sharded("wide", "k:1", ({"k": n} for n in shuffled(600)))
+    database.create_collection("clustered", clusteredIndex={"key": {"_id": 1}, "unique": True})
+    sharded("clustered", "_id:1", ({"_id": n} for n in shuffled(600)))
+    database.create_collection("readings", timeseries={"timeField": "t", "metaField": "m"})
+    sharded("readings", "m:1,t:1", ({"m": n, "t": datetime(2025, 1, 1)} for n in shuffled(600)))
+    lab.shard(f"{database.name}.empty", "k:1")
+    database.settings.insert_one({})
+    database.create_collection("view", viewOn="people")
+
+    commands, unlimited = set(), set()
+
+    class Listener(monitoring.CommandListener):
+        def started(self, event):
+            commands.add(event.command_name)
+            if "maxTimeMS" not in event.command:
+                unlimited.add(event.command_name)
+
+        succeeded = failed = lambda self, event: None
+
+    with lab.client(event_listeners=[Listener()]) as client:
+        result = Examination(client, lab.name, database.name, None, False, SILENT).run()
+    assert (result.findings, result.not_checked) == ([], [])
+    assert unlimited <= {"buildinfo", "getMore", "endSessions"}
+    reads = {
+        "find",
+        "aggregate",
+        "count",
+        "distinct",
+        "explain",
+        "getMore",
+        "hello",
+        "buildinfo",
+        "endSessions",
+    }
+    reads |= {"balancerStatus", "connPoolStats", "checkMetadataConsistency"}
+    assert {name for name in commands if not name.startswith("list")} <= reads
+    thorough = examine(thorough=True)
+    assert (thorough.findings, thorough.not_checked) == ([], [])
+    (line,) = succeeds("diagnose", "--name", lab.name, "--database", database.name).splitlines()
+    assert line.startswith("No fault found in 9 collections on 2 shards.")
+
+
+@pytest.mark.slow
+def test_in_a_large_collection_a_sample_finds_common_faults_and_a_scan_the_rare(
+    lab, client, database, examine
+):
+    lab.shard(f"{database.name}.big", "k:hashed")
+    big = Namespace(database.name, "big")
+    database.big.insert_many(({"_id": n, "k": n} for n in range(3 * READ_WHOLE)), ordered=False)
+    with lab.shard_client("shard1") as direct:
+        big.on(direct).insert_many({"k": -n} for n in range(1, 21))
+    result = examine()
+    assert found(result) == ["misplaced-documents"] and "only sampled" in " ".join(result.limits)
+    paste(result.findings[0].commands)
+    assert database.big.count_documents({}) == 3 * READ_WHOLE + 20
+
+    with lab.shard_client("shard1") as one, lab.shard_client("shard2") as other:
+        rare = big.on(one).find_one({"_id": {"$gt": READ_WHOLE}})["_id"]
+        elsewhere = big.on(other).find_one()["k"]
+        database.big.insert_one({"_id": rare, "k": elsewhere})
+        assert only(examine(thorough=True), "duplicate-id").quoted == [str(rare)]
+        many = big.on(one).find({"_id": {"$gt": rare}}).limit(READ_WHOLE // 4)
+        database.big.insert_many({"_id": each["_id"], "k": elsewhere} for each in many)
+    sampled = find_duplicate_ids(client, big)
+    assert sampled.found and not sampled.complete and sampled.examined <= 1200
+
+
+@pytest.mark.slow
+def test_documents_on_a_shard_that_owns_no_chunk(lab, client, database, examine):
+    lab.shard(f"{database.name}.things", "k:1")
+    things = Namespace(database.name, "things")
+    (other,) = set(lab.shard_names) - {list_chunks(client, things)[0].shard}
+    with lab.shard_client(other) as direct:
+        things.on(direct).insert_many({"k": n} for n in range(5))
+    result = examine()
+    assert found(result) == ["metadata", "misplaced-documents"] and result.findings[0].shard == other
+    paste([command for fault in result.findings for command in fault.commands])
+    assert found(examine(), notes=False) == [] and database.things.count_documents({}) == 5
+
+
+@pytest.mark.slow
+def test_a_counter_is_a_problem_once_it_is_seen_to_rise_and_even_load_is_none(database, sharded, examine):
+    sharded("events", "app:1,n:1", ({"_id": n, "app": 1, "n": n} for n in range(600)))
+    sharded("users", "k:1", ({"k": n} for n in shuffled(600)))
+    assert only(examine(), "rising-key").severity == "note"
+    with repeating(lambda: database.users.insert_one({"k": 600 * random.random()})):
+        assert found(examine(), notes=False) == []
+    numbers = count(600)
+    with repeating(lambda: database.events.insert_many({"app": 1, "n": next(numbers)} for _ in range(10))):
+        fault = only(examine(), "rising-key")
+    assert fault.severity == "problem" and "app:1,n:hashed" in fault.commands[0]
+
+
+@pytest.mark.slow
+def test_a_busy_unsharded_collection_is_named_with_its_shape(database, examine):
+    database.carts.insert_many({"owner": f"{SECRET}{n}"} for n in range(20_000))
+    with repeating(lambda: database.carts.find_one({"owner": SECRET})):
+        fault = only(examine(), "primary-shard")
+    assert fault.severity != "note" and fault.collection == f"{database.name}.carts"
+    assert "find {owner: ?}" in fault.evidence
+
+
+@pytest.mark.slow
+def test_indexes_that_differ_in_an_option_or_a_name(lab, database, sharded, examine):
+    things = sharded("things", "k:1", ({"k": n} for n in shuffled(600)))
+    for shard, seconds, name in (("shard1", 10**6, "a"), ("shard2", 10**7, "b")):
+        with lab.shard_client(shard) as direct:
+            things.on(direct).create_index("at", expireAfterSeconds=seconds)
+            things.on(direct).create_index("owner", name=name)
+            things.on(direct).create_index("state", partialFilterExpression={"state": SECRET + name})
+    faults = [each for each in examine().findings if each.kind == "index-differs"]
+    differences = sorted(fault.evidence.rpartition("differs in ")[2] for fault in faults)
+    assert differences == ["expireAfterSeconds.", "name.", "partialFilterExpression."]
+    assert SECRET not in str(faults)
+    paste([command for fault in faults for command in fault.commands])
+    assert found(examine()) == [] and len(database.things.index_information()) == 5
+
+
+@pytest.mark.slow
+def test_a_flag_that_outlived_its_cause_and_a_collection_left_unbalanced(client, database, sharded, examine):
+    things = sharded("things", "k:1", ({"k": n} for n in shuffled(600)))
+    uuid = client.config.collections.find_one({"_id": str(things)})["uuid"]
+    client.config.chunks.update_one({"uuid": uuid}, {"$set": {"jumbo": True}})
+    set_collection_balancing(client, things, enabled=False)
+    result = examine()
+    assert found(result) == ["balancer-off", "jumbo"] and not result.has_problem
+    paste([command for fault in result.findings for command in fault.commands])
+    assert found(examine()) == []
+
+
+def test_a_problem_exits_3_and_the_report_has_no_value_from_the_data(
+    lab, client, database, sharded, tmp_path
+):
+    name = "<b>it's</b>"
+    things = sharded(name, "k:1", ({"_id": f"{SECRET}{n}", "k": f"{SECRET}{n}"} for n in shuffled(300)))
+    set_collection_chunk_size(client, things, 1)
+    database[name].insert_many({"_id": f"{SECRET}{n}x", "k": SECRET, "x": "x" * 4000} for n in range(1000))
+    database[name].insert_one({"_id": f"{SECRET}0x", "k": "zz"})
+    page = tmp_path / "page.html"
+    words = ("diagnose", "--name", lab.name, "--database", database.name, "--report", page)
+    ran = shardlab(*words, "--json")
+    kinds = [each["kind"] for each in json.loads(ran.stdout)["findings"]]
+    assert ran.returncode == 3 and kinds[:2] == ["duplicate-id", "jumbo"] and SECRET in ran.stdout
+    assert SECRET not in page.read_text() and name not in page.read_text() and "chunk-map" in page.read_text()
+    assert "<<'END'\nimport bson\n" in shardlab(*words, "--show-values").stdout and SECRET in page.read_text()
+
+
+def test_what_cannot_be_diagnosed_is_refused(lab, database):
+    database.things.insert_one({})
+    assert database.name in refuses("diagnose", "--name", lab.name, "--database", database.name + "s")
+    assert "takes no --uri" in refuses("diagnose", "--uri", lab.uri, "--demo", "jumbo")
+    with lab.shard_client("shard1") as direct:
+        assert "not a mongos" in refuses("diagnose", "--uri", "mongodb://{}:{}".format(*direct.address))
