@@ -124,34 +124,27 @@ class Bootstrap:
                 f"No member of {name} has its data any more: its folders or volumes were removed. "
                 "Restore a snapshot, or destroy the cluster and start again."
             )
-        entries = [{"_id": at, **entry} for at, entry in enumerate(self.plan["replica_sets"][name].values())]
-        configuration = {"_id": name, "configsvr": name == self.plan["config_set"], "members": entries}
-        first = max(entries, key=lambda entry: 0 if entry.get("arbiterOnly") else entry.get("priority", 1))
-        members[first["_id"]].admin.command("replSetInitiate", configuration)
+        configuration, first = set_configuration(self.plan, name)
+        members[first].admin.command("replSetInitiate", configuration)
         return True
 
     def _register(self, name: str) -> bool:
-        router, entries = self._router(), self.plan["replica_sets"][name].values()
+        router = self._router()
         if name == self.plan["config_set"]:
             if not router.config.shards.find_one({"_id": "config"}):
                 router.admin.command("transitionFromDedicatedConfigServer")
         elif not router.config.shards.find_one({"_id": name}):
-            if any(entry.get("arbiterOnly") for entry in entries):
-                self._set_default_write_concern(entries)
-            seeds = (
-                entry["host"] for entry in entries if not (entry.get("hidden") or entry.get("arbiterOnly"))
-            )
-            router.admin.command("addShard", f"{name}/{','.join(seeds)}", name=name)
+            if concern := write_concern_with_arbiters(self.plan, name):
+                self._set_default_write_concern(concern)
+            router.admin.command("addShard", shard_address(self.plan, name), name=name)
         return True
 
-    def _set_default_write_concern(self, entries: Collection[Document]) -> None:
+    def _set_default_write_concern(self, concern: Document) -> None:
         """addShard refuses a set whose own default is w: 1 until the cluster has a default."""
         admin = self._router().admin
         if admin.command("getDefaultRWConcern").get("defaultWriteConcernSource") != "global":
-            voters = [entry for entry in entries if entry.get("votes", 1)]
-            has_spare = sum(not entry.get("arbiterOnly") for entry in voters) > len(voters) // 2 + 1
-            chosen = "majority" if has_spare else 1
-            admin.command("setDefaultRWConcern", defaultWriteConcern={"w": chosen})
+            admin.command("setDefaultRWConcern", defaultWriteConcern=concern)
+            chosen = concern["w"]
             self.say(
                 f"The default write concern is now w: {chosen}, as MongoDB gives a set with these arbiters"
             )
@@ -193,6 +186,28 @@ class Bootstrap:
             # Each set polls by itself, and together they must leave the processor to the servers.
             time.sleep(max(0.05, 0.015 * len(self.plan["replica_sets"])))
         raise BootstrapError("Another step has failed, or the user has interrupted.")
+
+
+def set_configuration(plan: Document, name: str) -> tuple[Document, int]:
+    """What a replica set is initiated with, and the number of the member to ask."""
+    entries = [{"_id": at, **entry} for at, entry in enumerate(plan["replica_sets"][name].values())]
+    first = max(entries, key=lambda entry: 0 if entry.get("arbiterOnly") else entry.get("priority", 1))
+    return {"_id": name, "configsvr": name == plan["config_set"], "members": entries}, first["_id"]
+
+
+def shard_address(plan: Document, name: str) -> str:
+    entries = plan["replica_sets"][name].values()
+    seeds = (entry["host"] for entry in entries if not (entry.get("hidden") or entry.get("arbiterOnly")))
+    return f"{name}/{','.join(seeds)}"
+
+
+def write_concern_with_arbiters(plan: Document, name: str) -> Document | None:
+    """MongoDB's own default for this set. None if it has no arbiter."""
+    voters = [entry for entry in plan["replica_sets"][name].values() if entry.get("votes", 1)]
+    with_data = sum(not entry.get("arbiterOnly") for entry in voters)
+    if with_data == len(voters):
+        return None
+    return {"w": "majority" if with_data > len(voters) // 2 + 1 else 1}
 
 
 def set_chunk_size(router: Client, megabytes: int) -> None:
@@ -334,4 +349,4 @@ def main(plan_text: str, *options: str) -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
-# Written by shardlab (compose file), checksum f8a4a17041f816aa
+# Written by shardlab (compose file), checksum 6a16b774ad26f597

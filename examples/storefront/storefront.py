@@ -2,8 +2,10 @@
 
 python storefront.py fill URI     a year of history for 200 stores
 python storefront.py trade URI    a busy hour; prints what MongoDB refused
+python storefront.py              both, on MONGODB_URI, as a test suite would under `shardlab run`
 """
 
+import os
 import random
 import sys
 from collections import Counter
@@ -199,11 +201,15 @@ def trade(database, customers=40):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3 or sys.argv[1] not in ("fill", "trade"):
+    if len(sys.argv) == 3 and sys.argv[1] in ("fill", "trade"):
+        steps, uri = sys.argv[1:2], sys.argv[2]
+    elif len(sys.argv) == 1 and "MONGODB_URI" in os.environ:
+        steps, uri = ["fill", "trade"], os.environ["MONGODB_URI"]
+    else:
         sys.exit(__doc__)
-    with MongoClient(sys.argv[2]) as client:
-        if sys.argv[1] == "fill":
+    with MongoClient(uri, appname="storefront") as client:
+        if "fill" in steps:
             fill(client[DATABASE])
-        else:
+        if "trade" in steps:
             for action, times in trade(client[DATABASE]).items():
                 print(f"Refused {times} times: {action}")

@@ -1,19 +1,22 @@
 """Node faults on both runtimes, with auth on. Each test leaves the shared cluster whole."""
 
 import itertools
+import time
 
 import pymongo
 import pytest
-from pymongo.errors import PyMongoError, WriteConcernError
+from pymongo.errors import OperationFailure, PyMongoError, WriteConcernError
 
 from leftovers import leftovers
 from operations_support import conditions, locked_against_writes, watching
 from shardlab import Cluster, ShardlabError
+from shardlab.lifecycle.faults.elections import await_primary
 from support import refuses, reports, succeeds
 
 pytestmark = pytest.mark.slow
 
 MEMBERS = {"shard1-a", "shard1-b", "shard1-c"}
+NO_PRIMARY, MONGOS_WAITS_SECONDS = 133, 15
 
 
 @pytest.fixture(scope="module")
@@ -43,14 +46,22 @@ def hello(cluster, name):
 
 
 def test_a_write_outlives_a_killed_primary_which_then_comes_back(cluster, orders):
-    orders.insert_one({"_id": "before"})
+    """MongoDB sets no limit to an election. If mongos gives up on one, it says so, and nothing is written."""
+    acknowledged = {orders.insert_one({"_id": "before"}).inserted_id}
     with cluster.killed("shard1:primary") as [victim]:
         assert conditions(status(cluster)) == {victim: "died"}
         assert any(hello(cluster, name)["secondary"] for name in MEMBERS - {victim})
+        began = time.monotonic()
+        try:
+            with pymongo.timeout(120):
+                acknowledged.add(orders.insert_one({"_id": "during"}).inserted_id)
+        except OperationFailure as error:
+            assert error.code == NO_PRIMARY and time.monotonic() - began >= MONGOS_WAITS_SECONDS
+        assert await_primary(cluster.state, "shard1").name != victim
         with pymongo.timeout(120):
-            orders.insert_one({"_id": "during"})
+            acknowledged.add(orders.insert_one({"_id": "after the election"}).inserted_id)
     assert hello(cluster, victim)["secondary"]
-    assert sorted(orders.distinct("_id")) == ["before", "during"]
+    assert set(orders.distinct("_id")) == acknowledged
 
 
 def test_stepping_down_hands_over_to_another_member(cluster):

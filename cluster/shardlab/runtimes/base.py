@@ -88,6 +88,9 @@ class Runtime(Protocol):
     def start(self, nodes: Sequence[Node]) -> None:
         """Launch prepared nodes, without waiting for them to listen."""
 
+    def shell_command(self, node: Node) -> str:
+        """What `start` runs, as one would type it."""
+
     def stop(self, nodes: Sequence[Node]) -> None:
         """Shut down cleanly and wait. A node that takes over STOP_SECONDS is killed."""
 

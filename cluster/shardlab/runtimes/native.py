@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import resource
+import shlex
 import shutil
 import signal
 import subprocess
@@ -111,6 +112,13 @@ class NativeRuntime:
             if node.name not in running:
                 self._launch(node)
 
+    def shell_command(self, node: Node) -> str:
+        """A server started by hand needs --fork to leave the terminal."""
+        folder = self._root / node.name
+        making = ["mkdir", "-p", str(folder if node.role == "router" else self._data_folder(node))]
+        words = [*self._command_line(node), "--fork", "--logappend", "--logpath", str(folder / _LOG_FILE)]
+        return f"{shlex.join(making)}\n{shlex.join(words)}"
+
     def stop(self, nodes: Sequence[Node]) -> None:
         processes = self._processes_of(nodes)
         try:
@@ -178,15 +186,16 @@ class NativeRuntime:
     def _data_folder(self, node: Node) -> Path:
         return self._root / node.name / f"data-{self._deployment.generation}"
 
-    def _launch(self, node: Node) -> None:
-        deployment, folder = self._deployment, self._root / node.name
-        listen_on = LOOPBACK
+    def _command_line(self, node: Node) -> list[str]:
+        deployment, listen_on = self._deployment, LOOPBACK
         if node.role == "router" and deployment.bind != LOOPBACK:
             listen_on = ANY_ADDRESS if deployment.bind == ANY_ADDRESS else f"{LOOPBACK},{deployment.bind}"
         placement = Placement(listen_on, str(self._data_folder(node)), str(deployment.secrets_folder))
-        program, *arguments = command_line(
-            node, deployment.topology, placement, auth=deployment.auth, tls=deployment.tls
-        )
+        return command_line(node, deployment.topology, placement, auth=deployment.auth, tls=deployment.tls)
+
+    def _launch(self, node: Node) -> None:
+        deployment, folder = self._deployment, self._root / node.name
+        program, *arguments = self._command_line(node)
         # A server that inherited our stdout would keep `up | tee` from ever ending.
         with (folder / _LOG_FILE).open("ab") as log:
             _launched[folder] = subprocess.Popen(

@@ -2,12 +2,12 @@
 
 from shardlab.cli.command import command
 from shardlab.cli.launch import Launch
-from shardlab.cli.options import Lab, Output
+from shardlab.cli.options import Lab, Output, ShowCommandsFlag
 from shardlab.common.hints import hint
 
 
 @command
-def up(*, lab: Lab, launch: Launch, output: Output) -> None:
+def up(*, lab: Lab, launch: Launch, show_commands: ShowCommandsFlag = False, output: Output) -> None:
     """Start a cluster, or resume or repair the stored one, and print its connection string."""
     import time
 
@@ -24,6 +24,10 @@ def up(*, lab: Lab, launch: Launch, output: Output) -> None:
     if state.tls:
         store = secret_path(state, TRUST_STORE_FILE)
         output.progress.say(f"Trust store for Java, with the password {TRUST_STORE_PASSWORD}: {store}")
+    if show_commands:
+        from shardlab.lifecycle.starting.by_hand import commands_by_hand
+
+        output.show_commands(commands_by_hand(state))
     output.tell(summary, summary.uri)
 
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from typing import Annotated
 
 from shardlab.cli.command import command
@@ -22,7 +21,8 @@ def shell(
     python: Annotated[bool, "Open the Python prompt even if there is a mongosh"] = False,
     target: Target,
 ) -> None:
-    """Open mongosh, from the PATH or the cluster's image, or else a Python prompt with `client` and `db`."""
+    """Open mongosh, from the PATH or the cluster's image, or else a Python prompt with `db` and `sh`."""
+    from shardlab.cli.prompt import python_prompt
     from shardlab.common.connections import Namespace
 
     if Namespace.parse(f"{database}.any").database != database:
@@ -33,7 +33,7 @@ def shell(
             words, uri = mongosh
             variables = os.environ | {_VARIABLE: uri, _DATABASE_VARIABLE: database}
             os.execvpe(words[0], [*words, "--nodb", "--shell", "--eval", _CONNECT], variables)
-        _python_prompt({"client": client, "db": client[database]}, database)
+        python_prompt(client, database)
 
 
 def _mongosh(target: Target) -> tuple[list[str], str] | None:
@@ -49,21 +49,3 @@ def _mongosh(target: Target) -> tuple[list[str], str] | None:
     node = state.served.entrances[0]
     words = runtime_of(state).command_inside(node, "mongosh", _VARIABLE, _DATABASE_VARIABLE)
     return (words, connection_string(state, inside=True)) if words else None
-
-
-def _python_prompt(names: dict[str, object], database: str) -> None:
-    import code
-
-    if not sys.stdin.isatty():  # A piped script runs whole, and its failure is the task's.
-        try:
-            exec(compile(sys.stdin.read(), "<stdin>", "exec"), names)
-        except Exception as error:
-            raise ShardlabError(f"The script failed with {type(error).__name__}: {error}") from error
-        return
-    import readline
-    import rlcompleter
-
-    readline.set_completer(rlcompleter.Completer(names).complete)
-    readline.parse_and_bind("tab: complete")
-    banner = f"Python with PyMongo: `client` is the cluster, and `db` its database {database}. Ctrl-D leaves."
-    code.interact(banner, local=names, exitmsg="")

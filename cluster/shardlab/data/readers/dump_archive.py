@@ -22,10 +22,10 @@ from shardlab.progress import Advance
 
 MAX_COLLECTIONS = 100_000
 _MAX_PRELUDE_BYTES = 2**26
-_MAGIC = b"\x6d\xe2\x99\x81"
+MAGIC = b"\x6d\xe2\x99\x81"
 # After a byte-order mark, the first byte of an archive or of gzip, and soon a zero, which no text has.
 _AS_TEXT = re.compile(rb"\xff\xfe[m\x1f]\0(?:..){1,9}?\0\0|\xef\xbb\xbf[m\x1f].{1,16}?\0", re.DOTALL)
-_END_OF_BLOCK = b"\xff" * 4
+END_OF_BLOCK = b"\xff" * 4
 
 
 class _Description(msgspec.Struct):
@@ -49,7 +49,7 @@ def is_archive(path: Path) -> bool:
         head = stream.read(64)
     if _AS_TEXT.match(head):
         raise UnreadableError(path, None, SAVED_AS_TEXT)
-    return head.startswith(_MAGIC)
+    return head.startswith(MAGIC)
 
 
 def archive_metadata(path: Path) -> dict[Namespace, str]:
@@ -114,11 +114,11 @@ def _cut_short(path: Path, what: object) -> UnreadableError:
 
 def _documents(stream: BinaryIO, path: Path) -> Iterator[bytes | None]:
     """None stands for the end of a block."""
-    stream.read(len(_MAGIC))
+    stream.read(len(MAGIC))
     for number in count(1):
         if not (prefix := stream.read(4)):
             return
-        yield None if prefix == _END_OF_BLOCK else read_document(stream, prefix, path, number)
+        yield None if prefix == END_OF_BLOCK else read_document(stream, prefix, path, number)
 
 
 def _decode(raw: bytes, kind: type[_Part], path: Path) -> _Part:

@@ -67,7 +67,8 @@ def _makeup(base: str, packages: list[str]) -> str:
 
 def _own_files() -> dict[Path, Path]:
     """Laid out as in a wheel, also when shardlab runs from a checkout."""
-    folders = {"shardlab": _SOURCE, "shardlab/_bundled/scenarios": bundled_folder("scenarios")}
+    folders = {f"shardlab/_bundled/{name}": bundled_folder(name) for name in ("scenarios", "examples")}
+    folders["shardlab"] = _SOURCE
     return {
         PACKAGES / inside / path.relative_to(folder): path
         for inside, folder in folders.items()

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import re
+import shlex
 import shutil
 import sys
 import tarfile
@@ -148,6 +149,9 @@ class DockerRuntime:
             raise ShardlabError(problem)
         containers = self._containers()
         side_by_side(start_one, [node for node in nodes if containers[node.name]["State"] not in _ALIVE])
+
+    def shell_command(self, node: Node) -> str:
+        return f"{shlex.join(self._blueprint.definition(node)['Cmd'])}  # on {node.name}"
 
     def stop(self, nodes: Sequence[Node]) -> None:
         self._end(nodes, STOP_SECONDS)

@@ -1,0 +1,1 @@
+"""Sample input for those who have no data of their own yet."""
