@@ -1,7 +1,7 @@
 """`shardlab.Cluster`: a lab cluster from Python."""
 
 import functools
-import uuid
+import os
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -67,7 +67,7 @@ class Cluster:
         from shardlab.lifecycle.starting import startup
 
         spec = read_spec(**settings)
-        name = name or f"tmp-{uuid.uuid4().hex[:8]}"
+        name = name or f"tmp-{os.urandom(4).hex()}"
         shutdown.reclaim_abandoned(progress)
         with hints_for(name), locked(name, progress):
             if cluster_folder(name).exists():

@@ -13,16 +13,17 @@ PLAN is JSON. A member is its entry in the replica set's configuration, and `chu
 A lone replica set has no shards and no routers. If `shards` lists the config set, it is a config shard.
 """
 
+import asyncio
 import json
+import math
 import os
 import signal
 import socket
 import sys
-import threading
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,11 +32,13 @@ from pymongo.errors import OperationFailure, PyMongoError
 from pymongo.read_concern import ReadConcern
 
 Document = dict[str, Any]
-Client = pymongo.MongoClient[Document]
+# The plain client runs two threads for each node, and at exit Python waits half a second for them.
+Client = pymongo.AsyncMongoClient[Document]
 
 _NOT_YET_INITIALIZED = 94
 _MAJORITY = {"w": "majority"}
 _CALL_SECONDS = 20
+_LIVENESS_SECONDS = 0.3
 
 
 class BootstrapError(Exception):
@@ -59,116 +62,124 @@ class Bootstrap:
     # The name and password of a user to create.
     administrator: tuple[str, str] | None = None
     _clients: dict[str, Client] = field(default_factory=dict, init=False)
+    _listening: set[str] = field(default_factory=set, init=False)
+    _next_look: float = field(default=0, init=False)
     _failures: list[BaseException] = field(default_factory=list, init=False)
     # 8.3 refuses two addShard commands at once.
-    _registering: threading.Lock = field(default_factory=threading.Lock, init=False)
+    _registering: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
     def run(self) -> str:
         """Return the servers' version once the cluster is ready."""
-        with ExitStack() as stack:
-            for name in self.endpoints:
-                self._clients[name] = stack.enter_context(self.connect(name))
-            self._bring_up_all()
-            if not self.plan["routers"]:
-                return str(next(iter(self._clients.values())).server_info()["version"])
-            for router in self.plan["routers"]:
-                self._await_majority_write(router)
-            if size := self.plan.get("chunk_size"):
-                set_chunk_size(self._router(), size)
-            return str(self._router().server_info()["version"])
-
-    def _bring_up_all(self) -> None:
-        def guarded(replica_set: str) -> None:
+        # In a thread, since the caller's may have an event loop of its own.
+        with ThreadPoolExecutor(1) as pool:
             try:
-                self._bring_up(replica_set)
-            except Exception as error:
-                self._failures.append(error)
-
-        with ThreadPoolExecutor(len(self.plan["replica_sets"])) as pool:
-            try:
-                list(pool.map(guarded, self.plan["replica_sets"]))
+                return pool.submit(asyncio.run, self._run()).result()
             except BaseException as interrupt:  # Ctrl-C reaches only this thread.
                 self._failures.append(interrupt)
-        if self._failures:
-            raise self._failures[0]
+                raise
 
-    def _bring_up(self, name: str) -> None:
+    async def _run(self) -> str:
+        async with AsyncExitStack() as stack:
+            for name in self.endpoints:
+                self._clients[name] = await stack.enter_async_context(self.connect(name))
+            await asyncio.gather(*map(self._try_to_bring_up, self.plan["replica_sets"]))
+            if self._failures:
+                raise self._failures[0]
+            for router in self.plan["routers"]:
+                await self._await_majority_write(router)
+            if size := self.plan.get("chunk_size"):
+                await self._wait(lambda: _set_chunk_size(self._router(), size), "the chunk size to be set")
+            asked = self._router() if self.plan["routers"] else next(iter(self._clients.values()))
+            return str((await asked.server_info())["version"])
+
+    async def _try_to_bring_up(self, name: str) -> None:
+        try:
+            await self._bring_up(name)
+        except Exception as error:
+            self._failures.append(error)
+
+    async def _bring_up(self, name: str) -> None:
         is_config = name == self.plan["config_set"]
         members = [self._clients[member] for member in self.plan["replica_sets"][name]]
         if not is_config:
-            self.start_shard(name)
+            await asyncio.to_thread(self.start_shard, name)
         for member in self.plan["replica_sets"][name]:
-            self._await_listening(member)
-        self._wait(lambda: self._initiate(name, members), f"{name} to be initiated")
-        self._wait(lambda: _elect(members), f"{name} to elect a primary")
+            await self._await_listening(member)
+        await self._wait(lambda: self._initiate(name, members), f"{name} to be initiated")
+        await self._wait(lambda: _elect(members), f"{name} to elect a primary")
         if is_config:
-            self._wait(lambda: _can_serve_routers(members), f"{name} to create its signing keys")
-            self.start_routers()
-            self._ensure_administrator(name, members)
+            await self._wait(lambda: _can_serve_routers(members), f"{name} to create its signing keys")
+            await asyncio.to_thread(self.start_routers)
+            await self._ensure_administrator(name, members)
         if name in self.plan["shards"]:
-            self._await_listening(next(iter(self.plan["routers"])))
-            with self._registering:
-                self._wait(lambda: self._register(name), f"{name} to be added as a shard")
-        self._wait(lambda: _has_settled(members), f"every other member of {name} to be SECONDARY")
+            async with self._registering:
+                await self._await_listening(next(iter(self.plan["routers"])))
+                await self._wait(lambda: self._register(name), f"{name} to be added as a shard")
+        await self._wait(lambda: _has_settled(members), f"every other member of {name} to be SECONDARY")
         if not is_config:
-            self._ensure_administrator(name, members)
+            await self._ensure_administrator(name, members)
         if not self.plan["routers"]:
-            self._wait(lambda: _writes_to_majority(_elect(members)), f"a majority write on {name}")
+            await self._wait(lambda: _primary_writes_to_majority(members), f"a majority write on {name}")
         self.say(f"{name} is ready")
 
-    def _initiate(self, name: str, members: list[Client]) -> bool:
-        if any(map(_has_configuration, members)):
-            return True
+    async def _initiate(self, name: str, members: list[Client]) -> bool:
+        for member in members:
+            if await _has_configuration(member):
+                return True
         if name in self.established:
             raise BootstrapError(
                 f"No member of {name} has its data any more: its folders or volumes were removed. "
                 "Restore a snapshot, or destroy the cluster and start again."
             )
         configuration, first = set_configuration(self.plan, name)
-        members[first].admin.command("replSetInitiate", configuration)
+        await members[first].admin.command("replSetInitiate", configuration)
         return True
 
-    def _register(self, name: str) -> bool:
+    async def _register(self, name: str) -> bool:
         router = self._router()
         if name == self.plan["config_set"]:
-            if not router.config.shards.find_one({"_id": "config"}):
-                router.admin.command("transitionFromDedicatedConfigServer")
-        elif not router.config.shards.find_one({"_id": name}):
+            if not await router.config.shards.find_one({"_id": "config"}):
+                await router.admin.command("transitionFromDedicatedConfigServer")
+        elif not await router.config.shards.find_one({"_id": name}):
             if concern := write_concern_with_arbiters(self.plan, name):
-                self._set_default_write_concern(concern)
-            router.admin.command("addShard", shard_address(self.plan, name), name=name)
+                await self._set_default_write_concern(concern)
+            await router.admin.command("addShard", shard_address(self.plan, name), name=name)
         return True
 
-    def _set_default_write_concern(self, concern: Document) -> None:
+    async def _set_default_write_concern(self, concern: Document) -> None:
         """addShard refuses a set whose own default is w: 1 until the cluster has a default."""
         admin = self._router().admin
-        if admin.command("getDefaultRWConcern").get("defaultWriteConcernSource") != "global":
-            admin.command("setDefaultRWConcern", defaultWriteConcern=concern)
+        if (await admin.command("getDefaultRWConcern")).get("defaultWriteConcernSource") != "global":
+            await admin.command("setDefaultRWConcern", defaultWriteConcern=concern)
             chosen = concern["w"]
             self.say(
                 f"The default write concern is now w: {chosen}, as MongoDB gives a set with these arbiters"
             )
 
-    def _ensure_administrator(self, name: str, members: list[Client]) -> None:
+    async def _ensure_administrator(self, name: str, members: list[Client]) -> None:
         """The config servers' user is the whole cluster's; a shard's is for direct connections to it."""
         if login := self.administrator:
-            self._wait(lambda: _ensure_user(_elect(members), *login), f"{name} to create its user")
+            await self._wait(lambda: _ensure_user(members, *login), f"{name} to create its user")
 
-    def _await_majority_write(self, router: str) -> None:
-        self._await_listening(router)
+    async def _await_majority_write(self, router: str) -> None:
+        await self._await_listening(router)
         client = self._clients[router]
         if self.plan["shards"]:
-            self._wait(lambda: _writes_to_majority(client), f"a majority write through {router}")
+            await self._wait(lambda: _writes_to_majority(client), f"a majority write through {router}")
         else:
-            self._wait(lambda: client.admin.command("listShards"), f"{router} to reach the config servers")
+            await self._wait(
+                lambda: client.admin.command("listShards"), f"{router} to reach the config servers"
+            )
 
     def _router(self) -> Client:
         return self._clients[next(iter(self.plan["routers"]))]
 
-    def _await_listening(self, node: str) -> None:
-        self._wait(lambda: _is_listening(self.endpoints[node]), f"{node} to listen")
+    async def _await_listening(self, node: str) -> None:
+        if node not in self._listening:
+            await self._wait(lambda: _is_listening(self.endpoints[node]), f"{node} to listen")
+            self._listening.add(node)
 
-    def _wait(self, probe: Callable[[], object], what: str) -> None:
+    async def _wait(self, probe: Callable[[], Awaitable[object]], what: str) -> None:
         # Large clusters on few cores are slow for good reason.
         seconds = 90 + 5 * len(self._clients)
         deadline = time.monotonic() + seconds
@@ -176,16 +187,22 @@ class Bootstrap:
             answer = ""
             try:
                 with pymongo.timeout(_CALL_SECONDS):
-                    if probe():
+                    if await probe():
                         return
             except PyMongoError as error:
                 answer = " Last answer: " + str(error).partition(", full error:")[0]
-            self.check_alive()
+            await self._check_alive_now_and_then()
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"Gave up after {seconds} s waiting for {what}.{answer}")
             # Each set polls by itself, and together they must leave the processor to the servers.
-            time.sleep(max(0.05, 0.015 * len(self.plan["replica_sets"])))
+            await asyncio.sleep(max(0.05, 0.015 * len(self.plan["replica_sets"])))
         raise BootstrapError("Another step has failed, or the user has interrupted.")
+
+    async def _check_alive_now_and_then(self) -> None:
+        if time.monotonic() >= self._next_look:
+            self._next_look = math.inf
+            await asyncio.to_thread(self.check_alive)
+            self._next_look = time.monotonic() + _LIVENESS_SECONDS
 
 
 def set_configuration(plan: Document, name: str) -> tuple[Document, int]:
@@ -210,50 +227,54 @@ def write_concern_with_arbiters(plan: Document, name: str) -> Document | None:
     return {"w": "majority" if with_data > len(voters) // 2 + 1 else 1}
 
 
-def set_chunk_size(router: Client, megabytes: int) -> None:
-    with pymongo.timeout(_CALL_SECONDS):
-        router.config.settings.update_one({"_id": "chunksize"}, {"$set": {"value": megabytes}}, upsert=True)
+async def _set_chunk_size(router: Client, megabytes: int) -> bool:
+    await router.config.settings.update_one({"_id": "chunksize"}, {"$set": {"value": megabytes}}, upsert=True)
+    return True
 
 
-def _is_listening(endpoint: tuple[str, int]) -> bool:
+async def _is_listening(endpoint: tuple[str, int]) -> bool:
     """Cheaper than a client, which after a refusal waits half a second before it asks again."""
     try:
-        with socket.create_connection(endpoint, timeout=1) as connection:
-            # Docker's port proxy accepts for a server that is not there yet, then hangs up.
-            connection.settimeout(0.02)
-            try:
-                return bool(connection.recv(1))
-            except TimeoutError:
-                return True
+        async with asyncio.timeout(1):
+            reader, writer = await asyncio.open_connection(*endpoint)
     except OSError:
         return False
-
-
-def _has_configuration(client: Client) -> bool:
     try:
-        client.admin.command("replSetGetConfig")
+        # Docker's port proxy accepts for a server that is not there yet, then hangs up.
+        async with asyncio.timeout(0.02):
+            return bool(await reader.read(1))
+    except OSError as error:
+        return isinstance(error, TimeoutError)
+    finally:
+        writer.close()
+
+
+async def _has_configuration(client: Client) -> bool:
+    try:
+        await client.admin.command("replSetGetConfig")
     except OperationFailure as error:
         if error.code != _NOT_YET_INITIALIZED:
             raise
         # A restarted member listens a moment before it has loaded its configuration.
-        return client.local["system.replset"].find_one() is not None
+        return await client.local["system.replset"].find_one() is not None
     return True
 
 
-def _elect(members: list[Client]) -> Client | None:
+async def _elect(members: list[Client]) -> Client | None:
     """Return the primary. If there is none, call an election now and not after the 10 s timeout."""
-    answers = [(client, client.admin.command("hello")) for client in members]
-    for client, hello in answers:
-        if hello["isWritablePrimary"]:
+    answers = []
+    for client in members:
+        if (hello := await client.admin.command("hello"))["isWritablePrimary"]:
             return client
+        answers.append((client, hello))
     # An elected member names itself while it still catches up.
     if any("primary" in hello and hello["primary"] == hello["me"] for _, hello in answers):
         return None
     if candidates := [(client, hello) for client, hello in answers if _may_stand(hello)]:
         freshest, _ = max(candidates, key=lambda candidate: _last_write(candidate[1]))
         if len(members) > 1:  # A lone member elects itself.
-            freshest.admin.command("replSetFreeze", 0)
-            freshest.admin.command("replSetStepUp")
+            await freshest.admin.command("replSetFreeze", 0)
+            await freshest.admin.command("replSetStepUp")
     return None
 
 
@@ -266,46 +287,50 @@ def _last_write(hello: Document) -> tuple[int, int, int]:
     return position["t"], position["ts"].time, position["ts"].inc
 
 
-def _can_serve_routers(members: list[Client]) -> bool:
-    primary = _elect(members)
+async def _can_serve_routers(members: list[Client]) -> bool:
+    primary = await _elect(members)
     if primary is None:
         return False
     keys = primary.admin.get_collection("system.keys", read_concern=ReadConcern("majority"))
-    return keys.find_one() is not None
+    return await keys.find_one() is not None
 
 
-def _has_settled(members: list[Client]) -> bool:
-    primary = _elect(members)
+async def _has_settled(members: list[Client]) -> bool:
+    primary = await _elect(members)
     if primary is None:
         return False
-    seen = primary.admin.command("replSetGetStatus")["members"]
+    seen = (await primary.admin.command("replSetGetStatus"))["members"]
     if sum(member["stateStr"] in ("SECONDARY", "ARBITER") for member in seen) < len(members) - 1:
         return False
-    entries = primary.admin.command("replSetGetConfig")["config"]["members"]
+    entries = (await primary.admin.command("replSetGetConfig"))["config"]["members"]
     priorities = {entry["host"]: entry["priority"] for entry in entries}
-    hellos = [(client, client.admin.command("hello")) for client in members]
+    hellos = [(client, await client.admin.command("hello")) for client in members]
     for client, hello in hellos:
         if client is not primary and not hello.get("arbiterOnly"):
             # Refused unless it is a secondary; lifts the ban on standing that follows a step-down.
-            client.admin.command("replSetFreeze", 0)
+            await client.admin.command("replSetFreeze", 0)
     # The member of the highest priority would otherwise take over some seconds after `up` has returned.
     favourite, _ = max(hellos, key=lambda each: (priorities[each[1]["me"]], each[0] is primary))
     if favourite is not primary:
-        favourite.admin.command("replSetStepUp")
+        await favourite.admin.command("replSetStepUp")
     return favourite is primary
 
 
-def _writes_to_majority(client: Client | None) -> bool:
+async def _writes_to_majority(client: Client) -> bool:
     """An oplog note reaches every shard and leaves nothing among the user's databases."""
     note = {"appendOplogNote": 1, "data": {"shardlab": "ready"}, "writeConcern": _MAJORITY}
-    return client is not None and "writeConcernError" not in client.admin.command(note)
+    return "writeConcernError" not in await client.admin.command(note)
 
 
-def _ensure_user(client: Client | None, user: str, password: str) -> bool:
-    if client is None:
+async def _primary_writes_to_majority(members: list[Client]) -> bool:
+    return (primary := await _elect(members)) is not None and await _writes_to_majority(primary)
+
+
+async def _ensure_user(members: list[Client], user: str, password: str) -> bool:
+    if (primary := await _elect(members)) is None:
         return False
-    if not client.admin.command("usersInfo", user)["users"]:
-        client.admin.command("createUser", user, pwd=password, roles=["root"], writeConcern=_MAJORITY)
+    if not (await primary.admin.command("usersInfo", user))["users"]:
+        await primary.admin.command("createUser", user, pwd=password, roles=["root"], writeConcern=_MAJORITY)
     return True
 
 
@@ -329,7 +354,7 @@ def main(plan_text: str, *options: str) -> None:
             identity = (*login, "admin") if name in plan["routers"] else ("__system", key, "local")
             options |= zip(("username", "password", "authSource"), identity, strict=True)
             options["authMechanism"] = "SCRAM-SHA-256"
-        return pymongo.MongoClient(*endpoints[name], **options)
+        return pymongo.AsyncMongoClient(*endpoints[name], **options)
 
     def check_alive() -> None:
         for name, (host, _) in endpoints.items() if "--compose" in options else ():
@@ -349,4 +374,4 @@ def main(plan_text: str, *options: str) -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
-# Written by shardlab (compose file), checksum 6a16b774ad26f597
+# Written by shardlab (compose file), checksum b40713bb7e31a896

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TypeVar
 
@@ -51,6 +50,8 @@ def brief(error: BaseException) -> str:
 
 def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Run `work` on every item at once. All finish before the first failure is raised."""
+    from concurrent.futures import ThreadPoolExecutor
+
     pending = list(items)
     with ThreadPoolExecutor(max_workers=max(1, len(pending))) as pool:
         futures = [pool.submit(copy_context().run, work, item) for item in pending]

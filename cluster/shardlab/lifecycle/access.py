@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pymongo import MongoClient
+from pymongo import AsyncMongoClient, MongoClient
 
-from shardlab.common.connections import APPLICATION_NAME, Client
+from shardlab.common.connections import APPLICATION_NAME, Client, Document
 from shardlab.topology.nodes import Node
 
 Identity = Literal["internal", "administrator", "anonymous"]
@@ -31,6 +31,12 @@ class Access:
     authority_file: str | None = None
 
     def client(self, node: Node, identity: Identity = "internal", /, **options: Any) -> Client:
+        return MongoClient(*self.endpoints[node.name], **self._settings(node, identity) | options)
+
+    def async_client(self, node: Node) -> AsyncMongoClient[Document]:
+        return AsyncMongoClient(*self.endpoints[node.name], **self._settings(node, "internal"), connect=False)
+
+    def _settings(self, node: Node, identity: Identity) -> dict[str, Any]:
         settings: dict[str, Any] = {
             "directConnection": True,
             "appname": APPLICATION_NAME,
@@ -47,4 +53,4 @@ class Access:
             settings["authMechanism"] = "SCRAM-SHA-256"
         if self.authority_file:
             settings |= {"tls": True, "tlsCAFile": self.authority_file}
-        return MongoClient(*self.endpoints[node.name], **settings | options)
+        return settings

@@ -1,6 +1,5 @@
 """A cluster's secrets, and the connection string that carries them."""
 
-import secrets
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
@@ -52,6 +51,8 @@ def ensure_secrets(state: State) -> None:
         return
     secret_path(state, "").mkdir(mode=0o700, exist_ok=True)
     if state.auth and state.phase == "new":
+        import secrets
+
         # Hexadecimal is valid in a key file and needs no escaping in a URI or a shell.
         for name, byte_count in ((KEY_FILE, 48), (PASSWORD_FILE, 16)):
             if not secret_path(state, name).exists():

@@ -14,6 +14,7 @@ from shardlab.common.waiting import side_by_side
 from shardlab.errors import ShardlabError
 from shardlab.lifecycle.deployment import runtime_of
 from shardlab.lifecycle.state import State
+from shardlab.runtimes.archives import READ_BYTES
 from shardlab.topology.nodes import Node
 
 
@@ -45,7 +46,7 @@ def check_members(state: State, folder: Path) -> None:
     def check_one(node: Node) -> None:
         try:
             with gzip.open(member_archive(folder, node)) as content:
-                if content.seek(0, os.SEEK_END) < tarfile.BLOCKSIZE:
+                if sum(map(len, iter(lambda: content.read(READ_BYTES), b""))) < tarfile.BLOCKSIZE:
                     raise EOFError("it is empty")
         except (OSError, EOFError, zlib.error) as error:
             raise ShardlabError(f"{member_archive(folder, node)} is damaged or missing: {error}.") from error

@@ -1,6 +1,6 @@
 """What is stored about a cluster, and the lock that guards it."""
 
-import socket
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +10,6 @@ import msgspec
 
 from shardlab.common.folders import home_folder
 from shardlab.common.hints import hint
-from shardlab.common.output_files import written_whole
 from shardlab.errors import ShardlabError
 from shardlab.lifecycle import state_file
 from shardlab.progress import SILENT, Progress
@@ -27,7 +26,7 @@ _LOCK_SECONDS = 600
 def process_space() -> str:
     """Where this process's ids mean something. Containers and machines can share one home."""
     namespace = Path("/proc/self/ns/pid")
-    return f"{socket.gethostname()} {namespace.readlink() if namespace.is_symlink() else ''}".strip()
+    return f"{os.uname().nodename} {namespace.readlink() if namespace.is_symlink() else ''}".strip()
 
 
 class Owner(msgspec.Struct, frozen=True):
@@ -154,6 +153,8 @@ def encode_state(state: State) -> bytes:
 
 def write_whole(path: Path, content: bytes) -> None:
     """Whatever interrupts this, `path` holds the old content or the new. Only its owner can read it."""
+    from shardlab.common.output_files import written_whole
+
     try:
         with written_whole(path, 0o600) as file:
             file.write(content)

@@ -1,8 +1,10 @@
 """A node's data folder as a .tar.gz, the same for both runtimes."""
 
 import contextlib
+import gzip
+import io
 import os
-import shutil
+import sys
 import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
@@ -15,6 +17,9 @@ SERVER_UID = 999
 
 # A lock file would tell the next server that the last one crashed; the rest is scratch.
 _LEFT_OUT = {"mongod.lock", "diagnostic.data", "_tmp"}
+
+READ_BYTES = 2**20
+_HOLE = bytes(2**17)
 
 Entry = tuple[tarfile.TarInfo, IO[bytes] | None]
 
@@ -40,7 +45,11 @@ def folder_entries(folder: Path) -> Iterator[Entry]:
 
 
 def unpack_archive(archive: Path, folder: Path) -> None:
-    with tarfile.open(archive, "r:gz") as tar:
+    # Buffered, since tarfile reads and seeks in small steps, and each is costly in a gzip file.
+    with (
+        gzip.open(archive) as unzipped,
+        tarfile.open(fileobj=io.BufferedReader(unzipped, READ_BYTES), mode="r:") as tar,
+    ):
         for info in tar:
             if (
                 info.name.startswith("/")
@@ -50,17 +59,33 @@ def unpack_archive(archive: Path, folder: Path) -> None:
                 raise ShardlabError(f"{archive} holds {info.name!r}, which is no part of a data folder.")
             if (content := tar.extractfile(info)) is None:
                 (folder / info.name).mkdir(exist_ok=True)
-                continue
-            with (folder / info.name).open("wb") as file:
-                shutil.copyfileobj(content, file)
+            else:
+                _write_with_holes(content, folder / info.name)
+
+
+def _write_with_holes(content: IO[bytes], path: Path) -> None:
+    """A new server's journal is most of its data, and nearly all zeros."""
+    with path.open("wb") as file:
+        while block := content.read(len(_HOLE)):
+            if block == _HOLE:
+                file.truncate(file.seek(len(_HOLE), os.SEEK_CUR))
+            else:
+                file.write(block)
 
 
 def sync_folder(folder: Path) -> None:
     """A server that runs on it may delete files meanwhile."""
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with contextlib.suppress(FileNotFoundError), Path(parent, name).open("rb") as file:
-                os.fsync(file.fileno())
+    paths = [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
+    for step in (_begin_writing, os.fsync):
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
+                step(file.fileno())
+
+
+def _begin_writing(descriptor: int) -> None:
+    """On Linux this starts the write to disk, so that one commit of the file system serves every fsync."""
+    if sys.platform == "linux":
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def owned_by_server(info: tarfile.TarInfo) -> tarfile.TarInfo:

@@ -1,6 +1,5 @@
 """What a user asks for, from flags, variables or a spec file, checked before anything starts."""
 
-import hashlib
 import ipaddress
 import re
 from collections.abc import Mapping, Sequence
@@ -123,6 +122,8 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
             if value is not None or name not in LOGIN_SETTINGS
         }
         if self.password:
+            import hashlib
+
             shown["password"] = MASK + hashlib.sha256(self.password.encode()).hexdigest()[:8]
         return f"Spec({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 

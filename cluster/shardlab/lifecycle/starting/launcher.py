@@ -1,7 +1,5 @@
 """Launching nodes, and noticing at once when one of them dies."""
 
-import threading
-import time
 from collections.abc import Callable, Collection, Sequence
 
 from shardlab.common.hints import hint
@@ -10,8 +8,6 @@ from shardlab.lifecycle.deployment import runtime_of
 from shardlab.lifecycle.state import State
 from shardlab.runtimes.exits import LOG_TAIL, explain_exit
 from shardlab.topology.nodes import Node
-
-_LIVENESS_INTERVAL = 0.3
 
 
 class NodeDiedError(ShardlabError):
@@ -33,8 +29,6 @@ class Launcher:
         self._inherited = set(inherited)
         self._prepare = prepare
         self._started: list[Node] = []
-        self._next_look = 0.0
-        self._looking = threading.Lock()
 
     def start_members(self, replica_set: str) -> None:
         self._start(self._state.topology.members_of(replica_set))
@@ -43,15 +37,11 @@ class Launcher:
         self._start(self._state.topology.router_nodes)
 
     def check_alive(self) -> None:
-        with self._looking:
-            if time.monotonic() < self._next_look:
-                return
-            started = list(self._started)
-            states = self._runtime.states(started)
-            for node in started:
-                if states[node.name].condition == "stopped":
-                    self._restart_or_explain(node, states[node.name].exit_code)
-            self._next_look = time.monotonic() + _LIVENESS_INTERVAL
+        started = list(self._started)
+        states = self._runtime.states(started)
+        for node in started:
+            if states[node.name].condition == "stopped":
+                self._restart_or_explain(node, states[node.name].exit_code)
 
     def _start(self, nodes: Sequence[Node]) -> None:
         self._runtime.start(nodes)

@@ -63,13 +63,9 @@ def make_ready(state: State, progress: Progress = SILENT, *, chunk_size: int | N
     ensure_secrets(state)
     # Format 1 did not name the engine. If the cluster starts on the present one, that is it.
     state = replace(state, endpoint=state.endpoint or runtime_named(state.runtime).locate()[0])
-    version = _start_new(state, progress) if state.phase == "new" else _resume(state, progress)
     # The stored size is applied once: after that, the user may have set another by hand.
-    if size := chunk_size or (None if state.phase == "ready" else state.chunk_size):
-        from shardlab.runtimes.bootstrap import set_chunk_size
-
-        with access_to(state).client(state.topology.router_nodes[0]) as router:
-            set_chunk_size(router, size)
+    size = chunk_size or (None if state.phase == "ready" else state.chunk_size)
+    version = _start_new(state, progress, size) if state.phase == "new" else _resume(state, progress, size)
     ready = replace(state, phase="ready", joining=(), chunk_size=chunk_size or state.chunk_size)
     is_upgrading = any(node.software for node in state.topology.nodes)
     if state.image and not is_upgrading and series(version) != series(state.mongo_version):
@@ -91,25 +87,28 @@ def _create(planned: State, spec: Spec, progress: Progress) -> State:
         raise ShardlabError(f"{error.cause}\nFull log: {log}") from None
 
 
-def _start_new(state: State, progress: Progress) -> str:
+def _start_new(state: State, progress: Progress, chunk_size: int | None) -> str:
     runtime_of(state).destroy()  # No router has run, so this is only what an interrupted run had begun.
     _prepare(state, state.topology.nodes, progress)
     entry = initial_data.cache_entry(state)
     if entry and initial_data.is_usable(state, entry):
         try:
-            return _bootstrap(state, Launcher(state), progress, entry)
+            return _bootstrap(state, Launcher(state), progress, chunk_size, entry)
         except ShardlabError:
             initial_data.discard(entry)  # In case it is to blame.
             raise
-    version = _bootstrap(state, Launcher(state), progress)
-    if entry:
-        from shardlab.lifecycle.starting.initial_capture import capture
+    if not entry:
+        return _bootstrap(state, Launcher(state), progress, chunk_size)
+    version = _bootstrap(state, Launcher(state), progress, None)  # The copy is for any chunk size.
+    from shardlab.lifecycle.starting.initial_capture import capture
 
-        capture(state, entry, progress)
+    capture(state, entry, progress)
+    if chunk_size:
+        _bootstrap(replace(state, phase="starting"), Launcher(state), SILENT, chunk_size)
     return version
 
 
-def _resume(state: State, progress: Progress) -> str:
+def _resume(state: State, progress: Progress, chunk_size: int | None) -> str:
     runtime, nodes = runtime_of(state), state.topology.nodes
     runtime.prune()
     stopped = _revive(runtime, nodes)
@@ -118,11 +117,11 @@ def _resume(state: State, progress: Progress) -> str:
     running = [node for node in nodes if node not in stopped]
     launcher = Launcher(state, running, lambda ended: _prepare(state, ended, SILENT))
     if state.phase == "ready":
-        return _bootstrap(state, launcher, progress if stopped else SILENT)
+        return _bootstrap(state, launcher, progress if stopped else SILENT, chunk_size)
     from shardlab.lifecycle.starting.initial_capture import drop_rehearsal, release_locks
 
     release_locks(state, running)
-    version = _bootstrap(state, launcher, progress)
+    version = _bootstrap(state, launcher, progress, chunk_size)
     drop_rehearsal(state)
     return version
 
@@ -134,7 +133,9 @@ def _prepare(state: State, stopped: Sequence[Node], progress: Progress) -> None:
     runtime_of(state).prepare(stopped)
 
 
-def _bootstrap(state: State, launcher: Launcher, progress: Progress, data: Path | None = None) -> str:
+def _bootstrap(
+    state: State, launcher: Launcher, progress: Progress, chunk_size: int | None, data: Path | None = None
+) -> str:
     # Everything else waits for the config servers, so they get the processor first.
     if data:
         import_members(state, data, state.topology.members_of(CONFIG_SET))
@@ -157,8 +158,8 @@ def _bootstrap(state: State, launcher: Launcher, progress: Progress, data: Path 
     topology, access = state.topology, access_to(state)
     login = access.administrator
     bootstrap = Bootstrap(
-        topology.plan(state.leaving),
-        lambda name: access.client(topology.node(name), connect=False),
+        topology.plan(state.leaving) | {"chunk_size": chunk_size},
+        lambda name: access.async_client(topology.node(name)),
         access.endpoints,
         progress.say,
         launcher.check_alive,
