@@ -12,7 +12,7 @@ services:
     command: [mongod, --configsvr, --nounixsocket, --port, '27019', --bind_ip, 0.0.0.0, --replSet, configRS,
       --dbpath, /data/db, --wiredTigerCacheSizeGB, '0.25', --oplogSize, '256', --wiredTigerEngineConfigString,
       'log=(file_max=2MB,prealloc=false),session_max=5000', --setParameter, shutdownTimeoutMillisForSignaledShutdown=0,
-      --setParameter, diagnosticDataCollectionEnabled=false]
+      --setParameter, diagnosticDataCollectionEnabled=false, --setParameter, autoMergerThrottlingMS=100]
     environment: {GLIBC_TUNABLES: glibc.pthread.rseq=1}
     ulimits:
       nofile: {soft: '${SHARDLAB_OPEN_FILES:-20000}', hard: '${SHARDLAB_OPEN_FILES:-20000}'}
@@ -27,7 +27,7 @@ services:
     command: [mongod, --configsvr, --nounixsocket, --port, '27019', --bind_ip, 0.0.0.0, --replSet, configRS,
       --dbpath, /data/db, --wiredTigerCacheSizeGB, '0.25', --oplogSize, '256', --wiredTigerEngineConfigString,
       'log=(file_max=2MB,prealloc=false),session_max=5000', --setParameter, shutdownTimeoutMillisForSignaledShutdown=0,
-      --setParameter, diagnosticDataCollectionEnabled=false]
+      --setParameter, diagnosticDataCollectionEnabled=false, --setParameter, autoMergerThrottlingMS=100]
     environment: {GLIBC_TUNABLES: glibc.pthread.rseq=1}
     ulimits:
       nofile: {soft: '${SHARDLAB_OPEN_FILES:-20000}', hard: '${SHARDLAB_OPEN_FILES:-20000}'}
@@ -42,7 +42,7 @@ services:
     command: [mongod, --configsvr, --nounixsocket, --port, '27019', --bind_ip, 0.0.0.0, --replSet, configRS,
       --dbpath, /data/db, --wiredTigerCacheSizeGB, '0.25', --oplogSize, '256', --wiredTigerEngineConfigString,
       'log=(file_max=2MB,prealloc=false),session_max=5000', --setParameter, shutdownTimeoutMillisForSignaledShutdown=0,
-      --setParameter, diagnosticDataCollectionEnabled=false]
+      --setParameter, diagnosticDataCollectionEnabled=false, --setParameter, autoMergerThrottlingMS=100]
     environment: {GLIBC_TUNABLES: glibc.pthread.rseq=1}
     ulimits:
       nofile: {soft: '${SHARDLAB_OPEN_FILES:-20000}', hard: '${SHARDLAB_OPEN_FILES:-20000}'}
@@ -193,4 +193,4 @@ volumes:
   shard2-a-data: {}
   shard2-b-data: {}
   shard2-c-data: {}
-# Written by shardlab (compose file), checksum 5a04bdecd1846988
+# Written by shardlab (compose file), checksum ff1355b4556be09c

@@ -22,7 +22,7 @@ import psutil
 from shardlab.common.waiting import wait_until
 from shardlab.errors import DeadlineError, ShardlabError
 from shardlab.progress import Progress
-from shardlab.runtimes.archives import folder_entries, sync_folder, unpack_archive, write_archive
+from shardlab.runtimes.archives import READ_BYTES, folder_entries, sync_folder, unpack_archive, write_archive
 from shardlab.runtimes.base import STOP_SECONDS, Deployment, NodeState
 from shardlab.runtimes.binaries import binaries_folder, ensure_binaries, version_in
 from shardlab.topology.command_lines import ENVIRONMENT, OPEN_FILES, Placement, command_line
@@ -146,6 +146,8 @@ class NativeRuntime:
         if not path.exists():
             return
         with path.open(encoding="utf-8", errors="replace") as log:
+            if last:
+                log.seek(_before_last_lines(path, last))
             for line in log if last is None else deque(log, maxlen=last):
                 yield line.rstrip("\n")
             while follow and node.name in self._processes():
@@ -257,6 +259,17 @@ class NativeRuntime:
             f"{node.name} to {'pause' if paused else 'resume'}",
             seconds=STOP_SECONDS,
         )
+
+
+def _before_last_lines(path: Path, count: int) -> int:
+    """An offset that is enough for them, found from the end, since an audited node's log is large."""
+    with path.open("rb") as file:
+        offset = file.seek(0, os.SEEK_END)
+        while offset and count >= 0:
+            size = min(offset, READ_BYTES)
+            offset = file.seek(offset - size)
+            count -= file.read(size).count(b"\n")
+        return offset
 
 
 def _clear(folder: Path, kept_data: Path | None) -> None:

@@ -34,6 +34,9 @@ _MONGOD_PARAMETERS = {
     # Sampling every statistic each second, for MongoDB's support staff, is most of an idle node's work.
     "diagnosticDataCollectionEnabled": "false",
 }
+# Once chunks are five minutes old, the balancer tries to merge them at each start, and then sleeps for
+# 15 s. Nothing interrupts that sleep, so a stop would wait for its end.
+_CONFIG_PARAMETERS = {"autoMergerThrottlingMS": "100"}
 _MONGOS_PARAMETERS = {
     "mongosShutdownTimeoutMillisForSignaledShutdown": "0",
     # A router would otherwise not listen until it has reached the shards, which start beside it.
@@ -66,7 +69,7 @@ def command_line(
         options["--configdb"] = topology.seed_list(CONFIG_SET)
     else:
         words = ["mongod", *{"config": ["--configsvr"], "shard": ["--shardsvr"]}.get(node.role, [])]
-        parameters = dict(_MONGOD_PARAMETERS)
+        parameters = _MONGOD_PARAMETERS | (_CONFIG_PARAMETERS if node.role == "config" else {})
         options |= {"--replSet": node.replica_set, "--dbpath": placement.data_folder, **_MONGOD_OPTIONS}
         if sum(member.is_arbiter for member in topology.members_of(node.replica_set)) > 1:
             parameters["allowMultipleArbiters"] = "true"

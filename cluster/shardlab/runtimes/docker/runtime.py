@@ -8,7 +8,7 @@ import shutil
 import sys
 import tarfile
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -185,13 +185,12 @@ class DockerRuntime:
     def log_lines(self, node: Node, *, last: int | None = None, follow: bool = False) -> Iterator[str]:
         name = self._blueprint.container_name(node)
         with docker_errors(f"read the log of {node.name}"), contextlib.suppress(NotFound):
-            pieces: Iterable[bytes] = (
-                self._api.logs(name, tail=last or "all", stream=True, follow=True)
-                if follow
-                else [self._api.logs(name, tail=last or "all")]
-            )
-            for piece in pieces:
-                yield from (line.decode(errors="replace") for line in piece.splitlines())
+            unfinished = b""  # The engine cuts a long line into pieces.
+            for piece in self._api.logs(name, tail=last or "all", stream=True, follow=follow):
+                *lines, unfinished = (unfinished + piece).split(b"\n")
+                yield from (line.decode(errors="replace") for line in lines)
+            if unfinished:
+                yield unfinished.decode(errors="replace")
 
     def command_inside(self, node: Node, program: str, *variables: str) -> list[str] | None:
         name, endpoint = self._blueprint.container_name(node), self._deployment.endpoint
