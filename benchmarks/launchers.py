@@ -12,7 +12,16 @@ from typing import Any
 
 import psutil
 
-from benchmarks.machine import COMMAND_SECONDS, MB, SHARDLAB, disk_mb, free_port, launched, run
+from benchmarks.machine import (
+    COMMAND_SECONDS,
+    MB,
+    SHARDLAB,
+    disk_mb,
+    free_port,
+    launched,
+    run,
+    scratch_folder,
+)
 from shardlab.common.folders import cache_folder
 from shardlab.common.waiting import wait_until
 from shardlab.runtimes.docker.engine import engine
@@ -42,6 +51,10 @@ class Shardlab(Launcher):
     flags: tuple[str, ...]
     variables: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def uses_the_cache(self) -> bool:
+        return not self.variables
+
     @contextmanager
     def up(self, folder: Path) -> Running:
         env = self.variables | {"SHARDLAB_HOME": str(folder)}
@@ -49,6 +62,21 @@ class Shardlab(Launcher):
             yield run(SHARDLAB, "up", *self.flags, env=env).strip(), lambda: run(SHARDLAB, "down", env=env)
         finally:
             run(SHARDLAB, "destroy", env=env)
+
+
+class FirstStart(Shardlab):
+    """What a CI job gets: the binaries are there, and the initial data is made and then cached."""
+
+    @property
+    def uses_the_cache(self) -> bool:
+        return False
+
+    @contextmanager
+    def up(self, folder: Path) -> Running:
+        with scratch_folder() as cache:
+            (cache / "mongodb").symlink_to(cache_folder() / "mongodb")
+            with Shardlab(self.flags, {"SHARDLAB_CACHE": str(cache)}).up(folder) as running:
+                yield running
 
 
 class InContainers(Launcher):

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile
 
 import psutil
 
@@ -101,6 +101,12 @@ def cores_used(processes: Sequence[psutil.Process], seconds: float) -> float:
 
 def disk_mb(folder: Path) -> float:
     return sum(path.lstat().st_blocks for path in folder.rglob("*")) * 512 / MB
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with TemporaryDirectory(prefix="shardlab-bench-") as folder:
+        yield Path(folder).resolve()
 
 
 def free_port() -> int:

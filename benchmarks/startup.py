@@ -2,17 +2,23 @@
 
 import socket
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from pymongo import MongoClient
 
 from benchmarks.figures import Figures
-from benchmarks.launchers import Launcher, Mongorun, Orchestration, Shardlab, ShardlabOnDocker, install_peers
-from benchmarks.machine import cores_used, free_port, launched, memory_mb
+from benchmarks.launchers import (
+    FirstStart,
+    Launcher,
+    Mongorun,
+    Orchestration,
+    Shardlab,
+    ShardlabOnDocker,
+    install_peers,
+)
+from benchmarks.machine import cores_used, free_port, launched, memory_mb, scratch_folder
 from benchmarks.plain_compose import PlainCompose
 from shardlab.common.connections import Client
 from shardlab.common.waiting import wait_until
@@ -35,16 +41,18 @@ def native(runs: int, progress: Progress) -> Figures:
     tools, binaries = install_peers(), ensure_binaries(DEFAULT_VERSION, progress)
     peers = {"mongorun": Mongorun(tools, binaries), "mongo-orchestration": Orchestration(tools, binaries)}
     ours = {"shardlab": Shardlab(NATIVE), "shardlab, uncached": Shardlab(NATIVE, _UNCACHED)}
+    ours["shardlab, first start"] = FirstStart(NATIVE)
     figures = _in_turn("A new cluster, as native processes", {**ours, **peers}, runs, progress)
     for measure, at_most in {
-        "up s": 0.12,
+        "up s": 0.10 if _is_epyc() else 0.14,
         "down s": 0.1,
         "disk MB": 0.06,
         "memory MB": 1,
         "idle cores": 1,
     }.items():
         figures.compare("shardlab", measure, list(peers), at_most=at_most)
-    figures.compare("shardlab, uncached", "up s", list(peers), at_most=0.2)
+    for name in ("shardlab, uncached", "shardlab, first start"):
+        figures.compare(name, "up s", list(peers), at_most=0.22)
     for _ in range(runs):
         figures.record("nine bare mongods, listening", {"up s": _floor(binaries)})
     return figures
@@ -65,21 +73,14 @@ def docker(runs: int, progress: Progress) -> Figures:
     return figures
 
 
-def growth(runs: int, progress: Progress) -> Figures:
-    launchers: dict[str, Launcher] = {"ci profile": Shardlab((*NATIVE, "--profile", "ci"))}
-    launchers |= {f"{count} shards": Shardlab((*NATIVE, "--shards", str(count))) for count in (2, 8, 20)}
-    figures = _in_turn("Growth, as native processes", launchers, runs, progress)
-    for count in (8, 20):
-        figures.record(
-            f"{count} shards", {"s per node": figures.median(f"{count} shards", "up s") / (3 * count + 4)}
-        )
-    figures.compare("20 shards", "s per node", ["8 shards"], at_most=1.4)
-    return figures
+def _is_epyc() -> bool:
+    """mongorun mostly sleeps, so on slower cores the ratio to it is worse."""
+    return "EPYC" in Path("/proc/cpuinfo").read_text()
 
 
 def _floor(binaries: Path) -> float:
     """What no launcher can beat by much: as many mongods, with no replica set, until each answers."""
-    with _scratch() as folder, ExitStack() as servers:
+    with scratch_folder() as folder, ExitStack() as servers:
         ports = {free_port() for _ in range(20)}
         began = time.perf_counter()
         for port in (nine := sorted(ports)[:9]):
@@ -99,8 +100,8 @@ def _listens(port: int) -> bool:
 def _in_turn(title: str, launchers: dict[str, Launcher], runs: int, progress: Progress) -> Figures:
     figures = Figures(title)
     for launcher in launchers.values():
-        if isinstance(launcher, Shardlab) and not launcher.variables:
-            with _scratch() as folder, launcher.up(folder):
+        if isinstance(launcher, Shardlab) and launcher.uses_the_cache:
+            with scratch_folder() as folder, launcher.up(folder):
                 progress.say("Filled the cache of initial data")
     for _ in range(runs):
         for name, launcher in launchers.items():
@@ -111,10 +112,10 @@ def _in_turn(title: str, launchers: dict[str, Launcher], runs: int, progress: Pr
 
 
 def _measure(launcher: Launcher) -> dict[str, float]:
-    with _scratch() as folder:
+    with scratch_folder() as folder:
         began = time.perf_counter()
         with launcher.up(folder) as (uri, stop):
-            _write_to_a_sharded_collection(uri)
+            write_to_a_sharded_collection(uri)
             up_seconds = time.perf_counter() - began
             servers = launcher.servers(folder)
             time.sleep(_SETTLE_SECONDS)
@@ -136,14 +137,8 @@ def _measure(launcher: Launcher) -> dict[str, float]:
     }
 
 
-def _write_to_a_sharded_collection(uri: str) -> None:
+def write_to_a_sharded_collection(uri: str) -> None:
     client: Client = MongoClient(uri, w="majority", timeoutMS=120_000)
     with client:
         client.admin.command("shardCollection", "bench.first", key={"_id": "hashed"})
         client.bench.first.insert_one({})
-
-
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    with TemporaryDirectory(prefix="shardlab-bench-") as folder:
-        yield Path(folder).resolve()

@@ -1,6 +1,6 @@
 """The benchmark's parts, run one after another."""
 
-from benchmarks import commands, diagnosing, one_container, planning, startup, transfer, workloads
+from benchmarks import commands, diagnosing, one_container, planning, releases, startup, transfer, workloads
 from benchmarks.advisor import costs, verdicts
 from benchmarks.applications import speedups
 from benchmarks.figures import Figures
@@ -11,7 +11,8 @@ _PARTS = (
     startup.native,
     startup.docker,
     one_container.container,
-    startup.growth,
+    releases.releases,
+    releases.growth,
     transfer.transfer,
     transfer.memory,
     commands.commands,

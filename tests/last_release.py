@@ -8,9 +8,9 @@ from pathlib import Path
 COMMIT = "ddd5a09"
 
 
-def check_out(folder: Path, *paths: str) -> Path:
+def check_out(folder: Path, *paths: str, commit: str = COMMIT) -> Path:
     archive = subprocess.run(
-        ["git", "archive", COMMIT, *paths], cwd=Path(__file__).parents[1], capture_output=True, timeout=60
+        ["git", "archive", commit, *paths], cwd=Path(__file__).parents[1], capture_output=True, timeout=60
     )
     assert archive.returncode == 0, f"This test needs the full history: {archive.stderr.decode()}"
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True, timeout=60)

@@ -1,6 +1,8 @@
 """A small database of plain collections and views, as `mongodump --archive --gzip` would write it."""
 
 import gzip
+from collections.abc import Iterable
+from typing import cast
 
 import bson
 from bson import json_util
@@ -28,7 +30,7 @@ def archive_of(database: Database[Document]) -> bytes:
         }
         text = json_util.dumps(metadata, json_options=json_util.CANONICAL_JSON_OPTIONS)
         descriptions.append(bson.encode(named | {"metadata": text, "size": 0, "type": listed["type"]}))
-        documents = b"".join(collection.find_raw_batches()) if has_data else b""
+        documents = b"".join(cast("Iterable[bytes]", collection.find_raw_batches())) if has_data else b""
         if documents:
             blocks += [bson.encode(named | {"EOF": False, "CRC": bson.Int64(0)}), documents, END_OF_BLOCK]
         signed = int.from_bytes(crc64.xz(documents).to_bytes(8), signed=True)
