@@ -177,12 +177,9 @@ def _one_message_on_failure() -> Iterator[None]:
     except Exit as ending:
         message, code = ending.message, ending.code
     except Exception as error:
-        if type(error).__name__ == "Exit":  # Invoke's.
-            message, code = error.message or "", error.code  # type: ignore[attr-defined]
-        elif os.environ.get("SHARDLAB_DEBUG") == "1":
+        if os.environ.get("SHARDLAB_DEBUG") == "1":
             raise
-        else:
-            message, code = printable(_explain(error)), 1
+        message, code = printable(_explain(error)), 1
     if message:
         print(message, file=sys.stderr)
     sys.exit(code)
