@@ -1,8 +1,9 @@
-"""The scatter-gather operations that a team has accepted."""
+"""The findings that a team has accepted."""
 
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import get_args
 
@@ -10,8 +11,29 @@ from shardlab.errors import ShardlabError
 from shardlab.workload.operation import Kind, Via
 
 _MAX_BYTES = 1_000_000
-_VERBS = (*get_args(Kind), *get_args(Via), "bulkWrite")
+_VERBS = (*get_args(Kind), *get_args(Via), "bulkWrite", "createIndexes", "renameCollection", "command")
 _FORM = re.compile(r"(\S+)\s+[^\s{]+\s*(\{.*|\*)|([^\s{]*[.*][^\s{]*)")
+# What a pattern would take for a wildcard, a comment or the end of a line, and also for the end of a name.
+_SPECIAL = re.compile(r"[*\x00-\x1f\x7f-\x9f\u2028\u2029]|(?:(?<=\s)|^)#")
+_SPECIAL_IN_NAME = re.compile(rf"{_SPECIAL.pattern}|[\s{{]")
+
+
+class AllowList:
+    """Remembers which of its patterns were of use."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._is_used = dict.fromkeys(patterns, False)
+        self._answers: dict[tuple[str, str, str], bool] = {}
+
+    def accepts(self, verb: str, collection: str, shape: str) -> bool:
+        if (answer := self._answers.get((verb, collection, shape))) is None:
+            matching = [pattern for pattern in self._is_used if allows(pattern, verb, collection, shape)]
+            self._is_used |= dict.fromkeys(matching, True)
+            answer = self._answers[verb, collection, shape] = bool(matching)
+        return answer
+
+    def unused(self) -> list[str]:
+        return [pattern for pattern, is_used in self._is_used.items() if not is_used]
 
 
 def read_allow_list(patterns: Iterable[str], file: Path | None = None) -> list[str]:
@@ -25,12 +47,32 @@ def read_allow_list(patterns: Iterable[str], file: Path | None = None) -> list[s
 
 def allows(pattern: str, verb: str, collection: str, shape: str) -> bool:
     """Only * is special, and spaces inside a shape do not count."""
+    globs = _globs(pattern)
+    return any(
+        all(map(fnmatchcase, words, globs)) for words in _spellings(verb, collection, shape)
+    )
+
+
+def exact_pattern(verb: str, collection: str, shape: str) -> str:
+    """The line that allows this finding and no other, whatever its names hold."""
+    return f"{verb} {_SPECIAL_IN_NAME.sub(_escape, collection)} {_SPECIAL.sub(_escape, shape)}"
+
+
+def _escape(character: re.Match[str]) -> str:
+    return f"\\x{ord(character[0]):02x}"
+
+
+@lru_cache(maxsize=1)
+def _spellings(verb: str, collection: str, shape: str) -> set[tuple[str, ...]]:
+    escaped = exact_pattern(verb, collection, shape).split(maxsplit=2)
+    return {tuple("".join(word.split()) for word in words) for words in ((verb, collection, shape), escaped)}
+
+
+@cache
+def _globs(pattern: str) -> list[str]:
     if len(words := pattern.replace("{", " {", 1).split(maxsplit=2)) == 1:
         words = ["*", pattern, "*"]
-    return all(
-        fnmatchcase("".join(text.split()), re.sub(r"[?\[]", r"[\g<0>]", "".join(wanted.split())))
-        for text, wanted in zip((verb, collection, shape), words, strict=True)
-    )
+    return [re.sub(r"[?\[]", r"[\g<0>]", "".join(word.split())) for word in words]
 
 
 def _checked(pattern: str, source: str) -> str:

@@ -6,8 +6,9 @@ it and another ends it.
 
 import contextlib
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import dropwhile
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import msgspec
 from pymongo.errors import PyMongoError
 
 from shardlab.audit.catalog import Catalog
+from shardlab.audit.failures import Failures, ReplicaSetNames
 from shardlab.audit.history import ALSO_READ
 from shardlab.cluster import Cluster
 from shardlab.common.changes.making import record
@@ -47,8 +49,8 @@ def _logging(slow_milliseconds: int, share: float, entry_kilobytes: int, asserti
 
 
 def _everything(node: Node) -> list[Document]:
-    """By default an entry is cut at 10 KB. A router tells of a write that it refuses only by an assertion."""
-    return _logging(-1, 1, 2048, 1 if node.role == "router" else -1)
+    """By default an entry is cut at 10 KB. A router tells of some refusals only by an assertion."""
+    return _logging(-1, 1, 2048, 3 if node.role == "router" else -1)
 
 
 def _logging_of(client: Client) -> list[Document]:
@@ -62,14 +64,29 @@ class _Beginning(msgspec.Struct, frozen=True):
     run: str
     catalog: str
     version: Version
+    nodes: list[str] = []
 
 
-@dataclass(frozen=True)
+@dataclass
 class Captured:
-    entries: list[Entry]
-    unreadable: int
+    """The operations stay in the servers' logs, so read them before the cluster goes."""
+
+    logs: dict[Node, Callable[[], Iterator[str]]]
+    known: ReplicaSetNames
     catalog: Catalog  # As it was at the start.
     version: Version
+    unreadable: int = 0  # Known once the entries have been read.
+
+    def entries(self) -> Iterator[Entry]:
+        notes = Notes(also=ALSO_READ)
+        yield from each_once([Source("log", self._of(node, notes)) for node in self.logs], notes)
+        self.unreadable = sum(notes.skipped[cause] for cause in (why.UNREADABLE, why.TRUNCATED, why.TOO_LONG))
+
+    def _of(self, node: Node, notes: Notes) -> Iterator[Entry]:
+        is_router = node.role == "router"
+        failures = Failures(node.name, self.known, is_router=is_router)
+        lines = failures.watching(lines_in(self.logs[node](), notes))
+        return failures.among(server_log.entries(lines, node.name, notes, is_router=is_router))
 
 
 class Capture:
@@ -87,7 +104,8 @@ class Capture:
             undo_left_changes(self._cluster.state)
             with self._cluster.client(appname=APPLICATION_NAME) as client:
                 catalog = Catalog.read(client) if self._cluster.state.topology.router_nodes else Catalog()
-                beginning = _Beginning(self._run, catalog.encode(), server_version(client))
+                names = [node.name for node in self._nodes()]
+                beginning = _Beginning(self._run, catalog.encode(), server_version(client), names)
             write_whole(self._file(), msgspec.json.encode(beginning))
             side_by_side(self._mark_beginning, self._nodes())
 
@@ -98,19 +116,21 @@ class Capture:
                     f"The audit is incomplete: it never began, or another one took over the cluster "
                     f"{self._cluster.name!r} meanwhile. Give each audit a running cluster of its own."
                 )
-            side_by_side(self._mark_end, self._nodes())
+            nodes = self._nodes()
+            if gone := set(beginning.nodes) - {node.name for node in nodes}:
+                raise ShardlabError(f"The audit is incomplete: {min(gone)} was removed, and its log with it.")
+            side_by_side(self._mark_end, nodes)
+            member = next(node for node in nodes if node.role != "router")
+            with self._cluster.node_client(member.name) as client:
+                known = ReplicaSetNames.read(client)
         except PyMongoError as error:
             raise ShardlabError(f"The audit is incomplete: a node does not answer: {brief(error)}") from error
         finally:
             self.cancel()
-        notes = Notes(also=ALSO_READ)
-        sources = [
-            Source("log", server_log.entries(lines_in(self._between_marks(node), notes), node.name, notes))
-            for node in self._nodes()
-        ]
-        entries = list(each_once(sources, notes))
-        unreadable = sum(notes.skipped[reason] for reason in (why.UNREADABLE, why.TRUNCATED, why.TOO_LONG))
-        return Captured(entries, unreadable, Catalog.decode(beginning.catalog), beginning.version)
+        logs: dict[Node, Callable[[], Iterator[str]]] = {
+            node: partial(self._between_marks, node) for node in nodes
+        }
+        return Captured(logs, known, Catalog.decode(beginning.catalog), beginning.version)
 
     def cancel(self) -> None:
         """Put the servers' logging back as it was."""

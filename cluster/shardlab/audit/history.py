@@ -1,25 +1,44 @@
-"""What happened during a run, from the entries of the servers' logs. Pure."""
+"""What happened during a run, from the entries of the servers' logs. Pure, and one event at a time."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from shardlab.audit.catalog import CHANGING_COMMANDS
+from shardlab.audit.failures import FAILURE, sharding_reason
 from shardlab.common.connections import APPLICATION_NAME, Document
 from shardlab.data.readers.json_values import unwrap_fields
 from shardlab.workload.commands import OPERATION_COMMANDS, pipeline_operation
 from shardlab.workload.logs.application import is_drivers_own
 from shardlab.workload.logs.entries import MALFORMED, STATEMENTS, WIDE_JOIN, Entry
 from shardlab.workload.operation import Operation
+from shardlab.workload.refusals import MOVES_TO_ANOTHER_SHARD
 
-ALSO_READ = CHANGING_COMMANDS | {"transaction", WIDE_JOIN}
+ALSO_READ = CHANGING_COMMANDS | {"createIndexes", "convertToCapped", "transaction", WIDE_JOIN}
+
+# An entry waits behind so many others for what other servers have to say of it.
+_WAITING = 1000
+_SLOWEST_MOVE = timedelta(seconds=60)
+_UNMOVED = "a write that moves a document to another shard must be alone in its batch"
+# A router's search for one document to write is a pipeline, which takes neither $where nor $near.
+_NOT_IN_A_PIPELINE = "not allowed in this context"
+
+
+class Refused(NamedTuple):
+    """An operation that failed, by the server's word, because of sharding."""
+
+    operation: Operation
+    reason: str
 
 
 class UnseenWrite(NamedTuple):
     """A router logs a write without its statements, and no shard's log has told of this one."""
 
-    command: str
-    collection: str
+    operation: Operation  # With no filter.
     is_refused: bool
 
 
@@ -29,58 +48,171 @@ class WideJoin(NamedTuple):
     query: Operation
 
 
-class Commit(NamedTuple):
+class Command(NamedTuple):
+    """One that changes collections or indexes, or any that was refused."""
+
+    document: Document
+    application: str = ""
+    comment: str = ""
+    refusal: str = ""
+
+
+class Reach(NamedTuple):
+    """A read of shardlab's own, which shows how far a collection is spread."""
+
+    collection: str
     shards: int
-    way: str  # The router's word, such as twoPhaseCommit.
+
+
+class TransactionEnd(NamedTuple):
+    transaction: str
+    shards: int
+    commit: str | None  # The router's word, such as twoPhaseCommit. None if it was aborted.
+
+
+Event = Operation | Refused | UnseenWrite | WideJoin | Command | Reach | TransactionEnd
 
 
 @dataclass
 class History:
-    # In order. A document is a command that changed the catalog.
-    events: list[Operation | UnseenWrite | WideJoin | Document] = field(default_factory=list)
-    commits: dict[str, Commit] = field(default_factory=dict)  # By transaction.
-    # Operations whose filter the server cut short, or that cannot be read.
+    events: Iterable[Event] = ()
+    # Operations whose filter the server cut short, or that cannot be read. Known once the events have passed.
     unreadable: int = 0
 
 
 def is_applications(entry: Entry) -> bool:
     if entry.name not in OPERATION_COMMANDS or entry.application == APPLICATION_NAME:
         return False
-    return not (entry.never_ran or is_drivers_own(entry))
+    return not ((entry.never_ran and _NOT_IN_A_PIPELINE not in entry.error_message) or is_drivers_own(entry))
 
 
-def history_of(entries: Iterable[Entry], unreadable: int = 0) -> History:
-    history = History(unreadable=unreadable)
-    for entry in entries:
-        try:
-            _add(history, entry)
-        except MALFORMED:
-            history.unreadable += 1
+def history_of(entries: Iterable[Entry]) -> History:
+    def events() -> Iterator[Event]:
+        for entry, refusal in _Settling().with_refusals(entries):
+            try:
+                if event := _event(entry, refusal):
+                    yield event
+            except MALFORMED:
+                history.unreadable += 1
+
+    history = History(events())
     return history
 
 
-def _add(history: History, entry: Entry) -> None:
+class _Settling:
+    """Whether an operation was refused may show only later: on another shard, or on the router."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[Entry] = deque()
+        self._refusals: dict[int, str] = {}  # By the id of a waiting entry.
+        self._transactions: dict[tuple[str | None, object], None] = {}
+
+    def with_refusals(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, str | None]]:
+        waiting = self._waiting
+        for entry in entries:
+            if entry.name == "transaction":
+                self._note_transaction(entry)
+            if entry.name != FAILURE or not self._is_told(entry):
+                waiting.append(entry)
+            while len(waiting) > _WAITING:
+                if self._is_unmoved(waiting[0]) and entry.time - waiting[0].time < _SLOWEST_MOVE:
+                    break
+                yield self._next()
+        while waiting:
+            yield self._next()
+
+    def _next(self) -> tuple[Entry, str | None]:
+        entry = self._waiting.popleft()
+        refusal = self._refusals.pop(id(entry), None) or _reason_in(entry)
+        return entry, _UNMOVED if not refusal and self._is_unmoved(entry) else refusal
+
+    def _is_told(self, failure: Entry) -> bool:
+        """Whether an operation's own entry bears the failure, or now does."""
+        name = next(iter(failure.envelope))
+        # Times are in whole milliseconds.
+        start = failure.time - timedelta(milliseconds=failure.command["milliseconds"] + 2)
+        own = []
+        for entry in reversed(self._waiting):
+            if entry.time < start:
+                break
+            is_same = name in (entry.name, "bulkWrite") and entry.name in OPERATION_COMMANDS
+            if is_same and entry.session == failure.session and entry.comment == failure.comment:
+                own.append(entry)
+        if any(entry.is_refused or _reason_in(entry) for entry in own):
+            return True
+        if len(own) == 1:
+            self._refusals[id(own[0])] = failure.error_message
+        return len(own) == 1
+
+    def _note_transaction(self, summary: Entry) -> None:
+        number = summary.envelope.get("lsid", {}).get("txnNumber", summary.envelope.get("txnNumber"))
+        self._transactions[summary.session, number] = None
+        if len(self._transactions) > 4 * _WAITING:
+            del self._transactions[next(iter(self._transactions))]
+
+    def _is_unmoved(self, entry: Entry) -> bool:
+        """A router makes a transaction of such a write. In a batch it gives up instead, and logs nothing."""
+        if (entry.copies or entry).error_code != MOVES_TO_ANOTHER_SHARD or "autocommit" in entry.envelope:
+            return False
+        number = entry.envelope.get("txnNumber")
+        return number is not None and (entry.session, number) not in self._transactions
+
+
+def _reason_in(entry: Entry) -> str | None:
+    told = entry.copies or entry
+    if told.error_code in (None, MOVES_TO_ANOTHER_SHARD):
+        return None
+    return sharding_reason(told.error_code, told.error_message)
+
+
+def _event(entry: Entry, refusal: str | None) -> Event | None:
     command = entry.command
+    if entry.name in OPERATION_COMMANDS:
+        return _of_operation(entry, refusal)
+    if entry.name == FAILURE:
+        return Command(unwrap_fields(entry.envelope), entry.application, entry.comment, entry.error_message)
     if entry.name == "transaction":
-        if entry.transaction and command.get("terminationCause") == "committed":
-            commit = Commit(command.get("numParticipants", 0), command.get("commitType", ""))
-            history.commits[entry.transaction] = commit
-    elif entry.name == WIDE_JOIN:
-        sent = unwrap_fields({"let": command["let"], "pipeline": command["pipeline"]})
-        values = {name: one["$literal"] for name, one in sent["let"].items() if isinstance(one, dict)}
-        query = pipeline_operation(
-            entry.collection, sent["pipeline"], collation=command.get("collation"), options={"let": values}
-        )
-        history.events += [WideJoin(query)] * (entry.application != APPLICATION_NAME)
-    elif entry.name in CHANGING_COMMANDS:
-        if entry.seen_by == "router":
-            history.events.append(unwrap_fields(command))
+        commit = command.get("commitType", "") if command.get("terminationCause") == "committed" else None
+        shards = command.get("numParticipants", 0)
+        return TransactionEnd(entry.transaction, shards, commit) if entry.transaction else None
+    if entry.name == WIDE_JOIN:
+        return _of_wide_join(entry) if entry.application != APPLICATION_NAME else None
+    if entry.name in ALSO_READ and entry.seen_by == "router":
+        return Command(unwrap_fields(command), entry.application, entry.comment)
+    return None
+
+
+def _of_operation(entry: Entry, refusal: str | None) -> Event | None:
+    if entry.application == APPLICATION_NAME and entry.seen_by == "router" and entry.name == "aggregate":
+        return Reach(entry.collection, entry.shards or 0)
     # What a client reads from a shard itself is not routed.
-    elif not is_applications(entry) or (entry.seen_by == "server" and entry.name not in STATEMENTS):
-        return
-    elif entry.is_truncated:
-        history.unreadable += 1
-    elif not command:
-        history.events.append(UnseenWrite(entry.name, entry.collection, entry.is_refused))
-    else:
-        history.events.append(entry.operation())
+    if not (refusal or is_applications(entry)) or (entry.seen_by == "server" and entry.name not in STATEMENTS):
+        return None
+    if entry.application == APPLICATION_NAME:
+        return None
+    if entry.is_truncated:
+        raise ValueError("The server cut its filter short")
+    if not entry.command:
+        kind: Any = entry.name
+        write = Operation(collection=entry.collection, kind=kind, application=entry.application, comment=entry.comment)
+        return UnseenWrite(write, entry.is_refused or refusal is not None)
+    operation, envelope = entry.operation(), entry.envelope
+    if envelope and operation.update is not None and entry.seen_by != "server":
+        is_batched = len(envelope.get("updates") or envelope.get("ops") or ()) > 1
+        operation = replace(operation, retryable="txnNumber" in envelope, batched=is_batched)
+    return Refused(operation, refusal) if refusal else operation
+
+
+def _of_wide_join(entry: Entry) -> WideJoin:
+    command = entry.command
+    sent = unwrap_fields({"let": command["let"], "pipeline": command["pipeline"]})
+    values = {name: one["$literal"] for name, one in sent["let"].items() if isinstance(one, dict)}
+    query = pipeline_operation(
+        entry.collection,
+        sent["pipeline"],
+        collation=command.get("collation"),
+        options={"let": values},
+        application=entry.application,
+        comment=entry.comment,
+    )
+    return WideJoin(query)

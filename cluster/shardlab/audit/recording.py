@@ -1,6 +1,7 @@
 """What is made of the operations that a run's servers logged: the audit's report, and a workload file."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -8,7 +9,10 @@ from msgspec.structs import replace
 from shardlab.audit.capture import Capture, Captured
 from shardlab.audit.history import history_of, is_applications
 from shardlab.audit.tenants import shared_name
-from shardlab.audit.verdict import AuditReport, judge
+from shardlab.audit.verdict import judge
+from shardlab.audit.findings import AuditReport
+from shardlab.audit.call_sites import CallSites
+from shardlab.workload.logs.entries import Entry
 from shardlab.common.output_files import WORKLOAD
 from shardlab.common.wording import counted
 from shardlab.workload.logs.application import is_tool
@@ -20,22 +24,32 @@ class Audit(Capture):
         return audit_of(self.end(), allow)
 
 
-def audit_of(captured: Captured, allow: Sequence[str] = ()) -> AuditReport:
-    history = history_of(captured.entries, captured.unreadable)
-    return judge(history, captured.catalog, allow, captured.version)
+def audit_of(captured: Captured, allow: Sequence[str] = (), sites: CallSites | None = None) -> AuditReport:
+    def entries() -> Iterator[Entry]:
+        yield from captured.entries()
+        history.unreadable += captured.unreadable
+
+    history = history_of(entries())
+    return judge(history, captured.catalog, allow, captured.version, sites)
 
 
 def write_recording(captured: Captured, path: Path) -> str:
     """Returns a sentence on how it went."""
-    entries = [
-        replace(entry, collection=shared_name(entry.collection))
-        for entry in captured.entries
-        if (is_applications(entry) or entry.name == "abortTransaction") and not is_tool(entry.application)
-    ]
-    whole = [entry for entry in entries if entry.command and not entry.is_truncated]
-    WORKLOAD.write(path, recorded_lines(whole))
-    operations = counted(sum(entry.name != "abortTransaction" for entry in whole), "operation")
-    lost = len(entries) - len(whole) + captured.unreadable
-    return f"Recorded {operations} in {path}." + (
+    counts: Counter[str] = Counter()
+
+    def whole() -> Iterator[Entry]:
+        for entry in captured.entries():
+            is_operation = is_applications(entry)
+            if not (is_operation or entry.name == "abortTransaction") or is_tool(entry.application):
+                continue
+            if entry.command and not entry.is_truncated:
+                counts["recorded"] += is_operation
+                yield replace(entry, collection=shared_name(entry.collection))
+            else:
+                counts["lost"] += 1
+
+    WORKLOAD.write(path, recorded_lines(whole()))
+    lost = counts["lost"] + captured.unreadable
+    return f"Recorded {counted(counts['recorded'], 'operation')} in {path}." + (
         f" Left out, as the logs lack their filters: {lost:,}." if lost else ""
     )

@@ -1,178 +1,80 @@
-"""Which operations of a history went to every shard, or were refused, for want of the shard key. Pure."""
+"""Which operations of a history went to every shard, or were refused, because of sharding. Pure."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from typing import Literal
 
-import msgspec
-
-from shardlab.audit.allow_list import allows
-from shardlab.audit.catalog import Catalog
-from shardlab.audit.history import Commit, History, UnseenWrite, WideJoin
-from shardlab.audit.tenants import shared_name, tenant_of
-from shardlab.keys.shard_key import KeyDocument, ShardKey
+from shardlab.audit.allow_list import AllowList
+from shardlab.audit.call_sites import Call, CallSites
+from shardlab.audit.catalog import CHANGING_COMMANDS, Catalog
+from shardlab.audit.commands import UNSEEN_SHAPE, collection_of, faults_of
+from shardlab.audit.findings import AuditReport, Fault, Findings, NotSharded
+from shardlab.audit.history import Command, Event, History, Reach, Refused, UnseenWrite, WideJoin
+from shardlab.audit.tenants import shared_name
+from shardlab.audit.transactions import TransactionTally
+from shardlab.common.connections import APPLICATION_NAME
+from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.joins import as_written, on_collections
+from shardlab.workload.logs.entries import MALFORMED
 from shardlab.workload.operation import Operation
 from shardlab.workload.refusals import Version
-from shardlab.workload.routing import Outcome, Routing, route
+from shardlab.workload.routing import Routing, route
 from shardlab.workload.shapes import shape_of
 
-_UNSEEN_SHAPE = "{not logged}"
-
-
-class Finding(msgspec.Struct, kw_only=True):
-    operation: str
-    collection: str
-    shape: str
-    outcome: Outcome = "scatter"
-    key: KeyDocument
-    reason: str
-    allowed: bool
-    count: int = 0
-    tests: list[str] = []
-
-    @property
-    def pattern(self) -> str:
-        """The line that would allow it."""
-        return f"{self.operation} {self.collection} {self.shape}"
-
-
-class CrossShardTransaction(msgspec.Struct, kw_only=True):
-    steps: list[str]
-    commit: str  # MongoDB's word for how it commits. Only twoPhaseCommit writes to several shards.
-    count: int = 0
-    tests: list[str] = []
-
-
-class Transactions(msgspec.Struct, kw_only=True):
-    """Those that committed. Crossing shards is slow but not wrong, so it fails no audit."""
-
-    count: int = 0
-    cross_shard: int = 0
-    crossing: list[CrossShardTransaction] = []
-
-
-class AuditReport(msgspec.Struct, kw_only=True):
-    # unknown: nothing was caught, but some operations were not judged, or none was on a sharded collection.
-    verdict: Literal["passed", "failed", "unknown"]
-    findings: list[Finding]
-    targeted: int
-    unsharded: int
-    unreadable: int
-    not_judged: int  # The unreadable, and findings with that outcome that are not allowed.
-    transactions: Transactions
-    unused_patterns: list[str]
+# A document of a $merge lacks a field to match on, or has an array there.
+_MERGE_ERRORS = (51132, 51185)
 
 
 def judge(
-    history: History, catalog: Catalog, allow: Sequence[str] = (), version: Version = (8, 0)
+    history: History,
+    catalog: Catalog,
+    allow: Sequence[str] = (),
+    version: Version = (8, 0),
+    sites: CallSites | None = None,
 ) -> AuditReport:
     """`catalog` is that of the history's start, and is changed as the history goes."""
-    operations = [event for event in history.events if isinstance(event, Operation)]
-    judgement = _Judgement(catalog, allow, version)
-    for operation in operations:
-        judgement.widest[operation.collection] = max(
-            judgement.widest[operation.collection], operation.shards or 0
-        )
+    judgement, unjudged = _Judgement(catalog, AllowList(allow), version, sites or CallSites()), 0
     for event in history.events:
-        if isinstance(event, Operation):
+        try:
             judgement.add(event)
-        elif isinstance(event, UnseenWrite):
-            judgement.add_unseen(event)
-        elif isinstance(event, WideJoin):
-            judgement.add_wide_join(event.query)
-        else:
-            catalog.follow(event)
-    return judgement.report(history.unreadable, _transactions(operations, history.commits))
+        except MALFORMED:
+            # What no rule can read and the server turned down is no operation.
+            unjudged += not (isinstance(event, Operation) and event.error_code)
+    return judgement.report(history.unreadable + unjudged)
 
 
 class _Judgement:
-    def __init__(self, catalog: Catalog, allow: Sequence[str], version: Version) -> None:
+    def __init__(self, catalog: Catalog, allow: AllowList, version: Version, sites: CallSites) -> None:
         self._catalog = catalog
         self._allow = allow
         self._version = version
-        # The most shards that anything on a collection reached: at least so many hold its chunks.
-        self.widest: Counter[str] = Counter()
+        self._has_sites = bool(sites)
         self._passed: Counter[str] = Counter()
-        self._used: set[str] = set()
-        self._findings: dict[tuple[object, ...], Finding] = {}
+        self._findings = Findings(allow, sites)
+        self._transactions = TransactionTally()
+        self._not_sharded: dict[tuple[str, ShardKey, str], NotSharded] = {}
 
-    def add(self, operation: Operation) -> None:
-        parts = on_collections(operation, self._catalog.schemas)
-        keys = [self._catalog.keys.get(part.collection) for part in parts]
-        routings = [
-            route(part, key, self._catalog.schemas.get(part.collection), self._version)
-            for part, key in zip(parts, keys, strict=True)
-        ]
-        # The server gives one error for all the parts.
-        culprit = next((routing for routing in routings if routing.refusal), routings[0] if parts else None)
-        for part, key, routing in zip(parts, keys, routings, strict=True):
-            error = operation.error_code if routing is culprit else None
-            seen = self._observed(part, key, routing, error)
-            is_joined = part.via not in (None, "mapReduce")
-            named = part if is_joined else operation
-            if key and seen.outcome != "targeted":
-                view = (
-                    ""
-                    if named.collection == part.collection
-                    else f"reads {shared_name(part.collection)} and "
-                )
-                verb, shape = named.via or named.kind, shape_of(named.filter)
-                self._find(verb, named.collection, shape, seen.outcome, key, view + seen.reason)
-            elif part.kind != "insert":
-                self._passed[seen.outcome] += 1
-
-    def add_unseen(self, write: UnseenWrite) -> None:
-        key, seen = self._catalog.keys.get(write.collection), (write.command, write.collection, _UNSEEN_SHAPE)
-        if write.is_refused:
-            self._find(
-                *seen, "refused", key, "needs the shard key; mongos does not log a filter that it refuses"
-            )
-        elif key:
-            self._find(*seen, "not-judged", key, "has a filter that no server logged")
+    def add(self, event: Event) -> None:
+        if isinstance(event, Operation):
+            self._add_operation(event)
+        elif isinstance(event, Refused):
+            self._add_operation(*event)
+        elif isinstance(event, UnseenWrite):
+            self._add_unseen(*event)
+        elif isinstance(event, WideJoin):
+            self._add_wide_join(event.query)
+        elif isinstance(event, Command):
+            self._add_command(event)
+        elif isinstance(event, Reach):
+            self._catalog.note_reach(*event)
         else:
-            self._passed["unsharded"] += 1
+            self._transactions.end(event)
 
-    def add_wide_join(self, query: Operation) -> None:
-        """A join that gives the key has passed. But a variable that is missing, or an array, gives none."""
-        key, written = self._catalog.keys.get(query.collection), as_written(query)
-        if route(written, key).outcome == "targeted" and route(query, key).outcome == "scatter":
-            reason = "gives the key, but for some documents its variable is missing or is an array"
-            self._find("lookup", query.collection, shape_of(written.filter), "scatter", key, reason)
-
-    def _observed(
-        self, part: Operation, key: ShardKey | None, routing: Routing, error: int | None
-    ) -> Routing:
-        # A test's few documents may well lie on one shard, so a low count of shards is no proof. It decides
-        # only where the optimiser may have made more of the key than the rule can tell.
-        is_computed = "$expr" in part.filter or any("$match" in stage for stage in part.pipeline[1:])
-        is_open = is_computed and key and f"'${key.fields[0]}'" in repr([part.filter, part.pipeline])
-        return routing.observed(part.shards, max(2, self.widest[part.collection]) if is_open else 0, error)
-
-    def _find(
-        self, verb: str, namespace: str, shape: str, outcome: Outcome, key: ShardKey | None, reason: str
-    ) -> None:
-        tenant, collection = tenant_of(namespace.partition(".")[0]), shared_name(namespace)
-        matching = {pattern for pattern in self._allow if allows(pattern, verb, collection, shape)}
-        self._used |= matching
-        allowed = bool(matching or (tenant and tenant.may_scatter))
-        fresh = Finding(
-            operation=verb,
-            collection=collection,
-            shape=shape,
-            outcome=outcome,
-            key=key.document() if key else {},
-            reason=reason,
-            allowed=allowed,
-        )
-        _count(self._findings.setdefault((fresh.pattern, outcome, key, allowed), fresh), namespace)
-
-    def report(self, unreadable: int, transactions: Transactions) -> AuditReport:
-        findings = sorted(self._findings.values(), key=lambda one: (one.allowed, -one.count, one.pattern))
+    def report(self, unreadable: int) -> AuditReport:
+        findings = self._findings.listed()
         standing = [finding for finding in findings if not finding.allowed]
         not_judged = unreadable + sum(one.count for one in standing if one.outcome == "not-judged")
         caught = any(finding.outcome != "not-judged" for finding in standing)
-        blind = not_judged or not (findings or self._passed["targeted"])
+        blind = not_judged or not (self._passed["targeted"] or any(finding.key for finding in findings))
         return AuditReport(
             verdict="failed" if caught else "unknown" if blind else "passed",
             findings=findings,
@@ -180,28 +82,93 @@ class _Judgement:
             unsharded=self._passed["unsharded"],
             unreadable=unreadable,
             not_judged=not_judged,
-            transactions=transactions,
-            unused_patterns=[pattern for pattern in self._allow if pattern not in self._used],
+            transactions=self._transactions.result(),
+            unused_patterns=self._allow.unused(),
+            not_sharded=list(self._not_sharded.values()),
         )
 
+    def _add_operation(self, operation: Operation, refusal: str | None = None) -> None:
+        catalog = self._catalog
+        self._transactions.add_step(operation)
+        parts = on_collections(operation, catalog.schemas)
+        if len(parts) == 1:
+            catalog.note_reach(parts[0].collection, operation.shards)
+        keys = [catalog.keys.get(part.collection) for part in parts]
+        routings = [
+            route(part, key, catalog.schemas.get(part.collection), self._version)
+            for part, key in zip(parts, keys, strict=True)
+        ]
+        culprit = _culprit(parts, routings) if operation.error_code or refusal else None
+        if refusal and culprit is None:
+            shape = shape_of(operation.filter)
+            self._find(Fault(operation.kind, operation.collection, shape, "refused", None, refusal), operation)
+        for place, (part, key, routing) in enumerate(zip(parts, keys, routings, strict=True)):
+            if key is None:
+                self._passed["unsharded"] += part.kind != "insert"
+                continue
+            error = (operation.error_code, refusal) if place == culprit else (None, None)
+            seen = self._observed(part, key, routing, *error)
+            if seen.outcome == "targeted":
+                self._passed["targeted"] += part.kind != "insert"
+                continue
+            named = operation if part.via in (None, "mapReduce") else part
+            view = "" if named.collection == part.collection else f"reads {shared_name(part.collection)} and "
+            verb, shape = named.via or named.kind, shape_of(named.filter)
+            self._find(Fault(verb, named.collection, shape, seen.outcome, key, view + seen.reason), operation)
 
-def _transactions(operations: list[Operation], commits: dict[str, Commit]) -> Transactions:
-    committed: dict[str, list[Operation]] = defaultdict(list)
-    for operation in operations:
-        if operation.transaction in commits:
-            committed[operation.transaction].append(operation)
-    crossing: dict[tuple[str, ...], CrossShardTransaction] = {}
-    for transaction, steps in committed.items():
-        if (commit := commits[transaction]).shards > 1:
-            names = (f"{step.kind} {shared_name(step.collection)} {shape_of(step.filter)}" for step in steps)
-            fresh = CrossShardTransaction(steps=list(dict.fromkeys(names)), commit=commit.way)
-            _count(crossing.setdefault((commit.way, *fresh.steps), fresh), steps[0].collection)
-    found = sorted(crossing.values(), key=lambda one: -one.count)
-    return Transactions(count=len(committed), cross_shard=sum(one.count for one in found), crossing=found)
+    def _observed(
+        self, part: Operation, key: ShardKey, routing: Routing, error: int | None, refusal: str | None
+    ) -> Routing:
+        if cause := self._catalog.lost.get(part.collection):
+            collection = shared_name(part.collection)
+            fresh = NotSharded(collection=collection, key=key.document(), cause=cause)
+            self._not_sharded.setdefault((collection, key, cause), fresh).operations += 1
+            return routing
+        if part.via == "merge" and error in _MERGE_ERRORS and "on" not in part.options:
+            refusal = "$merge needs one value of the shard key in every document"
+        if refusal:
+            reason = routing.refusal.reason if routing.refusal else refusal
+            return Routing(outcome="refused", reason=reason)
+        # A test's few documents may well lie on one shard, so a low count of shards is no proof. It decides
+        # only where the optimiser may have made more of the key than the rule can tell.
+        is_computed = "$expr" in part.filter or any("$match" in stage for stage in part.pipeline[1:])
+        is_open = is_computed and f"'${key.fields[0]}'" in repr([part.filter, part.pipeline])
+        return routing.observed(part.shards, self._catalog.holders.get(part.collection, 0) * is_open, error)
+
+    def _add_unseen(self, write: Operation, is_refused: bool) -> None:
+        key, seen = self._catalog.keys.get(write.collection), (write.kind, write.collection, UNSEEN_SHAPE)
+        call = Call(write.kind, write.collection)
+        if is_refused:
+            reason = "needs the shard key; mongos does not log a filter that it refuses"
+            self._findings.add(Fault(*seen, "refused", key, reason), write.application, write.comment, call)
+        elif key:
+            reason = "has a filter that no server logged"
+            self._findings.add(Fault(*seen, "not-judged", key, reason), write.application, write.comment, call)
+        else:
+            self._passed["unsharded"] += 1
+
+    def _add_wide_join(self, query: Operation) -> None:
+        """A join that gives the key has passed. But a variable that is missing, or an array, gives none."""
+        key, written = self._catalog.keys.get(query.collection), as_written(query)
+        if route(written, key).outcome == "targeted" and route(query, key).outcome == "scatter":
+            reason = "gives the key, but for some documents its variable is missing or is an array"
+            fault = Fault("lookup", query.collection, shape_of(written.filter), "scatter", key, reason)
+            self._findings.add(fault, query.application, query.comment, Call("lookup", query.collection))
+
+    def _add_command(self, command: Command) -> None:
+        name, by_shardlab = next(iter(command.document)), command.application == APPLICATION_NAME
+        for fault in () if by_shardlab else faults_of(command, self._catalog):
+            collection = collection_of(command.document)
+            call = Call(name, collection if "." in collection else "")
+            self._findings.add(fault, command.application, command.comment, call)
+        if name in CHANGING_COMMANDS and not command.refusal:
+            self._catalog.follow(command.document, by_shardlab=by_shardlab)
+
+    def _find(self, fault: Fault, sent: Operation) -> None:
+        self._findings.add(fault, sent.application, sent.comment, Call.of(sent) if self._has_sites else None)
 
 
-def _count(found: Finding | CrossShardTransaction, namespace: str) -> None:
-    found.count += 1
-    tenant = tenant_of(namespace.partition(".")[0])
-    if tenant and tenant.test not in found.tests:
-        found.tests.append(tenant.test)
+def _culprit(parts: list[Operation], routings: list[Routing]) -> int | None:
+    """The server gives one error for all the parts. It is that of one on a sharded collection, if any."""
+    sharded = [place for place, routing in enumerate(routings) if routing.outcome != "unsharded"]
+    return min(sharded, key=lambda place: (not routings[place].refusal, parts[place].via != "merge"), default=None)

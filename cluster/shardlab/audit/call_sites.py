@@ -1,0 +1,80 @@
+"""Where in an application's code each kind of command was sent from. Pure.
+
+A server's log does not tell, so the client's process notes it, and the two are joined by the command's outline.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+from bson import Regex
+
+from shardlab.workload.operation import Operation
+
+
+class CallSite(msgspec.Struct, frozen=True):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Call(NamedTuple):
+    """Each part narrows the one before it. An empty part is not known."""
+
+    command: str
+    collection: str = ""
+    fields: str = ""
+    outline: str = ""
+
+    @classmethod
+    def of(cls, operation: Operation) -> "Call":
+        fields = " ".join(sorted(operation.filter.keys() - {"$comment"}))
+        written = operation.update if isinstance(operation.update, Mapping) else {}
+        parts = (operation.filter, operation.pipeline, written, operation.multi, operation.upsert)
+        outline = _outline(parts, is_ordered=True) + "collated" * bool(operation.collation)
+        return cls(operation.kind, operation.collection, f"{{{fields}}}", outline)
+
+
+class Sighting(NamedTuple):
+    call: Call
+    site: CallSite
+    test: str
+    has_failed: bool
+
+
+class CallSites:
+    def __init__(self, sightings: list[Sighting] | None = None) -> None:
+        self._by_command: dict[str, dict[str, list[Sighting]]] = {}
+        for each in sightings or ():
+            self._by_command.setdefault(each.call.command, {}).setdefault(each.call.collection, []).append(each)
+
+    def __bool__(self) -> bool:
+        return bool(self._by_command)
+
+    def of(self, call: Call, *, has_failed: bool) -> list[Sighting]:
+        by_collection = self._by_command.get(call.command, {})
+        found = by_collection.get(call.collection, [])
+        if not call.collection:
+            found = [each for listed in by_collection.values() for each in listed]
+        if call.fields:
+            found = [each for each in found if each.call.fields == call.fields]
+        # A driver may spell a value otherwise than the log does, and then the fields must do.
+        found = [each for each in found if each.call == call] or found
+        failed = [each for each in found if each.has_failed]
+        return failed if has_failed and failed else found
+
+
+def _outline(value: Any, *, is_ordered: bool = False) -> str:
+    """Without its values, except for the one thing that makes a pattern targeted."""
+    if isinstance(value, Mapping):
+        parts = {name: Regex(one) if name == "$regex" and type(one) is str else one for name, one in value.items()}
+        return "{" + ",".join(f"{name}:{_outline(parts[name])}" for name in sorted(parts) if name != "$comment") + "}"
+    if isinstance(value, list | tuple):
+        members = [str(each) if isinstance(each, bool) and is_ordered else _outline(each) for each in value]
+        return "[" + ",".join(members if is_ordered else sorted(set(members))) + "]"
+    if isinstance(value, Regex | re.Pattern):
+        return "/^/" if value.pattern[:1] == "^" else "//"
+    return value if isinstance(value, str) and re.match(r"\$\D", value) else "?"
