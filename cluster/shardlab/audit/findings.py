@@ -27,6 +27,7 @@ class Finding(msgspec.Struct, kw_only=True):
     key: KeyDocument
     reason: str
     allowed: bool
+    by_marker: bool = False  # Allowed only by the allow_scatter marker of its tests.
     count: int = 0
     tests: list[str] = []
     applications: list[str] = []  # Each client's appName.
@@ -89,7 +90,8 @@ class Findings:
 
     def add(self, fault: Fault, application: str, comment: str, call: Call | None) -> None:
         tenant, collection = tenant_of(fault.namespace.partition(".")[0]), shared_name(fault.namespace)
-        allowed = self._allow.accepts(fault.verb, collection, fault.shape) or bool(tenant and tenant.may_scatter)
+        is_listed = self._allow.accepts(fault.verb, collection, fault.shape)
+        allowed = is_listed or bool(tenant and tenant.may_scatter)
         identity = (fault.verb, collection, fault.shape, fault.outcome, fault.key, allowed)
         if not (repeats := self._found.get(identity)):
             finding = Finding(
@@ -100,6 +102,7 @@ class Findings:
                 key=fault.key.document() if fault.key else {},
                 reason=fault.reason,
                 allowed=allowed,
+                by_marker=allowed and not is_listed,
             )
             repeats = self._found[identity] = _Repeats(finding)
         repeats.finding.count += 1

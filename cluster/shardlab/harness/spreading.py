@@ -28,3 +28,12 @@ def shard_and_spread(
         bounds = likely_bounds(key, len(result.distribution.shards), read_schema(client, namespace))
     if bounds:
         spread(client, namespace, bounds)
+    use_once(client, namespace)
+
+
+def use_once(client: Client, namespace: Namespace) -> None:
+    """A shard learns of a new layout at its first use, and would abort a test's transaction to do so.
+
+    The audit learns from this read how many shards hold the collection.
+    """
+    namespace.on(client).count_documents({}, limit=1)

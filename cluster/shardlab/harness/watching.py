@@ -9,8 +9,9 @@ from shardlab.cluster import Cluster
 from shardlab.errors import ShardlabError
 
 if TYPE_CHECKING:
+    from shardlab.audit.call_sites import CallSites
     from shardlab.audit.capture import Capture
-    from shardlab.audit.verdict import AuditReport
+    from shardlab.audit.findings import AuditReport
 
 
 @dataclass
@@ -18,6 +19,10 @@ class Watched:
     audit: "AuditReport | None" = None
     recorded: str | None = None  # A sentence.
     problem: str | None = None
+
+    @property
+    def passes(self) -> bool:
+        return self.audit is not None and self.audit.verdict == "passed"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +47,7 @@ class Watch:
         if self.wanted:
             self._capture(cluster).cancel()
 
-    def finish(self, cluster: Cluster) -> Watched:
+    def finish(self, cluster: Cluster, sites: "CallSites | None" = None) -> Watched:
         """A failure here must not hide the tests' own, so it is returned."""
         watched = Watched()
         if not self.wanted:
@@ -51,7 +56,7 @@ class Watch:
 
         try:
             captured = self._capture(cluster).end()
-            watched.audit = audit_of(captured, self.allow) if self.audit else None
+            watched.audit = audit_of(captured, self.allow, sites) if self.audit else None
             watched.recorded = write_recording(captured, self.record) if self.record else None
         except ShardlabError as error:
             watched.problem = str(error) if self.audit else str(error).replace("The audit", "The recording")
