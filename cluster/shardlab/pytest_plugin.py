@@ -8,11 +8,21 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 import pytest
 
-from shardlab.cli.pytest_options import DEFAULT_LOGS, Settings, add_options, read_settings
+from shardlab.cli.pytest_listening import Listening
+from shardlab.cli.pytest_options import (
+    DEFAULT_LOGS,
+    Settings,
+    add_options,
+    is_audit_asked_for,
+    is_given,
+    picks_some_tests,
+    read_settings,
+)
 from shardlab.errors import ShardlabError
 
 if TYPE_CHECKING:
@@ -22,6 +32,7 @@ if TYPE_CHECKING:
     from shardlab.common.connections import Client, Document, Documents
     from shardlab.harness.databases import Databases
     from shardlab.harness.kept import Claim
+    from shardlab.harness.restoring import Restorer
     from shardlab.harness.session import Outcome, Session
 
 __all__ = ["ShardCollection"]
@@ -59,19 +70,47 @@ class _Run:
     # Each SHARDLAB_HOME in which a worker may have left a cluster. A fixture can move it; "" is unmoved.
     workers_homes: set[str] = field(default_factory=set)
     outcomes: list["Outcome"] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)  # For the end of the summary.
+    has_failed: bool = False
+
+
+class _WatchingEveryTest:
+    """An application that knows a running cluster's address needs no fixture, and is audited all the same."""
+
+    @pytest.fixture(scope="session", autouse=True)
+    def _shardlab_watching(self, request: pytest.FixtureRequest) -> None:
+        request.getfixturevalue("sharded_cluster")
 
 
 _RUN = pytest.StashKey[_Run]()
+_LISTENING = pytest.StashKey[Listening]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add_options(parser)
 
 
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Where the cluster's address is known beforehand, a conftest.py may make a client as it is imported."""
+    listening = early_config.stash[_LISTENING] = Listening()
+    if is_audit_asked_for(early_config) and any(is_given(early_config, flag) for flag in ("attach", "port")):
+        listening.start()
+
+
 def pytest_configure(config: pytest.Config) -> None:
     for marker in _MARKERS:
         config.addinivalue_line("markers", marker)
     config.stash[_RUN] = _Run(*getattr(config, "workerinput", {}).get("shardlab", ()))
+    if _LISTENING not in config.stash:
+        config.stash[_LISTENING] = Listening()
+    config.pluginmanager.register(config.stash[_LISTENING])
+    with suppress(ShardlabError):  # The fixtures report bad settings.
+        if (
+            is_audit_asked_for(config)
+            and (settings := read_settings(config)).source.attach
+            and settings.auditing.wanted
+        ):
+            config.pluginmanager.register(_WatchingEveryTest())
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -95,7 +134,9 @@ def pytest_unconfigure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_testnodedown(node: Any, error: object) -> None:
-    home = getattr(node, "workeroutput", {}).get("shardlab")
+    output = getattr(node, "workeroutput", {})
+    home = output.get("shardlab")
+    node.config.stash[_LISTENING].from_workers += filter(None, [output.get("shardlab_call_sites")])
     if home or error:
         node.config.stash[_RUN].workers_homes.add(home or "")
 
@@ -129,25 +170,29 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
                 patch.setenv("SHARDLAB_HOME", home)
             # A cluster that is only borrowed is still there the second time round.
             if not shared.is_borrowed or not run.outcomes:
-                run.outcomes.append(shared.close(tests_failed=session.testsfailed > 0))
-    if session.exitstatus == pytest.ExitCode.OK and _fails_run(config):
+                run.outcomes.append(_close(shared, session))
+    if not hasattr(config, "workerinput"):
+        _conclude(session, run)
+    if session.exitstatus == pytest.ExitCode.OK and run.has_failed:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter", config: pytest.Config) -> None:
-    outcomes = config.stash[_RUN].outcomes
-    for outcome in outcomes:
+    run = config.stash[_RUN]
+    for outcome in run.outcomes:
         watched = outcome.watched
         if watched.audit or watched.problem:
-            terminalreporter.section("scatter-gather audit", red=_fails_run(config))
+            terminalreporter.section("scatter-gather audit", red=run.has_failed)
         if watched.audit:
             from shardlab.reports.audit import audit_text
 
             terminalreporter.line(audit_text(watched.audit))
         for note in filter(None, (watched.problem, watched.recorded, *outcome.notes)):
             terminalreporter.line(note)
-    if not outcomes and config.getoption("shardlab_record"):
+    if not run.outcomes and config.getoption("shardlab_record"):
         terminalreporter.line("No test used shardlab's cluster, so nothing was recorded.")
+    for line in run.lines:
+        terminalreporter.line(line)
 
 
 @pytest.fixture(scope="session")
@@ -156,15 +201,20 @@ def sharded_cluster(request: pytest.FixtureRequest, _shardlab_session: "Session"
     from shardlab.common.folders import home_folder
 
     def close() -> None:
-        outcome = _shardlab_session.close(tests_failed=request.session.testsfailed > 0)
-        request.config.stash[_RUN].outcomes.append(outcome)
+        request.config.stash[_RUN].outcomes.append(_close(_shardlab_session, request.session))
 
     if (worker_output := getattr(request.config, "workeroutput", None)) is not None:
         worker_output["shardlab"] = str(home_folder())
     else:
         request.addfinalizer(close)
+    listening = request.config.stash[_LISTENING]
+    if _shardlab_session.watch.audit:
+        listening.start()
     with _without_traceback():
-        return _shardlab_session.open()
+        cluster = _shardlab_session.open()
+    if listening.restorer and _shardlab_session.plan and not _shardlab_session.uri:
+        listening.restorer.follow(cluster, _shardlab_session.plan)
+    return cluster
 
 
 @pytest.fixture
@@ -177,23 +227,30 @@ def sharded_db(
     may_scatter = request.node.get_closest_marker("allow_scatter") is not None
     database = _shardlab_databases.new(Tenant(request.node.name, may_scatter))
     request.addfinalizer(lambda: _shardlab_databases.discard(database.name))
-    shard = _sharder(database, _shardlab_databases.own_client)
+    if restorer := request.config.stash[_LISTENING].restorer:
+        request.addfinalizer(lambda: restorer.forget(database.name))
+    shard = _sharder(database, _shardlab_databases.own_client, restorer)
     with _without_traceback():
         marked = _marked_collections(request.node)
         if plan := _shardlab_session.plan:
             from shardlab.harness.planned import apply_for_tests
 
             own = [f"{database.name}.{arguments['collection']}" for arguments in marked]
-            apply_for_tests(_shardlab_databases.own_client, plan.in_database(database.name), but=own)
+            plan = plan.in_database(database.name)
+            apply_for_tests(_shardlab_databases.own_client, plan, but=own)
+            if restorer:
+                restorer.follow(request.getfixturevalue("sharded_cluster"), plan, but=own)
         for arguments in marked:
             shard(**arguments)
     return database
 
 
 @pytest.fixture
-def shard_collection(sharded_db: "Database[Document]", _shardlab_databases: "Databases") -> ShardCollection:
+def shard_collection(
+    sharded_db: "Database[Document]", _shardlab_databases: "Databases", pytestconfig: pytest.Config
+) -> ShardCollection:
     """Takes the `sharded` marker's arguments, and returns the collection, spread over every shard."""
-    return _sharder(sharded_db, _shardlab_databases.own_client)
+    return _sharder(sharded_db, _shardlab_databases.own_client, pytestconfig.stash[_LISTENING].restorer)
 
 
 @pytest.fixture(scope="session")
@@ -237,19 +294,48 @@ def _claim_if_kept(run: _Run, settings: Settings) -> None:
         run.kept = run.claim.name
 
 
-def _fails_run(config: pytest.Config) -> bool:
-    if not (
-        outcomes := [
-            one for one in config.stash[_RUN].outcomes if one.audit_has_failed or one.watched.problem
-        ]
-    ):
-        return False
-    auditing = read_settings(config).auditing
-    is_unrecorded = auditing.record is not None and any(one.watched.problem for one in outcomes)
-    return is_unrecorded or (auditing.fail_on_scatter and any(one.audit_has_failed for one in outcomes))
+def _close(shared: "Session", session: pytest.Session) -> "Outcome":
+    config = session.config
+    sites = config.stash[_LISTENING].call_sites(config.invocation_params.dir) if shared.watch.audit else None
+    return shared.close(tests_failed=session.testsfailed > 0, sites=sites)
 
 
-def _sharder(database: "Database[Document]", client: "Client") -> ShardCollection:
+def _conclude(session: pytest.Session, run: _Run) -> None:
+    """Writes the audit's files, and decides whether the run fails."""
+    config = session.config
+    if not (run.outcomes or is_audit_asked_for(config)) or config.getoption("collectonly"):
+        return
+    try:
+        auditing = read_settings(config).auditing
+    except ShardlabError as error:
+        run.lines.append(f"shardlab: {error}")
+        run.has_failed = True
+        return
+    # Having nothing to judge is no failure where someone runs a few tests.
+    is_excused = picks_some_tests(config)
+    if not (outcomes := [one for one in run.outcomes if one.watched.audit or one.watched.problem]):
+        if auditing.fail_on_scatter and not is_excused and session.exitstatus == pytest.ExitCode.OK:
+            run.lines.append(
+                "The audit did not pass: no test used shardlab's cluster, so it watched nothing."
+            )
+            run.has_failed = True
+        return
+    for outcome in outcomes:
+        watched = outcome.watched
+        is_passed = watched.passes or (is_excused and outcome.had_nothing_to_judge)
+        run.has_failed |= (auditing.fail_on_scatter and not is_passed) or bool(
+            auditing.record and watched.problem
+        )
+    try:
+        run.lines += auditing.publish(outcomes[0].watched)
+    except ShardlabError as error:
+        run.lines.append(f"shardlab: {error}")
+        run.has_failed = True
+
+
+def _sharder(
+    database: "Database[Document]", client: "Client", restorer: "Restorer | None"
+) -> ShardCollection:
     def shard(
         collection: str,
         key: str | Mapping[str, object],
@@ -264,9 +350,18 @@ def _sharder(database: "Database[Document]", client: "Client") -> ShardCollectio
 
         namespace = Namespace.parse(f"{database.name}.{collection}")
         series = None if timeseries is None else dict(timeseries)
-        shard_and_spread(
-            client, namespace, ShardKey.parse(key), split_at=split_at, unique=unique, timeseries=series
+        spread = partial(
+            shard_and_spread,
+            client,
+            namespace,
+            ShardKey.parse(key),
+            split_at=split_at,
+            unique=unique,
+            timeseries=series,
         )
+        spread()
+        if restorer:
+            restorer.ways[str(namespace)] = spread
         return database[collection]
 
     return shard

@@ -48,9 +48,7 @@ def read_allow_list(patterns: Iterable[str], file: Path | None = None) -> list[s
 def allows(pattern: str, verb: str, collection: str, shape: str) -> bool:
     """Only * is special, and spaces inside a shape do not count."""
     globs = _globs(pattern)
-    return any(
-        all(map(fnmatchcase, words, globs)) for words in _spellings(verb, collection, shape)
-    )
+    return any(all(map(fnmatchcase, words, globs)) for words in _spellings(verb, collection, shape))
 
 
 def exact_pattern(verb: str, collection: str, shape: str) -> str:

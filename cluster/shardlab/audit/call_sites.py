@@ -3,8 +3,10 @@
 A server's log does not tell, so the client's process notes it, and the two are joined by the command's outline.
 """
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -45,11 +47,27 @@ class Sighting(NamedTuple):
     has_failed: bool
 
 
+def encode(sightings: list[Sighting]) -> bytes:
+    """For another process. Unlike msgspec's, this JSON can hold any name of a file."""
+    return json.dumps(msgspec.to_builtins(sightings)).encode()
+
+
 class CallSites:
-    def __init__(self, sightings: list[Sighting] | None = None) -> None:
+    def __init__(self, sightings: Iterable[Sighting] = ()) -> None:
         self._by_command: dict[str, dict[str, list[Sighting]]] = {}
-        for each in sightings or ():
-            self._by_command.setdefault(each.call.command, {}).setdefault(each.call.collection, []).append(each)
+        for each in sightings:
+            self._by_command.setdefault(each.call.command, {}).setdefault(each.call.collection, []).append(
+                each
+            )
+
+    @classmethod
+    def decode(cls, encoded: Iterable[bytes], folder: Path) -> "CallSites":
+        """A file inside `folder` is named from there."""
+        sightings = (each for one in encoded for each in msgspec.convert(json.loads(one), list[Sighting]))
+        return cls(
+            each._replace(site=CallSite(each.site.file.removeprefix(f"{folder}/"), each.site.line))
+            for each in sightings
+        )
 
     def __bool__(self) -> bool:
         return bool(self._by_command)
@@ -70,8 +88,14 @@ class CallSites:
 def _outline(value: Any, *, is_ordered: bool = False) -> str:
     """Without its values, except for the one thing that makes a pattern targeted."""
     if isinstance(value, Mapping):
-        parts = {name: Regex(one) if name == "$regex" and type(one) is str else one for name, one in value.items()}
-        return "{" + ",".join(f"{name}:{_outline(parts[name])}" for name in sorted(parts) if name != "$comment") + "}"
+        parts = {
+            name: Regex(one) if name == "$regex" and type(one) is str else one for name, one in value.items()
+        }
+        return (
+            "{"
+            + ",".join(f"{name}:{_outline(parts[name])}" for name in sorted(parts) if name != "$comment")
+            + "}"
+        )
     if isinstance(value, list | tuple):
         members = [str(each) if isinstance(each, bool) and is_ordered else _outline(each) for each in value]
         return "[" + ",".join(members if is_ordered else sorted(set(members))) + "]"

@@ -88,7 +88,9 @@ class Catalog:
         elif name == "drop":
             self._drop(f"{database}.{target}", "was dropped")
         else:
-            for collection in {each for each in (*self.keys, *self.schemas) if each.startswith(f"{database}.")}:
+            for collection in {
+                each for each in (*self.keys, *self.schemas) if each.startswith(f"{database}.")
+            }:
                 if by_shardlab and tenant_of(database):
                     self._forget_key(collection)
                 self._drop(collection, "was dropped with its database")

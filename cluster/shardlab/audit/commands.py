@@ -36,7 +36,9 @@ def faults_of(command: Command, catalog: Catalog) -> Iterator[Fault]:
         target = document["to"]
         if target in catalog.planned and key != catalog.keys[target]:
             result = f"sharded on {key}" if key else "unsharded"
-            reason = f"renames {shared_name(collection)} over it, which leaves it {result}; use $merge to fill it"
+            reason = (
+                f"renames {shared_name(collection)} over it, which leaves it {result}; use $merge to fill it"
+            )
             yield Fault(name, target, "{}", "unsharded", catalog.keys[target], reason)
     elif key and name == "createIndexes":
         # No router logs that the shards refused it, and a collection that was dropped refuses nothing.
@@ -50,7 +52,9 @@ def faults_of(command: Command, catalog: Catalog) -> Iterator[Fault]:
     elif key and name in ("create", "convertToCapped") and collection in catalog.lost:
         options = document | ({"capped": True} if name == "convertToCapped" else {})
         for obstacle in CollectionSchema(options=options).obstacles(key, name="it")[:1]:
-            yield Fault("command", collection, f"{{{name}: ?}}", "unsharded", key, obstacle.reason.rstrip("."))
+            yield Fault(
+                "command", collection, f"{{{name}: ?}}", "unsharded", key, obstacle.reason.rstrip(".")
+            )
 
 
 def _named(command: Document, collection: str) -> tuple[str, str, str]:

@@ -22,11 +22,14 @@ FAILURE = "failure"
 _OPERATION = 51803
 _ABOUT_SHARDING = re.compile(
     r"\bshard key\b|\bsharded (?:collection|cluster|environment|findAndModify|by)|\b(?:is|be) sharded\b"
-    r"|\b(?:through|on|via) mongos\b|\bmove shards\b|\b(?:same|different) shard\b|\bdistributed transaction",
+    r"|\b(?:through|on|via) mongos\b|\bmove shards\b|\b(?:same|different) shard\b|\bdistributed transaction"
+    r"|\bthe field '.*' was found to be an array",
     re.IGNORECASE,
 )
 # A duplicate key, a failed validation and a script's own error, whose messages quote the user's text.
 _QUOTING_ERRORS = (11000, 121, 139)
+# A router tries the whole key first, and gets over its absence.
+_CAUGHT = "Query does not contain the shard key"
 _UNKNOWN_COMMAND = re.compile(r"no such cmd: (\w+)")
 # A router reports no error for these, so the one shard that coordinates them must tell.
 _TOLD_BY_A_SHARD = {
@@ -112,7 +115,9 @@ class Failures:
                 self._take_command(line)
             elif self._is_router and (error := line.attr.get("error")):
                 message = error["errmsg"] if isinstance(error, dict) else error.partition(": ")[2]
-                if _UNKNOWN_COMMAND.match(message) or sharding_reason(None, message):
+                if _UNKNOWN_COMMAND.match(message) or (
+                    _CAUGHT not in message and sharding_reason(None, message)
+                ):
                     self._asserted[line.ctx] = message
         except MALFORMED:
             return  # The reader counts it.
@@ -135,7 +140,9 @@ class Failures:
             message = asserted
         if unknown or name == _STATUS:
             is_about_members = name.startswith("replSet")
-            reason: str | None = _ROUTER_OR_NOT if is_about_members else f"is not served by mongos: {_ASK_A_SHARD}"
+            reason: str | None = (
+                _ROUTER_OR_NOT if is_about_members else f"is not served by mongos: {_ASK_A_SHARD}"
+            )
         else:
             reason = self._reason(name, command, code, message, application)
         if reason:
@@ -145,7 +152,9 @@ class Failures:
                 Entry(line.t.date, "", FAILURE, duration, envelope, application, error_message=reason)
             )
 
-    def _reason(self, name: str, command: Document, code: int | None, message: str, sender: str) -> str | None:
+    def _reason(
+        self, name: str, command: Document, code: int | None, message: str, sender: str
+    ) -> str | None:
         if code and command.get("$db") == "local":
             is_oplog = command[name] == "oplog.rs"
             return _LOCAL + ("use a change stream, as in watch()" if is_oplog else "use another database")
@@ -153,7 +162,9 @@ class Failures:
             is_a_shard_s = not self._known.parameters.isdisjoint(command) and "found to get" in message
             is_a_shard_s |= any(f"parameter [{each}]" in message for each in self._known.parameters)
             is_routine = name == "getParameter" and sender.startswith(_SHELLS)
-            return f"names a parameter that mongos lacks: {_ASK_A_SHARD}" if is_a_shard_s > is_routine else None
+            return (
+                f"names a parameter that mongos lacks: {_ASK_A_SHARD}" if is_a_shard_s > is_routine else None
+            )
         if name == "renameCollection" and f"database {command['to'].partition('.')[0]} not found" in message:
             return "names a new database, which mongos does not make for a rename"
         return sharding_reason(code, message)

@@ -1,5 +1,6 @@
 """What happened during a run, from the entries of the servers' logs. Pure, and one event at a time."""
 
+import json
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from shardlab.audit.failures import FAILURE, sharding_reason
 from shardlab.common.connections import APPLICATION_NAME, Document
 from shardlab.data.readers.json_values import unwrap_fields
 from shardlab.workload.commands import OPERATION_COMMANDS, pipeline_operation
+from shardlab.workload.comments import as_label
 from shardlab.workload.logs.application import is_drivers_own
 from shardlab.workload.logs.entries import MALFORMED, STATEMENTS, WIDE_JOIN, Entry
 from shardlab.workload.operation import Operation
@@ -33,6 +35,12 @@ class Refused(NamedTuple):
 
     operation: Operation
     reason: str
+
+
+class FoundNothing(NamedTuple):
+    """An update for which its shard had no document to look at."""
+
+    operation: Operation
 
 
 class UnseenWrite(NamedTuple):
@@ -70,7 +78,7 @@ class TransactionEnd(NamedTuple):
     commit: str | None  # The router's word, such as twoPhaseCommit. None if it was aborted.
 
 
-Event = Operation | Refused | UnseenWrite | WideJoin | Command | Reach | TransactionEnd
+Event = Operation | Refused | FoundNothing | UnseenWrite | WideJoin | Command | Reach | TransactionEnd
 
 
 @dataclass
@@ -170,7 +178,7 @@ def _event(entry: Entry, refusal: str | None) -> Event | None:
     if entry.name in OPERATION_COMMANDS:
         return _of_operation(entry, refusal)
     if entry.name == FAILURE:
-        return Command(unwrap_fields(entry.envelope), entry.application, entry.comment, entry.error_message)
+        return Command(unwrap_fields(entry.envelope), entry.application, _comment(entry), entry.error_message)
     if entry.name == "transaction":
         commit = command.get("commitType", "") if command.get("terminationCause") == "committed" else None
         shards = command.get("numParticipants", 0)
@@ -178,7 +186,7 @@ def _event(entry: Entry, refusal: str | None) -> Event | None:
     if entry.name == WIDE_JOIN:
         return _of_wide_join(entry) if entry.application != APPLICATION_NAME else None
     if entry.name in ALSO_READ and entry.seen_by == "router":
-        return Command(unwrap_fields(command), entry.application, entry.comment)
+        return Command(unwrap_fields(command), entry.application, _comment(entry))
     return None
 
 
@@ -186,7 +194,9 @@ def _of_operation(entry: Entry, refusal: str | None) -> Event | None:
     if entry.application == APPLICATION_NAME and entry.seen_by == "router" and entry.name == "aggregate":
         return Reach(entry.collection, entry.shards or 0)
     # What a client reads from a shard itself is not routed.
-    if not (refusal or is_applications(entry)) or (entry.seen_by == "server" and entry.name not in STATEMENTS):
+    if not (refusal or is_applications(entry)) or (
+        entry.seen_by == "server" and entry.name not in STATEMENTS
+    ):
         return None
     if entry.application == APPLICATION_NAME:
         return None
@@ -194,13 +204,27 @@ def _of_operation(entry: Entry, refusal: str | None) -> Event | None:
         raise ValueError("The server cut its filter short")
     if not entry.command:
         kind: Any = entry.name
-        write = Operation(collection=entry.collection, kind=kind, application=entry.application, comment=entry.comment)
+        write = Operation(
+            collection=entry.collection, kind=kind, application=entry.application, comment=_comment(entry)
+        )
         return UnseenWrite(write, entry.is_refused or refusal is not None)
     operation, envelope = entry.operation(), entry.envelope
     if envelope and operation.update is not None and entry.seen_by != "server":
-        is_batched = len(envelope.get("updates") or envelope.get("ops") or ()) > 1
+        batch = envelope.get("updates") or envelope.get("ops") or ()  # A log gives only a long one's size.
+        is_batched = (batch if isinstance(batch, int) else len(batch)) > 1
         operation = replace(operation, retryable="txnNumber" in envelope, batched=is_batched)
-    return Refused(operation, refusal) if refusal else operation
+    if not operation.comment and "comment" in envelope:
+        operation = replace(operation, comment=_comment(entry))
+    if refusal:
+        return Refused(operation, refusal)
+    is_unmatched = entry.name == "update" and entry.effort and not entry.effort.examined
+    return FoundNothing(operation) if is_unmatched and not operation.error_code else operation
+
+
+def _comment(entry: Entry) -> str:
+    """Also one that is no text, such as {"file": "app.js", "line": 3}."""
+    given = entry.envelope.get("comment")
+    return entry.comment or ("" if given in (None, "") else as_label(json.dumps(given, ensure_ascii=False)))
 
 
 def _of_wide_join(entry: Entry) -> WideJoin:
@@ -213,6 +237,6 @@ def _of_wide_join(entry: Entry) -> WideJoin:
         collation=command.get("collation"),
         options={"let": values},
         application=entry.application,
-        comment=entry.comment,
+        comment=_comment(entry),
     )
     return WideJoin(query)

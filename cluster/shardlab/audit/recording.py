@@ -6,16 +6,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from shardlab.audit.call_sites import CallSites
 from shardlab.audit.capture import Capture, Captured
+from shardlab.audit.findings import AuditReport
 from shardlab.audit.history import history_of, is_applications
 from shardlab.audit.tenants import shared_name
 from shardlab.audit.verdict import judge
-from shardlab.audit.findings import AuditReport
-from shardlab.audit.call_sites import CallSites
-from shardlab.workload.logs.entries import Entry
 from shardlab.common.output_files import WORKLOAD
 from shardlab.common.wording import counted
 from shardlab.workload.logs.application import is_tool
+from shardlab.workload.logs.entries import Entry
 from shardlab.workload.logs.formats.recording import recorded_lines
 
 

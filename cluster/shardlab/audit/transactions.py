@@ -49,4 +49,6 @@ class TransactionTally:
 
     def result(self) -> Transactions:
         found = sorted(self._crossing.values(), key=lambda one: -one.count)
-        return Transactions(count=self._committed, cross_shard=sum(one.count for one in found), crossing=found)
+        return Transactions(
+            count=self._committed, cross_shard=sum(one.count for one in found), crossing=found
+        )

@@ -8,7 +8,16 @@ from shardlab.audit.call_sites import Call, CallSites
 from shardlab.audit.catalog import CHANGING_COMMANDS, Catalog
 from shardlab.audit.commands import UNSEEN_SHAPE, collection_of, faults_of
 from shardlab.audit.findings import AuditReport, Fault, Findings, NotSharded
-from shardlab.audit.history import Command, Event, History, Reach, Refused, UnseenWrite, WideJoin
+from shardlab.audit.history import (
+    Command,
+    Event,
+    FoundNothing,
+    History,
+    Reach,
+    Refused,
+    UnseenWrite,
+    WideJoin,
+)
 from shardlab.audit.tenants import shared_name
 from shardlab.audit.transactions import TransactionTally
 from shardlab.common.connections import APPLICATION_NAME
@@ -17,7 +26,7 @@ from shardlab.workload.joins import as_written, on_collections
 from shardlab.workload.logs.entries import MALFORMED
 from shardlab.workload.operation import Operation
 from shardlab.workload.refusals import Version
-from shardlab.workload.routing import Routing, route
+from shardlab.workload.routing import Routing, follows_replacement, route
 from shardlab.workload.shapes import shape_of
 
 # A document of a $merge lacks a field to match on, or has an array there.
@@ -58,6 +67,8 @@ class _Judgement:
             self._add_operation(event)
         elif isinstance(event, Refused):
             self._add_operation(*event)
+        elif isinstance(event, FoundNothing):
+            self._add_unmatched(event.operation)
         elif isinstance(event, UnseenWrite):
             self._add_unseen(*event)
         elif isinstance(event, WideJoin):
@@ -101,7 +112,9 @@ class _Judgement:
         culprit = _culprit(parts, routings) if operation.error_code or refusal else None
         if refusal and culprit is None:
             shape = shape_of(operation.filter)
-            self._find(Fault(operation.kind, operation.collection, shape, "refused", None, refusal), operation)
+            self._find(
+                Fault(operation.kind, operation.collection, shape, "refused", None, refusal), operation
+            )
         for place, (part, key, routing) in enumerate(zip(parts, keys, routings, strict=True)):
             if key is None:
                 self._passed["unsharded"] += part.kind != "insert"
@@ -123,6 +136,9 @@ class _Judgement:
             collection = shared_name(part.collection)
             fresh = NotSharded(collection=collection, key=key.document(), cause=cause)
             self._not_sharded.setdefault((collection, key, cause), fresh).operations += 1
+            # Only the documents could tell whether the value is a new one.
+            if routing.outcome == "targeted" and routing.refusal and _may_rekey(part, routing):
+                return Routing(outcome="not-judged", reason=f"may be refused: {routing.refusal.reason}")
             return routing
         if part.via == "merge" and error in _MERGE_ERRORS and "on" not in part.options:
             refusal = "$merge needs one value of the shard key in every document"
@@ -135,6 +151,22 @@ class _Judgement:
         is_open = is_computed and f"'${key.fields[0]}'" in repr([part.filter, part.pipeline])
         return routing.observed(part.shards, self._catalog.holders.get(part.collection, 0) * is_open, error)
 
+    def _add_unmatched(self, update: Operation) -> None:
+        key = self._catalog.keys.get(update.collection)
+        if (
+            key
+            and update.collection not in self._catalog.lost
+            and follows_replacement(update, key, self._version)
+        ):
+            reason = (
+                "went only to the shard of its new key, and found nothing; give the old key in the filter"
+            )
+            shape = shape_of(update.filter)
+            self._transactions.add_step(update)
+            self._find(Fault(update.kind, update.collection, shape, "not-judged", key, reason), update)
+        else:
+            self._add_operation(update)
+
     def _add_unseen(self, write: Operation, is_refused: bool) -> None:
         key, seen = self._catalog.keys.get(write.collection), (write.kind, write.collection, UNSEEN_SHAPE)
         call = Call(write.kind, write.collection)
@@ -143,7 +175,9 @@ class _Judgement:
             self._findings.add(Fault(*seen, "refused", key, reason), write.application, write.comment, call)
         elif key:
             reason = "has a filter that no server logged"
-            self._findings.add(Fault(*seen, "not-judged", key, reason), write.application, write.comment, call)
+            self._findings.add(
+                Fault(*seen, "not-judged", key, reason), write.application, write.comment, call
+            )
         else:
             self._passed["unsharded"] += 1
 
@@ -168,7 +202,13 @@ class _Judgement:
         self._findings.add(fault, sent.application, sent.comment, Call.of(sent) if self._has_sites else None)
 
 
+def _may_rekey(write: Operation, routing: Routing) -> bool:
+    return routing.changes_key != "no" or write.upsert
+
+
 def _culprit(parts: list[Operation], routings: list[Routing]) -> int | None:
     """The server gives one error for all the parts. It is that of one on a sharded collection, if any."""
     sharded = [place for place, routing in enumerate(routings) if routing.outcome != "unsharded"]
-    return min(sharded, key=lambda place: (not routings[place].refusal, parts[place].via != "merge"), default=None)
+    return min(
+        sharded, key=lambda place: (not routings[place].refusal, parts[place].via != "merge"), default=None
+    )

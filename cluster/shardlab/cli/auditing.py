@@ -40,7 +40,9 @@ class Auditing:
         Path | None, "Write the operations, with their values, to this workload file", WRITTEN
     ] = None
     junit: Annotated[Path | None, "Audit, and write the findings to this file as JUnit XML"] = None
-    write_allow_file: Annotated[Path | None, "Audit, and write an allow file that accepts every finding"] = None
+    write_allow_file: Annotated[Path | None, "Audit, and write an allow file that accepts every finding"] = (
+        None
+    )
 
     @property
     def wanted(self) -> bool:
@@ -87,6 +89,8 @@ class Auditing:
                 with Path(summary).open("a", encoding="utf-8") as file:
                     file.write(github.job_summary(report, problem))
             except OSError as error:
-                raise ShardlabError(f"Cannot write the job summary to {summary}: {error.strerror}.") from error
+                raise ShardlabError(
+                    f"Cannot write the job summary to {summary}: {error.strerror}."
+                ) from error
         workspace = Path(os.environ.get("GITHUB_WORKSPACE", ""))
         return github.annotations(report, problem, "error" if self.fail_on_scatter else "warning", workspace)

@@ -75,6 +75,31 @@ def read_settings(config: "pytest.Config") -> Settings:
     return settings
 
 
+def is_audit_asked_for(config: "pytest.Config") -> bool:
+    """A guess that errs towards yes, for before the options are parsed in full."""
+    return any(is_given(config, name) for name in ("audit", "fail_on_scatter", "junit", "write_allow_file"))
+
+
+def is_given(config: "pytest.Config", flag: str) -> bool:
+    name = f"shardlab_{flag}"
+    return bool(
+        getattr(config.known_args_namespace, name, None)
+        or os.environ.get(name.upper())
+        or config.getini(name)
+    )
+
+
+def picks_some_tests(config: "pytest.Config") -> bool:
+    """As a person does at their desk. A job that asks for the gate on its command line means all that it names."""
+    if (
+        config.getoption("keyword")
+        or config.getoption("lf", False)
+        or any("::" in word for word in config.args)
+    ):
+        return True
+    return bool(config.getoption("file_or_dir")) and not config.getoption("shardlab_fail_on_scatter")
+
+
 def _prefixed_flags(part: type) -> list[Flag]:
     return [dataclasses.replace(flag, name=f"shardlab_{flag.name}") for flag in flags_of(part)]
 

@@ -133,6 +133,8 @@ REPORT = FileKind(
 )
 PLAN = FileKind("plan")
 WORKLOAD = FileKind("workload", _JSON_LINE)
+JUNIT = FileKind("test report", "<!-- %s -->")
+ALLOW_LIST = FileKind("list of findings")
 LOG = FileKind("log", _JSON_LINE, (b'{"t":{"$date":', b""))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from shardlab.common.connections import Client, Namespace
+from shardlab.harness.spreading import use_once
 from shardlab.sharding.applying import apply_plan
 from shardlab.sharding.plan_file import PlanFile
 
@@ -18,7 +19,14 @@ def apply_for_tests(client: Client, plan: PlanFile, but: Collection[str] = ()) -
     together = [group for group in groups if len(group.collections) > 1]
     if collections := {name: each for name, each in plan.collections.items() if name not in but}:
         apply_plan(client, replace(plan, collections=collections, together=together), for_tests=True)
-    # A shard learns of a new layout at its first use, and would abort a test's transaction to do so.
     for name, each in collections.items():
         if each.key:
-            Namespace.parse(name).on(client).count_documents({})
+            use_once(client, Namespace.parse(name))
+
+
+def apply_again(client: Client, plan: PlanFile, name: str, but: Collection[str] = ()) -> None:
+    """To one collection that was dropped, and so to those that share its shards."""
+    group = plan.group_of(name)
+    apply_for_tests(
+        client, plan, but={*but, *(plan.collections.keys() - {name, *(group.collections if group else ())})}
+    )

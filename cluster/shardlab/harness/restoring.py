@@ -1,13 +1,18 @@
 """Sharding a collection again after a test has dropped it, so that the server judges it and not only the rules."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from pymongo import monitoring
 from pymongo.errors import PyMongoError
 
+from shardlab.cluster import Cluster
+from shardlab.common.connections import APPLICATION_NAME
 from shardlab.errors import ShardlabError
+from shardlab.harness.planned import apply_again
+from shardlab.sharding.plan_file import PlanFile
 
 _WRITES = ("insert", "update", "findAndModify")
 
@@ -21,6 +26,13 @@ class Restorer(monitoring.CommandListener):
     def __init__(self) -> None:
         self.ways: dict[str, Callable[[], object]] = {}  # To shard each DATABASE.COLLECTION.
         self._dropped: set[str] = set()
+
+    def follow(self, cluster: Cluster, plan: PlanFile, but: Collection[str] = ()) -> None:
+        def shard(name: str) -> None:
+            with cluster.client(appname=APPLICATION_NAME) as client:
+                apply_again(client, plan, name, but)
+
+        self.ways |= {name: partial(shard, name) for name, each in plan.collections.items() if each.key}
 
     def forget(self, database: str) -> None:
         for collection in self._collections_in(database):

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -16,15 +17,17 @@ from shardlab.cluster import Cluster
 from shardlab.common.connections import APPLICATION_NAME, Namespace
 from shardlab.common.signals import uninterrupted
 from shardlab.errors import ShardlabError
+from shardlab.harness import CALL_SITES_FOLDER
 from shardlab.harness.child import run_command
 from shardlab.harness.kept import Claim, hand_back, start_or_clean
 from shardlab.harness.lease import check_logs_folder, save_logs, with_ci_profile
-from shardlab.harness.watching import Watch
+from shardlab.harness.watching import Watch, Watched
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
 
 if TYPE_CHECKING:
-    from shardlab.audit.verdict import AuditReport
+    from shardlab.audit.call_sites import CallSites
+    from shardlab.audit.findings import AuditReport
     from shardlab.sharding.plan_file import PlanFile
 
 AUDIT_FAILED = 3
@@ -106,23 +109,30 @@ def kept_cluster(name: str | None, settings: Mapping[str, Any], progress: Progre
         yield cluster
 
 
-def run_job(job: Job, cluster: Cluster, progress: Progress = SILENT) -> RunResult:
+def run_job(job: Job, cluster: Cluster, progress: Progress = SILENT) -> tuple[RunResult, Watched]:
     if job.plan or job.keys:
         _shard(job, cluster, progress)
     with ExitStack() as stack:
         stack.callback(job.watch.cancel, cluster)
         job.watch.begin(cluster)
-        code = _run(job, cluster)
+        sites = Path(stack.enter_context(TemporaryDirectory(prefix="shardlab-"))) if job.watch.audit else None
+        code = _run(job, cluster, sites)
         if code and job.logs:
             progress.say(save_logs(cluster, job.logs))
-        watched = job.watch.finish(cluster)
+        watched = job.watch.finish(cluster, _call_sites_in(sites) if sites else None)
     if watched.recorded:
         progress.say(watched.recorded)
     if watched.problem:
         progress.warn(watched.problem)
-    fails = job.fail_on_scatter and (watched.audit is None or watched.audit.verdict != "passed")
+    fails = job.fail_on_scatter and not watched.passes
     own_code = AUDIT_FAILED if fails else int(job.watch.record is not None and not watched.recorded)
-    return RunResult(exit_code=code or own_code, command_exit_code=code, audit=watched.audit)
+    return RunResult(exit_code=code or own_code, command_exit_code=code, audit=watched.audit), watched
+
+
+def _call_sites_in(folder: Path) -> "CallSites":
+    from shardlab.audit.call_sites import CallSites
+
+    return CallSites.decode(map(Path.read_bytes, folder.iterdir()), Path.cwd())
 
 
 def _shard(job: Job, cluster: Cluster, progress: Progress) -> None:
@@ -138,10 +148,12 @@ def _shard(job: Job, cluster: Cluster, progress: Progress) -> None:
             shard_and_spread(client, namespace, key)
 
 
-def _run(job: Job, cluster: Cluster) -> int:
+def _run(job: Job, cluster: Cluster, sites: Path | None) -> int:
     variables = dict.fromkeys(("MONGODB_URI", *job.uri_variables), cluster.uri)
     # So that shardlab's tasks and its pytest plugin, run by the command, use this same cluster.
     variables |= dict.fromkeys(("SHARDLAB_NAME", "SHARDLAB_ATTACH"), cluster.name)
+    if sites:
+        variables[CALL_SITES_FOLDER] = str(sites)
     if "SHARDLAB_URI" in os.environ:
         variables["SHARDLAB_URI"] = ""
     try:

@@ -13,6 +13,7 @@ from shardlab.harness.watching import Watch, Watched
 from shardlab.lifecycle.state import cluster_folder, locked
 
 if TYPE_CHECKING:
+    from shardlab.audit.call_sites import CallSites
     from shardlab.sharding.plan_file import PlanFile
 
 
@@ -22,11 +23,9 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
 
     @property
-    def audit_has_failed(self) -> bool:
-        """Having nothing to judge is no failure here, since people run one test at a time."""
-        if (audit := self.watched.audit) is None:
-            return self.watched.problem is not None
-        return audit.verdict == "failed" or audit.not_judged > 0
+    def had_nothing_to_judge(self) -> bool:
+        audit = self.watched.audit
+        return audit is not None and audit.verdict == "unknown" and not audit.not_judged
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,14 +69,14 @@ class Session:
         self.watch.begin(cluster)
         return cluster
 
-    def close(self, *, tests_failed: bool) -> Outcome:
+    def close(self, *, tests_failed: bool, sites: "CallSites | None" = None) -> Outcome:
         if self.uri:
             return Outcome()
         with locked(self._name):  # An interrupted worker may still be starting it.
             if not cluster_folder(self._name).exists():
                 return Outcome()
         with Cluster(self._name, throw_away=not (self.attach or self.kept)) as cluster:
-            outcome = Outcome(self.watch.finish(cluster))
+            outcome = Outcome(self.watch.finish(cluster, sites))
             if tests_failed:
                 outcome.notes.append(save_logs(cluster, self.logs))
             if self.kept:

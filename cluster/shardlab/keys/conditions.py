@@ -39,6 +39,7 @@ _TYPES = {
     }.items()
     for name in names
 }
+_FLAGS = {"i": re.I, "m": re.M, "u": re.U, "x": re.X}
 _PATTERN_PIECE = re.compile(
     r"\\Q(?P<quoted>.*?)(?:\\E|$)|\\(?P<escaped>[^A-Za-z0-9])|(?P<plain>.)", re.DOTALL
 )
@@ -98,6 +99,27 @@ def read_filter(query: Mapping[str, Any], variables: Mapping[str, Any], prefix: 
         else:
             clause.add(_on_field(prefix + name, operand))
     return clause
+
+
+def with_lists_spelled_out(part: Any, *, is_expression: bool = False) -> Any:
+    """A filter with each `$in` of an `$expr` as an `$or` of `$eq`. A list that holds null stays."""
+    if isinstance(part, list):
+        return [with_lists_spelled_out(each, is_expression=is_expression) for each in part]
+    if not isinstance(part, Mapping):
+        return part
+    if is_expression and len(sides := _listed(part.get("$in"))) == 2:
+        is_literal = isinstance(sides[1], Mapping)
+        values = _listed(sides[1].get("$literal") if is_literal else sides[1])
+        if values and None not in values:
+            return {
+                "$or": [{"$eq": [sides[0], {"$literal": each} if is_literal else each]} for each in values]
+            }
+    return {
+        name: with_lists_spelled_out(inner, is_expression=is_expression or name == "$expr")
+        if name in ("$and", "$or", "$expr")
+        else inner
+        for name, inner in part.items()
+    }
 
 
 def _listed(operand: object) -> list[Any]:
@@ -204,7 +226,7 @@ def _matching(pattern: Any, options: str = "") -> Intervals:
     itself = points(
         [pattern if isinstance(pattern, Regex | re.Pattern) else Regex(str(pattern), str(options))]
     )
-    flags = sum(flag for letter, flag in (("i", re.I), ("m", re.M), ("x", re.X)) if letter in str(options))
+    flags = sum(flag for letter, flag in _FLAGS.items() if letter in str(options))
     if isinstance(pattern, Regex | re.Pattern):
         pattern, flags = pattern.pattern, flags | pattern.flags
     prefix = _fixed_prefix(pattern, flags).rstrip("\U0010ffff") if isinstance(pattern, str) else ""
@@ -216,7 +238,7 @@ def _matching(pattern: Any, options: str = "") -> Intervals:
 
 def _fixed_prefix(pattern: str, flags: int) -> str:
     anchor = "\\A" if pattern.startswith("\\A") or flags & re.M else "^"
-    if flags & re.I or not pattern.startswith(anchor) or "|" in re.sub(r"\\.", "", pattern):
+    if flags & (re.I | re.U) or not pattern.startswith(anchor) or "|" in re.sub(r"\\.", "", pattern):
         return ""
     prefix = ""
     for piece in _PATTERN_PIECE.finditer(pattern, len(anchor)):

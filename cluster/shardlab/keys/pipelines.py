@@ -21,6 +21,8 @@ def routing_filter(key: ShardKey, pipeline: Sequence[Document]) -> Document:
             for earlier in reversed(passed):
                 moved = _before(earlier, moved, key) if moved else None
             filters += [moved] if moved else []
+        if "$geoNear" in stage:  # It must stay first, so no later condition passes it.
+            break
     return {"$and": filters} if len(filters) > 1 else next(iter(filters), {})
 
 

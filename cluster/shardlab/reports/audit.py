@@ -34,7 +34,11 @@ def audit_text(report: AuditReport) -> str:
 
 def allow_file_text(report: AuditReport) -> str:
     """A line for each finding, sorted so that the file changes little from one run to the next."""
-    patterns = {exact_pattern(one.operation, one.collection, one.shape) for one in report.findings if not one.by_marker}
+    patterns = {
+        exact_pattern(one.operation, one.collection, one.shape)
+        for one in report.findings
+        if not one.by_marker
+    }
     heading = "# Findings that the audit accepts. Delete a line once its cause is fixed."
     return "\n".join([heading, *sorted(patterns, key=lambda line: (line.split()[1], line))])
 

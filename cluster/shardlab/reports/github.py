@@ -16,9 +16,13 @@ def annotations(report: AuditReport | None, problem: str | None, level: str, wor
     lines = []
     for finding in report.findings if report else ():
         if not finding.allowed:
-            places = [{"file": _in(workspace, site.file), "line": str(site.line)} for site in finding.call_sites]
+            places = [
+                {"file": _in(workspace, site.file), "line": str(site.line)} for site in finding.call_sites
+            ]
             message = "\n".join([shown(finding.pattern), *details_of(finding)])
-            lines += [_command(level, place | {"title": title_of(finding)}, message) for place in places or [{}]]
+            lines += [
+                _command(level, place | {"title": title_of(finding)}, message) for place in places or [{}]
+            ]
     if report is None or report.verdict == "unknown":
         message = " ".join(summary_of(report)) if report else shown(problem or "")
         lines.insert(0, _command(level, {"title": "shardlab audit"}, message))
@@ -49,11 +53,15 @@ def _row(finding: Finding) -> str:
 
 def _in(workspace: Path, file: str) -> str:
     path = Path(file).resolve()
-    return shown(str(path.relative_to(workspace.resolve())) if path.is_relative_to(workspace.resolve()) else file)
+    return shown(
+        str(path.relative_to(workspace.resolve())) if path.is_relative_to(workspace.resolve()) else file
+    )
 
 
 def _command(level: str, properties: dict[str, str], message: str) -> str:
-    spelled = (f"{name}={_data(value).replace(':', '%3A').replace(',', '%2C')}" for name, value in properties.items())
+    spelled = (
+        f"{name}={_data(value).replace(':', '%3A').replace(',', '%2C')}" for name, value in properties.items()
+    )
     return f"::{level} {','.join(spelled)}::{_data(message)}"
 
 

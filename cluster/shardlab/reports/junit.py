@@ -13,7 +13,10 @@ def junit_xml(report: AuditReport | None, problem: str | None = None) -> str:
     for finding in report.findings if report else ():
         case = SubElement(suite, "testcase", classname=shown(finding.collection), name=title_of(finding))
         if finding.call_sites:
-            case.attrib |= {"file": shown(finding.call_sites[0].file), "line": str(finding.call_sites[0].line)}
+            case.attrib |= {
+                "file": shown(finding.call_sites[0].file),
+                "line": str(finding.call_sites[0].line),
+            }
         details = details_of(finding)
         result = SubElement(case, "skipped" if finding.allowed else "failure", message=details[0])
         result.attrib |= {} if finding.allowed else {"type": finding.outcome}

@@ -35,6 +35,8 @@ class Operation(Struct, frozen=True, kw_only=True):
     shards: int | None = None
     error_code: int | None = None
     transaction: str | None = None  # The same for every operation of one transaction.
+    retryable: bool | None = None  # Of an update. One in a transaction counts as retryable.
+    batched: bool = False  # An update that was sent with others.
     application: str = ""  # The client's appName.
     comment: str = ""  # The command's `comment`, or the filter's `$comment`, which the filter then lacks.
 

@@ -1,18 +1,22 @@
 """What a sharded collection refuses and an unsharded one allows. Pure; tests hold it to real servers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from shardlab.keys.fields import field_value
+from shardlab.keys.indexes import SIMPLE_COLLATION
 from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.operation import Operation
-from shardlab.workload.updates import Change, has_equality, replaces
+from shardlab.workload.updates import Change, changes, equal_value, has_equality, replaces
 
 Version = tuple[int, ...]
 
 SHARD_KEY_NOT_FOUND = 61
+MOVES_TO_ANOTHER_SHARD = 283
+_NOT_ONE_VALUE = 54
+_NOT_IN_A_PIPELINE = (2, 5626500)
 # From here on, mongos finds the one document first and then writes to its shard.
-_WRITES_WITHOUT_KEY = (7, 1)
+WRITES_WITHOUT_KEY = (7, 1)
 _JOINS_IN_TRANSACTIONS = (8, 0)
 
 
@@ -20,11 +24,19 @@ class Refusal(NamedTuple):
     reason: str
     # False where it depends on the data: on where the chunks lie, or on whether a value really differs.
     always: bool = True
+    codes: tuple[int, ...] = ()  # Its errors, where they usually mean something else.
 
 
 def refusal_of(
-    operation: Operation, key: ShardKey, version: Version, *, narrowed: bool, changes_key: Change
+    operation: Operation,
+    key: ShardKey,
+    version: Version,
+    *,
+    narrowed: bool,
+    changes_key: Change,
+    collated: bool = False,
 ) -> Refusal | None:
+    """Of several, one that is certain."""
     if operation.kind == "insert":
         return _of_insert(operation, key)
     if operation.transaction and operation.kind == "distinct":
@@ -33,13 +45,59 @@ def refusal_of(
         return Refusal("before 8.0, a transaction cannot join a sharded collection")
     if operation.kind not in ("update", "delete", "findAndModify"):
         return None
+    missing = ", ".join(field for field in key.fields if not _names_one(operation, field, collated=collated))
+    found = [*_of_new_key(operation, key, changes_key)]
+    if missing and (refusal := _without_whole_key(operation, key, version, missing, narrowed, changes_key)):
+        found.insert(0, refusal)
+    return min(found, key=lambda each: not each.always, default=None)
+
+
+def _names_one_id(operation: Operation) -> bool:
+    """A router sends such a write to every shard, and trusts that only one has the document."""
+    is_collated = (operation.collation or SIMPLE_COLLATION)["locale"] != "simple"
+    return _names_one(operation, "_id", collated=is_collated)
+
+
+def _names_one(operation: Operation, field: str, *, collated: bool) -> bool:
+    """Under a collation, one text is equal to many."""
+    is_text = isinstance(equal_value(operation.filter, field), str)
+    return has_equality(operation.filter, field) and not (collated and is_text)
+
+
+def _of_new_key(operation: Operation, key: ShardKey, changes_key: Change) -> Iterator[Refusal]:
+    if array := next((field for field in key.fields if _writes_array(operation, field)), None):
+        yield Refusal(f"{array} would hold an array, which a shard key cannot", codes=(_NOT_ONE_VALUE,))
     if operation.multi and changes_key == "yes":
-        return Refusal("an update of many documents cannot change the shard key")
-    if not (missing := ", ".join(field for field in key.fields if not has_equality(operation.filter, field))):
-        return None
+        yield Refusal("an update of many documents cannot change the shard key")
+    elif (changes_key != "no" or _inserts_another_key(operation, key)) and not operation.multi:
+        # Only against a value in the filter is a written one known to be new.
+        differs = any(
+            changes(operation, one) == "yes" for one in key.fields if has_equality(operation.filter, one)
+        )
+        if operation.retryable is False:
+            yield Refusal("a change of the shard key needs a retryable write or a transaction", differs)
+        elif operation.batched:
+            yield Refusal(
+                "a write that moves a document to another shard must be alone in its batch", differs
+            )
+
+
+def _inserts_another_key(operation: Operation, key: ShardKey) -> bool:
+    written = operation.update.get("$setOnInsert", {}) if isinstance(operation.update, Mapping) else {}
+    given = [field for field in key.fields if field in written and has_equality(operation.filter, field)]
+    return operation.upsert and any(written[field] != equal_value(operation.filter, field) for field in given)
+
+
+def _without_whole_key(
+    operation: Operation, key: ShardKey, version: Version, missing: str, narrowed: bool, changes_key: Change
+) -> Refusal | None:
     if operation.multi:
         return Refusal(f"an upsert with multi needs one value of {missing}") if operation.upsert else None
-    if version >= _WRITES_WITHOUT_KEY:
+    is_plain = operation.kind != "findAndModify" and not operation.upsert
+    if version >= WRITES_WITHOUT_KEY:
+        if (operator := _unfit_operator(operation.filter)) and not (is_plain and _names_one_id(operation)):
+            reason = f"a write of one document with {operator} needs one value of {missing}"
+            return Refusal(reason, not narrowed, _NOT_IN_A_PIPELINE)
         return None
     if operation.kind == "findAndModify":
         if not narrowed or changes_key != "yes":
@@ -49,9 +107,19 @@ def refusal_of(
     if changes_key != "no":
         certain = changes_key == "yes" or not _carries_key(operation, key)
         return Refusal(f"before 7.1, a change of the shard key needs one value of {missing}", certain)
-    if has_equality(operation.filter, "_id") or replaces(operation):
+    if _names_one_id(operation) or replaces(operation):
         return None
     return Refusal(f"before 7.1, a write of one document needs _id or one value of {missing}", not narrowed)
+
+
+def _unfit_operator(query: object) -> str | None:
+    """A router looks for the one document with a pipeline, which takes none of these."""
+    if isinstance(query, list):
+        return next(filter(None, map(_unfit_operator, query)), None)
+    if not isinstance(query, Mapping):
+        return None
+    found = query.keys() & {"$where", "$near", "$nearSphere"}
+    return min(found) if found else _unfit_operator(list(query.values()))
 
 
 def _of_insert(operation: Operation, key: ShardKey) -> Refusal | None:
@@ -70,3 +138,19 @@ def _carries_key(operation: Operation, key: ShardKey) -> bool:
     return not isinstance(document, Mapping) or all(
         field_value(document, one) is not None for one in key.fields
     )
+
+
+def _writes_array(operation: Operation, field: str) -> bool:
+    update = operation.update
+    if not isinstance(update, Mapping):
+        return False
+    if replaces(operation):
+        return isinstance(field_value(update, field), list)
+    pushed = {**update.get("$push", {}), **update.get("$addToSet", {})}
+    written = update.get("$set", {}) | dict.fromkeys(pushed, [None])
+    within = (
+        field_value({"": value}, field[len(path) :])
+        for path, value in written.items()
+        if f"{field}.".startswith(f"{path}.")
+    )
+    return any(isinstance(value, list) for value in within)

@@ -1,24 +1,29 @@
 """What becomes of one operation under a shard key: the rule of the advisor, the plan and the audit. Pure."""
 
+import re
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
+from bson import Regex
 from msgspec import Struct
 from msgspec.structs import replace
 
 from shardlab.common.connections import Document
+from shardlab.keys.conditions import with_lists_spelled_out
+from shardlab.keys.fields import field_value
 from shardlab.keys.pipelines import routing_filter
 from shardlab.keys.ranges import KeyRanges, key_ranges, named_fields
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.operation import Operation
 from shardlab.workload.pipelines import all_of, leading_filter
-from shardlab.workload.refusals import SHARD_KEY_NOT_FOUND, Refusal, Version, refusal_of
+from shardlab.workload.refusals import SHARD_KEY_NOT_FOUND, WRITES_WITHOUT_KEY, Refusal, Version, refusal_of
 from shardlab.workload.stand_ins import replaced
-from shardlab.workload.updates import Change, changes
+from shardlab.workload.updates import Change, changes, replaces
 
 Outcome = Literal["targeted", "scatter", "unsharded", "refused", "not-judged"]
 
+_LISTS_IN_EXPRESSIONS = (8, 3)
 # With it: a key changed without the whole key, and a sharded collection where a stage allows none.
 _SHARDING_ERRORS = (SHARD_KEY_NOT_FOUND, 31025, 28769)
 # These have other causes too, so they count only where a refusal was foreseen.
@@ -38,7 +43,7 @@ class Routing(Struct, frozen=True, kw_only=True):
         """Corrected by a run under this very key, which reached `shards` of the chunks' `holders`."""
         if self.outcome == "unsharded":
             return self
-        if error_code in _SHARDING_ERRORS or (self.refusal and error_code in _WIDER_ERRORS):
+        if error_code in (_SHARDING_ERRORS + (_WIDER_ERRORS + self.refusal.codes if self.refusal else ())):
             reason = self.refusal.reason if self.refusal else f"{self.cause} (error {error_code})"
             return replace(self, outcome="refused", reason=reason)
         if self.outcome == "not-judged" and shards is None:
@@ -67,16 +72,21 @@ def route(
     levels: tuple[Change, ...] = ("no", "maybe", "yes")
     change = max((changes(operation, field) for field in key.fields), key=levels.index)
     outcome: Outcome = "targeted"
+    collation = operation.collation or (schema.collation if schema else None)
+    collated, one_shard = bool(collation and collation.get("locale") != "simple"), False
     if operation.kind == "insert":
         narrowed, cause = True, "puts each document on one shard"
     else:
-        narrowed, cause = _narrowing(operation, key, schema)
+        routed = _as_routed(operation, key, version)
+        ranges = ranges_of(routed, key, schema)
+        narrowed, cause = ranges.narrows, _cause(operation, ranges)
+        one_shard = narrowed and operation.kind == "find" and _is_one_value(ranges)
         if not narrowed:
             outcome = "scatter"
-        elif not ranges_of(operation, key, schema, unknown="").narrows:
+        elif collated and not ranges_of(routed, key, schema, unknown="").narrows:
             outcome, narrowed = "not-judged", False
             cause = f"compares {key.fields[0]} under a collation, which reaches every shard if it holds text"
-    refusal = refusal_of(operation, key, version, narrowed=narrowed, changes_key=change)
+    refusal = refusal_of(operation, key, version, narrowed=narrowed, changes_key=change, collated=collated)
     is_refused = refusal is not None and refusal.always
     return Routing(
         outcome="refused" if is_refused else outcome,
@@ -85,7 +95,7 @@ def route(
         changes_key=change,
         refusal=refusal,
         cause=cause,
-        one_shard=narrowed and operation.kind == "find" and _is_one_value(ranges_of(operation, key, schema)),
+        one_shard=one_shard and narrowed,
     )
 
 
@@ -106,14 +116,44 @@ def routed_filter(operation: Operation, key: ShardKey | None = None) -> Document
     return routing_filter(key, operation.pipeline) if key and operation.pipeline else operation.filter
 
 
+def follows_replacement(operation: Operation, key: ShardKey, version: Version) -> bool:
+    """Whether mongos sends it by the key of the new document, and so misses an old one with another key."""
+    if version >= WRITES_WITHOUT_KEY or operation.kind != "update" or operation.upsert:
+        return False
+    return (
+        isinstance(operation.update, Mapping)
+        and replaces(operation)
+        and not ranges_of(operation, key).narrows
+    )
+
+
+def _as_routed(operation: Operation, key: ShardKey, version: Version) -> Operation:
+    """With what only some versions make of it put into its filter."""
+    if follows_replacement(operation, key, version):
+        new_key = {field: field_value(cast(Document, operation.update), field) for field in key.fields}
+        if None not in new_key.values():
+            return replace(operation, filter={field: {"$eq": value} for field, value in new_key.items()})
+    if version >= _LISTS_IN_EXPRESSIONS and "$expr" in repr(query := routed_filter(operation, key)):
+        return replace(operation, filter=with_lists_spelled_out(query), pipeline=[])
+    return operation
+
+
 def _is_one_value(ranges: KeyRanges) -> bool:
     return all(len(values) == 1 and values[0].is_point for values in ranges.intervals)
 
 
-def _narrowing(operation: Operation, key: ShardKey, schema: CollectionSchema | None) -> tuple[bool, str]:
-    ranges, first = ranges_of(operation, key, schema), key.fields[0]
-    is_named = first in named_fields(_filled(routed_filter(operation, key), 0))
-    return ranges.narrows, ranges.cause if ranges.narrows or is_named else f"lacks {first}"
+def _cause(operation: Operation, ranges: KeyRanges) -> str:
+    first = ranges.key.fields[0]
+    if ranges.narrows:
+        return ranges.cause
+    query = routed_filter(operation, ranges.key)
+    if isinstance(pattern := query.get(first), Regex | re.Pattern) and pattern.flags & (re.I | re.U) == re.U:
+        return f"matches {first} with the flag u, as re.compile adds it, which hides a prefix; use bson.Regex"
+    if first in named_fields(_filled(query, 0)):
+        return ranges.cause
+    if operation.pipeline and first in named_fields(_filled(routed_filter(operation), 0)):
+        return f"gives {first} only after a stage that hides it from mongos; give it earlier"
+    return f"lacks {first}"
 
 
 def _filled(query: Any, unknown: object) -> Any:

@@ -61,7 +61,7 @@ def run(
         )
         own = (kept_cluster if testing.keep else throw_away_cluster)(name, launch.settings(), output.progress)
         with nullcontext(Cluster.attach(attach)) if attach else own as cluster:
-            result = run_job(job, cluster, output.progress)
+            result, watched = run_job(job, cluster, output.progress)
     except CannotRunError as error:
         from shardlab.reports.terminal import printable
 
@@ -74,5 +74,12 @@ def run(
         from shardlab.reports.audit import audit_text
 
         print(audit_text(result.audit), file=sys.stderr)
+    try:
+        for line in auditing.publish(watched):
+            print(line, file=sys.stderr if output.json else sys.stdout)
+    except ShardlabError as error:
+        if not result.exit_code:
+            raise
+        output.progress.warn(str(error))
     if result.exit_code:
         raise Exit(code=result.exit_code)

@@ -49,6 +49,7 @@ class Copies(Struct, gc=False):
     first: datetime
     by_source: dict[str, int] = {}
     error_code: int | None = None
+    error_message: str = ""
 
 
 class Entry(Struct, gc=False, array_like=True):
@@ -73,6 +74,7 @@ class Entry(Struct, gc=False, array_like=True):
     # 0 for a part: a later batch, or a shard's share, of an operation that another entry counts.
     count: int = 1
     copies: Copies | None = None
+    error_message: str = ""
     effort: Effort | None = None  # As a mongod reported it. A router's own is left out.
 
     @property

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from shardlab.workload.commands import OPERATION_COMMANDS
 from shardlab.workload.logs import entries as why
 from shardlab.workload.logs.entries import STATEMENTS, WIDE_JOIN, Copies, Entry, Notes
+from shardlab.workload.refusals import MOVES_TO_ANOTHER_SHARD
 
 # How far apart two servers may report one operation: clocks differ, and one shard ends before another.
 _APART = timedelta(seconds=10)
@@ -15,7 +16,6 @@ _APART = timedelta(seconds=10)
 _GIVING_WAY = timedelta(milliseconds=20)
 _MAX_SESSIONS = 5_000
 _MAX_COMPARED = 50_000
-_MOVES_TO_ANOTHER_SHARD = 283
 
 
 class Source(NamedTuple):
@@ -39,7 +39,7 @@ def _without_retries(entries: Iterable[Entry], notes: Notes) -> Iterator[Entry]:
         if "txnNumber" not in envelope or not entry.has_values or not entry.count:
             yield entry
         elif "autocommit" in envelope:
-            if entry.error_code == _MOVES_TO_ANOTHER_SHARD:
+            if entry.error_code == MOVES_TO_ANOTHER_SHARD:
                 moves |= {(entry.transaction, "delete"), (entry.transaction, "insert")}
             if moves and entry.seen_by == "shard" and (step := (entry.transaction, entry.name)) in moves:
                 moves.remove(step)
@@ -98,7 +98,8 @@ class _Comparison:
             copies = self._new[key] = Copies(entry.time)
         most = max(copies.by_source.values(), default=0)
         copies.by_source[source] = copies.by_source.get(source, 0) + 1
-        copies.error_code = copies.error_code or entry.error_code
+        if not copies.error_code:
+            copies.error_code, copies.error_message = entry.error_code, entry.error_message
         return copies if copies.by_source[source] > most else None
 
 

@@ -49,6 +49,7 @@ class Report(Struct, gc=False, rename="camel"):
     n_shards: int | None = None
     ninserted: int | None = None
     err_code: int | None = None
+    err_msg: str = ""
     is_from_user_connection: bool = True
     duration_millis: float = 0
     locks: _Present | UnsetType | None = UNSET  # Before 8.0, a mongos has none.
@@ -90,12 +91,14 @@ def _collection(reported: str, given: str) -> tuple[str, bool]:
 
 
 class ServerReports:
-    def __init__(self, source: str, notes: Notes, *, has_write_commands: bool = True) -> None:
+    def __init__(
+        self, source: str, notes: Notes, *, has_write_commands: bool = True, is_router: bool = False
+    ) -> None:
         self._source = source
         self._notes = notes
         self._has_write_commands = has_write_commands
         self._statements = Statements(notes)
-        self._is_router = False
+        self._is_router = is_router
         self._refused: set[str] = set()
         self._cursors: dict[object, None] = {}
         self.coverage = Coverage()
@@ -120,6 +123,7 @@ class ServerReports:
         entry = Entry(
             time, report.ns, name, command, command, report.app_name, report.n_shards, report.err_code
         )
+        entry.error_message = report.err_msg
         if service == "R" or (report.locks is UNSET and (self._is_router or report.n_shards is not None)):
             self._is_router, entry.seen_by = True, "router"
         else:

@@ -1,0 +1,138 @@
+"""Running the same commands on a replica set and on a sharded cluster, and holding the audit to what they did."""
+
+import uuid
+from collections import defaultdict
+from contextlib import ExitStack, nullcontext
+from typing import NamedTuple
+
+from bson import Int64
+from pymongo.errors import OperationFailure
+
+from generated_operations import DOCUMENTS
+from shardlab.audit.capture import Capture
+from shardlab.audit.catalog import Catalog
+from shardlab.audit.history import Command, History, history_of
+from shardlab.audit.verdict import judge
+from shardlab.common.connections import APPLICATION_NAME, Namespace
+from shardlab.harness.spreading import shard_and_spread
+from shardlab.keys.shard_key import ShardKey
+
+
+class Ran(NamedTuple):
+    error: str | None
+    matched: int | None
+    shards: int  # That worked on `c`, by their own counters.
+
+
+def run_all(cluster, cases, key=None):
+    """Each on the same documents. Under a key, also returns the audit's events by case, and how to judge them."""
+    name = f"differential_{uuid.uuid4().hex[:8]}"
+    with ExitStack() as stack:
+        client = stack.enter_context(cluster.client(appname="generated"))
+        own = stack.enter_context(cluster.client(appname=APPLICATION_NAME, w=1))[name]
+        stack.callback(own.client.drop_database, name)
+        shards = [stack.enter_context(cluster.shard_client(each)) for each in cluster.shard_names if key]
+        if key:
+            split_at = None if key.starts_hashed else ["m", b""]
+            shard_and_spread(own.client, Namespace(name, "c"), key, split_at=split_at)
+        own.c.create_index([("at", "2dsphere")])
+        own.c.create_index([("k", "text")])
+        own.p.insert_one(DOCUMENTS[1])
+        own.p.find_one()
+        capture = Capture(cluster)
+        if key:
+            capture.begin()
+            stack.callback(capture.cancel)
+        ran, is_changed = [], True
+        for number, case in enumerate(cases):
+            if is_changed:
+                own.c.delete_many({})
+                own.c.insert_many(DOCUMENTS)
+            before = [_work(shard, name) for shard in shards]
+            result = _run(client[name], case, str(number))
+            ran.append(
+                Ran(*result, sum(_work(shard, name) > was for shard, was in zip(shards, before, strict=True)))
+            )
+            is_changed = not case.command.keys() & {"find", "count", "distinct"}
+        return (ran, _by_case(capture.end(), name)) if key else ran
+
+
+def _work(shard, database):
+    return shard.admin.command("top")["totals"].get(f"{database}.c", {"total": {"count": 0}})["total"][
+        "count"
+    ]
+
+
+def _run(database, case, comment):
+    command = case.command | {"comment": comment}
+    with database.client.start_session() as session:
+        if case.way == "retryable":
+            session._start_retryable_write()  # Database.command never retries by itself.
+            command["txnNumber"] = Int64(session._transaction_id)
+        try:
+            with session.start_transaction() if case.way == "transaction" else nullcontext():
+                reply = database.command(command, session=session)
+                if errors := reply.get("writeErrors"):
+                    raise OperationFailure(errors[0]["errmsg"], errors[0]["code"])
+        except OperationFailure as error:
+            return f"{error.code} {str(error).partition(', full error')[0][-150:]}", None
+    return None, reply.get("lastErrorObject", reply).get("n")
+
+
+def _by_case(captured, database):
+    events = defaultdict(list)
+    history = history_of(captured.entries())
+    for event in history.events:
+        sent = event if isinstance(event, Command) or not isinstance(event, tuple) else event[0]
+        events[getattr(sent, "comment", "")].append(event)
+    assert history.unreadable == captured.unreadable == 0
+    catalog = captured.catalog.encode()
+
+    def audit(number, is_dropped=False):
+        before = [Command({"drop": "c", "$db": database})] * is_dropped
+        history = History([*before, *events[str(number)]])
+        return judge(history, Catalog.decode(catalog), version=captured.version)
+
+    return audit
+
+
+def disagreements(cases, on_replica_set, cluster, key):
+    """The servers' own rounds now and then move a shard's counter, so what disagrees is run again."""
+    valid = [case for case, plain in zip(cases, on_replica_set, strict=True) if not plain.error]
+    suspects = [case for case, _ in _disagreeing(valid, cluster, key)]
+    return [f"{case} {how}" for case, how in _disagreeing(suspects, cluster, key)] if suspects else []
+
+
+def _disagreeing(cases, cluster, key):
+    on_cluster, audit = run_all(cluster, cases, ShardKey.parse(key))
+    for number, (case, ran) in enumerate(zip(cases, on_cluster, strict=True)):
+        report, by_rules = audit(number), audit(number, is_dropped=True)
+        outcomes = {finding.outcome for finding in report.findings}
+        if ran.error:
+            is_right = "refused" in outcomes
+        elif ran.shards > 1:
+            is_right = outcomes == {"scatter"} or (not outcomes and _is_moving(case.command))
+        else:  # 7.0 sends a replacement by its new key, and may miss the document.
+            is_right = not outcomes or (ran.matched == 0 and _replaces(case.command))
+        if not is_right or report.unreadable:
+            yield case, f"gave {ran}, and the audit {[(one.outcome, one.reason) for one in report.findings]}"
+        elif "insert" in case.command or ran.matched == 0:
+            continue  # No log holds a batch's documents, and no rule knows what will match.
+        elif by_rules.verdict not in (report.verdict, "unknown"):
+            yield case, f"gave {ran}, and the rules alone {[one.reason for one in by_rules.findings]}"
+
+
+def _replaces(command):
+    return any(
+        isinstance(one["u"], dict) and "$" not in next(iter(one["u"])) for one in command.get("updates", ())
+    )
+
+
+def _is_moving(command):
+    """Whether it may write to a second shard, because that is where the document goes."""
+    change = repr(
+        command.get("update")
+        if "findAndModify" in command
+        else [one["u"] for one in command.get("updates", ())]
+    )
+    return any(mark in change for mark in ("'zz'", "'c'", "$unset", "{'v': 0}")) or "$merge" in repr(command)
