@@ -108,31 +108,35 @@ def _disagreeing(cases, cluster, key):
     for number, (case, ran) in enumerate(zip(cases, on_cluster, strict=True)):
         report, by_rules = audit(number), audit(number, is_dropped=True)
         outcomes = {finding.outcome for finding in report.findings}
-        if ran.error:
-            is_right = "refused" in outcomes
-        elif ran.shards > 1:
-            is_right = outcomes == {"scatter"} or (not outcomes and _is_moving(case.command))
-        else:  # 7.0 sends a replacement by its new key, and may miss the document.
-            is_right = not outcomes or (ran.matched == 0 and _replaces(case.command))
-        if not is_right or report.unreadable:
+        if outcomes not in _right_outcomes(case.command, ran) or report.unreadable:
             yield case, f"gave {ran}, and the audit {[(one.outcome, one.reason) for one in report.findings]}"
-        elif "insert" in case.command or ran.matched == 0:
-            continue  # No log holds a batch's documents, and no rule knows what will match.
-        elif by_rules.verdict not in (report.verdict, "unknown"):
+        elif bool(by_rules.findings) != bool(outcomes) and not _takes_a_server(case.command, ran, outcomes):
             yield case, f"gave {ran}, and the rules alone {[one.reason for one in by_rules.findings]}"
 
 
-def _replaces(command):
+def _right_outcomes(command, ran):
+    if ran.error:
+        return [{"refused"}, {"refused", "scatter"}]
+    if ran.shards > 1:
+        # The shard that a document moves to works too, and so does the one from which a join starts.
+        has_other_work = (_writes_key(command) and ran.matched) or "'foreignField': 'k'" in repr(command)
+        return [{"scatter"}, *[set()] * bool(has_other_work or "$merge" in repr(command))]
+    # These go to one shard although the document may be on another.
+    is_blind = ("findAndModify" in command and "collation" in command) or (
+        ran.matched == 0 and _writes_key(command)
+    )
+    return [set(), *[{"not-judged"}] * is_blind]
+
+
+def _takes_a_server(command, ran, outcomes):
+    """Whether the rules alone may differ. They do not see a batch's documents, nor what a write will match."""
+    if outcomes:
+        return "insert" in command or ran.matched == 0
+    return _writes_key(command) or "$text" in repr(command)
+
+
+def _writes_key(command):
+    updates = [one["u"] for one in command.get("updates", ())] or [command.get("update")]
     return any(
-        isinstance(one["u"], dict) and "$" not in next(iter(one["u"])) for one in command.get("updates", ())
+        isinstance(one, dict) and ("'k'" in repr(one) or "$" not in next(iter(one))) for one in updates
     )
-
-
-def _is_moving(command):
-    """Whether it may write to a second shard, because that is where the document goes."""
-    change = repr(
-        command.get("update")
-        if "findAndModify" in command
-        else [one["u"] for one in command.get("updates", ())]
-    )
-    return any(mark in change for mark in ("'zz'", "'c'", "$unset", "{'v': 0}")) or "$merge" in repr(command)

@@ -149,6 +149,7 @@ class _Judgement:
         # only where the optimiser may have made more of the key than the rule can tell.
         is_computed = "$expr" in part.filter or any("$match" in stage for stage in part.pipeline[1:])
         is_open = is_computed and f"'${key.fields[0]}'" in repr([part.filter, part.pipeline])
+        is_open = is_open or "$text" in part.filter
         return routing.observed(part.shards, self._catalog.holders.get(part.collection, 0) * is_open, error)
 
     def _add_unmatched(self, update: Operation) -> None:

@@ -77,9 +77,7 @@ def _of_new_key(operation: Operation, key: ShardKey, changes_key: Change) -> Ite
         if operation.retryable is False:
             yield Refusal("a change of the shard key needs a retryable write or a transaction", differs)
         elif operation.batched:
-            yield Refusal(
-                "a write that moves a document to another shard must be alone in its batch", differs
-            )
+            yield Refusal("a write that moves a document to another shard must be alone in its batch", False)
 
 
 def _inserts_another_key(operation: Operation, key: ShardKey) -> bool:
@@ -147,7 +145,7 @@ def _writes_array(operation: Operation, field: str) -> bool:
     if replaces(operation):
         return isinstance(field_value(update, field), list)
     pushed = {**update.get("$push", {}), **update.get("$addToSet", {})}
-    written = update.get("$set", {}) | dict.fromkeys(pushed, [None])
+    written = update.get("$set", {}) | {path: [] for path in pushed}
     within = (
         field_value({"": value}, field[len(path) :])
         for path, value in written.items()

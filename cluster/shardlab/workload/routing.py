@@ -19,7 +19,7 @@ from shardlab.workload.operation import Operation
 from shardlab.workload.pipelines import all_of, leading_filter
 from shardlab.workload.refusals import SHARD_KEY_NOT_FOUND, WRITES_WITHOUT_KEY, Refusal, Version, refusal_of
 from shardlab.workload.stand_ins import replaced
-from shardlab.workload.updates import Change, changes, replaces
+from shardlab.workload.updates import Change, changes, equal_value, has_equality, replaces
 
 Outcome = Literal["targeted", "scatter", "unsharded", "refused", "not-judged"]
 
@@ -46,7 +46,7 @@ class Routing(Struct, frozen=True, kw_only=True):
         if error_code in (_SHARDING_ERRORS + (_WIDER_ERRORS + self.refusal.codes if self.refusal else ())):
             reason = self.refusal.reason if self.refusal else f"{self.cause} (error {error_code})"
             return replace(self, outcome="refused", reason=reason)
-        if self.outcome == "not-judged" and shards is None:
+        if self.outcome == "not-judged" and (shards is None or self.narrowed):
             return self
         if self.one_shard and (shards or 0) > 1:
             return replace(self, outcome="scatter", reason="gives the key in a way that mongos did not use")
@@ -81,7 +81,10 @@ def route(
         ranges = ranges_of(routed, key, schema)
         narrowed, cause = ranges.narrows, _cause(operation, ranges)
         one_shard = narrowed and operation.kind == "find" and _is_one_value(ranges)
-        if not narrowed:
+        if collated and _goes_by_hash(operation, key):
+            outcome, narrowed, collated = "not-judged", True, False
+            cause = f"is sent by the hash of {key.hashed_field}, and misses other spellings that its collation matches"
+        elif not narrowed:
             outcome = "scatter"
         elif collated and not ranges_of(routed, key, schema, unknown="").narrows:
             outcome, narrowed = "not-judged", False
@@ -136,6 +139,17 @@ def _as_routed(operation: Operation, key: ShardKey, version: Version) -> Operati
     if version >= _LISTS_IN_EXPRESSIONS and "$expr" in repr(query := routed_filter(operation, key)):
         return replace(operation, filter=with_lists_spelled_out(query), pipeline=[])
     return operation
+
+
+def _goes_by_hash(operation: Operation, key: ShardKey) -> bool:
+    """Whether mongos passes over its collation, as it does for a hashed text in a findAndModify alone."""
+    if operation.kind != "findAndModify" or not all(
+        has_equality(operation.filter, one) for one in key.fields
+    ):
+        return False
+    return [one for one in key.fields if isinstance(equal_value(operation.filter, one), str)] == [
+        key.hashed_field
+    ]
 
 
 def _is_one_value(ranges: KeyRanges) -> bool:
