@@ -38,7 +38,7 @@ def lab_home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         for variable in os.environ.keys() - {"SHARDLAB_CACHE", "SHARDLAB_TEST_IMAGE"}:
-            if variable.startswith("SHARDLAB_"):
+            if variable.startswith(("SHARDLAB_", "GITHUB_")):
                 patch.delenv(variable)
         patch.setenv("SHARDLAB_HOME", str(home))
         yield home

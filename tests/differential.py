@@ -1,4 +1,4 @@
-"""Running the same commands on a replica set and on a sharded cluster, and holding the audit to what they did."""
+"""The same commands on a replica set and on a sharded cluster, and the audit held to what they did."""
 
 import uuid
 from collections import defaultdict
@@ -25,7 +25,7 @@ class Ran(NamedTuple):
 
 
 def run_all(cluster, cases, key=None):
-    """Each on the same documents. Under a key, also returns the audit's events by case, and how to judge them."""
+    """Each on the same documents. Under a key, also returns a function that audits one case."""
     name = f"differential_{uuid.uuid4().hex[:8]}"
     with ExitStack() as stack:
         client = stack.enter_context(cluster.client(appname="generated"))
@@ -129,7 +129,7 @@ def _right_outcomes(command, ran):
 
 
 def _takes_a_server(command, ran, outcomes):
-    """Whether the rules alone may differ. They do not see a batch's documents, nor what a write will match."""
+    """Whether the rules alone may differ. They see neither a batch's documents nor what matches."""
     if outcomes:
         return "insert" in command or ran.matched == 0
     return _writes_key(command) or "$text" in repr(command)

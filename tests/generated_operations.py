@@ -1,7 +1,7 @@
 """Seeded commands on a small collection `c`, with a plain collection `p` beside it.
 
-A filter gives the key only the value "b", or what lies near it, and one shard holds all of that. So a command is
-targeted exactly if it reaches one shard.
+A filter gives the key only the value "b", or what lies near it, and one shard holds all of that. So a
+command is targeted exactly if it reaches one shard.
 """
 
 import random

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from bson import Regex
 from gridfs import GridFSBucket
 from pymongo import DeleteMany, UpdateMany, UpdateOne
 from pymongo.errors import OperationFailure
@@ -63,7 +64,7 @@ def test_targeted_operations_pass(audit, app):
     app.users.find_one_and_update({"user_id": 4}, {"$set": {"seen": True}})
     app.users.delete_many({"user_id": -1})
     app.logs.find_one({"device": {"$gte": "x"}})
-    app.logs.find_one({"device": re.compile("^a")})
+    app.logs.find_one({"device": Regex("^a")})
     app.logs.find_one({"$or": [{"device": "a"}, {"device": "b"}]})
     list(app.logs.aggregate([{"$sort": {"time": 1}}, {"$match": {"device": "a"}}]))
     app.plain.find_one({"anything": 1})
@@ -220,7 +221,7 @@ def test_every_kind_of_join_is_judged(audit, app):
         list(app.logs.aggregate([{"$match": {"device": "a"}}, stage]))
     assert counts(audit.finish()) == {
         "lookup users {email: ?}": 1,
-        "lookup users {$expr: ?}": 1,
+        "lookup users {$expr: {$gt: [$user_id, $$wanted]}}": 1,
         "lookup users {in_facet: ?}": 1,
         "lookup users {nested: ?}": 1,
         "graphLookup users {boss: ?}": 1,
@@ -244,13 +245,14 @@ def test_a_pattern_with_no_fixed_prefix_is_caught_even_where_one_shard_holds_all
     app.users.find_one({"user_id": {"$in": [re.compile("x")]}})
     app.users.find_one({"user_id": re.compile("^x")})
     for pattern in ("^a*", "^a?b", "^a|b", "(?i)^a"):
-        numbered.find_one({"k": re.compile(pattern)})
-    numbered.find_one({"k": re.compile("^ab*")})
+        numbered.find_one({"k": Regex(pattern)})
+    numbered.find_one({"k": Regex("^ab*")})
+    numbered.find_one({"k": re.compile("^ab")})  # Python adds the flag u.
     report = audit.finish()
     assert counts(report) == {
         "find users {user_id: {$in: ?}}": 1,
         "find users {user_id: {$regex: ?}}": 1,
-        "find numbered {k: {$regex: ?}}": 4,
+        "find numbered {k: {$regex: ?}}": 5,
     }
     assert report.targeted == 1
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from shardlab import ShardlabError
 from shardlab.audit.allow_list import allows, read_allow_list
 from shardlab.audit.catalog import Catalog
-from shardlab.audit.history import History
+from shardlab.audit.history import Command, History
 from shardlab.audit.tenants import Tenant, database_name, tenant_of
 from shardlab.audit.verdict import judge
 from shardlab.keys.shard_key import ShardKey
@@ -85,10 +85,10 @@ def test_any_test_name_makes_a_legal_database_name(name, may_scatter):
     assert tenant_of(database).may_scatter is may_scatter
 
 
-def test_dropping_a_database_forgets_its_keys():
+def test_dropping_a_database_forgets_a_key_that_the_application_gave():
     sharding, drop = (
-        {"shardCollection": "app.users", "key": KEY.document()},
-        {"dropDatabase": 1, "$db": "app"},
+        Command({"shardCollection": "app.users", "key": KEY.document()}),
+        Command({"dropDatabase": 1, "$db": "app"}),
     )
     report = judge(History([find({}), sharding, find({}), drop, find({})]), Catalog())
     assert ([finding.count for finding in report.findings], report.unsharded) == ([1], 2)

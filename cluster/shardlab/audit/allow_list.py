@@ -7,15 +7,19 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import get_args
 
+from shardlab.audit.first_shapes import first_shape_of
+from shardlab.common.connections import Document
 from shardlab.errors import ShardlabError
 from shardlab.workload.operation import Kind, Via
 
-_MAX_BYTES = 1_000_000
+MAX_BYTES = 1_000_000
 _VERBS = (*get_args(Kind), *get_args(Via), "bulkWrite", "createIndexes", "renameCollection", "command")
 _FORM = re.compile(r"(\S+)\s+[^\s{]+\s*(\{.*|\*)|([^\s{]*[.*][^\s{]*)")
 # What a pattern would take for a wildcard, a comment or the end of a line, and also for the end of a name.
 _SPECIAL = re.compile(r"[*\x00-\x1f\x7f-\x9f\u2028\u2029]|(?:(?<=\s)|^)#")
 _SPECIAL_IN_NAME = re.compile(rf"{_SPECIAL.pattern}|[\s{{]")
+# The first release kept a filter's $comment in its shape.
+_COMMENT_FIELD = re.compile(r"\$comment:\?,|,?\$comment:\?")
 
 
 class AllowList:
@@ -23,17 +27,23 @@ class AllowList:
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self._is_used = dict.fromkeys(patterns, False)
-        self._answers: dict[tuple[str, str, str], bool] = {}
+        self._has = lru_cache(maxsize=10_000)(self._look_up)
 
-    def accepts(self, verb: str, collection: str, shape: str) -> bool:
-        if (answer := self._answers.get((verb, collection, shape))) is None:
-            matching = [pattern for pattern in self._is_used if allows(pattern, verb, collection, shape)]
-            self._is_used |= dict.fromkeys(matching, True)
-            answer = self._answers[verb, collection, shape] = bool(matching)
-        return answer
+    def accepts(self, verb: str, collection: str, shape: str, query: Document | None = None) -> bool:
+        """`query` is a filter of that shape."""
+        if not self._is_used:
+            return False
+        return self._has(verb, collection, shape) or (
+            query is not None and self._has(verb, collection, first_shape_of(query))
+        )
 
     def unused(self) -> list[str]:
         return [pattern for pattern, is_used in self._is_used.items() if not is_used]
+
+    def _look_up(self, verb: str, collection: str, shape: str) -> bool:
+        matching = [pattern for pattern in self._is_used if allows(pattern, verb, collection, shape)]
+        self._is_used |= dict.fromkeys(matching, True)
+        return bool(matching)
 
 
 def read_allow_list(patterns: Iterable[str], file: Path | None = None) -> list[str]:
@@ -70,7 +80,8 @@ def _spellings(verb: str, collection: str, shape: str) -> set[tuple[str, ...]]:
 def _globs(pattern: str) -> list[str]:
     if len(words := pattern.replace("{", " {", 1).split(maxsplit=2)) == 1:
         words = ["*", pattern, "*"]
-    return [re.sub(r"[?\[]", r"[\g<0>]", "".join(word.split())) for word in words]
+    bare = (_COMMENT_FIELD.sub("", "".join(word.split())) for word in words)
+    return [re.sub(r"[?\[]", r"[\g<0>]", word) for word in bare]
 
 
 def _checked(pattern: str, source: str) -> str:
@@ -87,8 +98,8 @@ def _checked(pattern: str, source: str) -> str:
 
 def _lines_of(file: Path) -> list[str]:
     try:
-        if file.stat().st_size > _MAX_BYTES:
-            raise ShardlabError(f"{file} is over the limit of {_MAX_BYTES:,} bytes for an allow-list.")
+        if file.stat().st_size > MAX_BYTES:
+            raise ShardlabError(f"{file} is over the limit of {MAX_BYTES:,} bytes for an allow-list.")
         return file.read_text(encoding="utf-8-sig").splitlines()
     except OSError as error:
         raise ShardlabError(f"Cannot read the allow-list {file}: {error.strerror}.") from error

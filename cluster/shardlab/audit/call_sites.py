@@ -1,6 +1,6 @@
 """Where in an application's code each kind of command was sent from. Pure.
 
-A server's log does not tell, so the client's process notes it, and the two are joined by the command's outline.
+No server knows, so the client's process notes it. The two accounts are joined by the command's outline.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""The faults of commands that are no queries, such as those that make indexes and rename collections. Pure."""
+"""The faults of commands that are no queries, such as createIndexes and renameCollection. Pure."""
 
 from collections.abc import Iterator
 

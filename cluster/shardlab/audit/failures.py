@@ -71,7 +71,7 @@ class _Line(msgspec.Struct):
 
 
 def sharding_reason(code: int | None, message: str) -> str | None:
-    """The cause in a server's error, if it is about sharding, without the request that some go on to quote."""
+    """The cause in a server's error, if it is about sharding. Some go on to quote the request."""
     cause = re.split(r"\. |, but | request: ", message.rpartition("caused by :: ")[2])[0].rstrip(". ")
     if code in RETRIED_ERRORS or code in _QUOTING_ERRORS or not _ABOUT_SHARDING.search(cause):
         return None

@@ -10,6 +10,7 @@ from shardlab.audit.allow_list import AllowList
 from shardlab.audit.call_sites import Call, CallSite, CallSites
 from shardlab.audit.tenants import shared_name, tenant_of
 from shardlab.audit.transactions import Transactions
+from shardlab.common.connections import Document
 from shardlab.keys.shard_key import KeyDocument, ShardKey
 from shardlab.workload.routing import Outcome
 
@@ -70,6 +71,7 @@ class Fault(NamedTuple):
     outcome: Outcome
     key: ShardKey | None
     reason: str
+    query: Document | None = None  # The filter that has the shape.
 
 
 @dataclass
@@ -90,7 +92,7 @@ class Findings:
 
     def add(self, fault: Fault, application: str, comment: str, call: Call | None) -> None:
         tenant, collection = tenant_of(fault.namespace.partition(".")[0]), shared_name(fault.namespace)
-        is_listed = self._allow.accepts(fault.verb, collection, fault.shape)
+        is_listed = self._allow.accepts(fault.verb, collection, fault.shape, fault.query)
         allowed = is_listed or bool(tenant and tenant.may_scatter)
         identity = (fault.verb, collection, fault.shape, fault.outcome, fault.key, allowed)
         if not (repeats := self._found.get(identity)):

@@ -127,7 +127,10 @@ class _Judgement:
             named = operation if part.via in (None, "mapReduce") else part
             view = "" if named.collection == part.collection else f"reads {shared_name(part.collection)} and "
             verb, shape = named.via or named.kind, shape_of(named.filter)
-            self._find(Fault(verb, named.collection, shape, seen.outcome, key, view + seen.reason), operation)
+            self._find(
+                Fault(verb, named.collection, shape, seen.outcome, key, view + seen.reason, named.filter),
+                operation,
+            )
 
     def _observed(
         self, part: Operation, key: ShardKey, routing: Routing, error: int | None, refusal: str | None
@@ -164,7 +167,9 @@ class _Judgement:
             )
             shape = shape_of(update.filter)
             self._transactions.add_step(update)
-            self._find(Fault(update.kind, update.collection, shape, "not-judged", key, reason), update)
+            self._find(
+                Fault(update.kind, update.collection, shape, "not-judged", key, reason, update.filter), update
+            )
         else:
             self._add_operation(update)
 
@@ -187,7 +192,9 @@ class _Judgement:
         key, written = self._catalog.keys.get(query.collection), as_written(query)
         if route(written, key).outcome == "targeted" and route(query, key).outcome == "scatter":
             reason = "gives the key, but for some documents its variable is missing or is an array"
-            fault = Fault("lookup", query.collection, shape_of(written.filter), "scatter", key, reason)
+            fault = Fault(
+                "lookup", query.collection, shape_of(written.filter), "scatter", key, reason, written.filter
+            )
             self._findings.add(fault, query.application, query.comment, Call("lookup", query.collection))
 
     def _add_command(self, command: Command) -> None:

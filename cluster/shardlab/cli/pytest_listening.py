@@ -1,4 +1,4 @@
-"""What the pytest plugin hears from the tests' own clients: where each command is sent from, and what is dropped."""
+"""What the pytest plugin hears from the tests' clients: where commands come from, and what they drop."""
 
 import os
 from pathlib import Path

@@ -90,7 +90,7 @@ def is_given(config: "pytest.Config", flag: str) -> bool:
 
 
 def picks_some_tests(config: "pytest.Config") -> bool:
-    """As a person does at their desk. A job that asks for the gate on its command line means all that it names."""
+    """As a person does at their desk. A job that asks for the gate by an option is meant in full."""
     if (
         config.getoption("keyword")
         or config.getoption("lf", False)

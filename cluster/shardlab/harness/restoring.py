@@ -1,4 +1,4 @@
-"""Sharding a collection again after a test has dropped it, so that the server judges it and not only the rules."""
+"""Sharding a collection again after a test has dropped it, so that the server judges it too."""
 
 import contextlib
 from collections.abc import Callable, Collection

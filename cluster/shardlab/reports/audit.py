@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from shardlab.audit.allow_list import exact_pattern
 from shardlab.audit.findings import AuditReport, Finding
 from shardlab.audit.transactions import Transactions
-from shardlab.common.wording import counted
+from shardlab.common.wording import counted, printable
 from shardlab.keys.shard_key import ShardKey
-from shardlab.reports.terminal import printable
 
 _SHOWN = 3
 _INDENT = " " * 10

@@ -83,7 +83,7 @@ def route(
         one_shard = narrowed and operation.kind == "find" and _is_one_value(ranges)
         if collated and _goes_by_hash(operation, key):
             outcome, narrowed, collated = "not-judged", True, False
-            cause = f"is sent by the hash of {key.hashed_field}, and misses other spellings that its collation matches"
+            cause = f"goes by the hash of {key.hashed_field}, and misses the collation's other spellings"
         elif not narrowed:
             outcome = "scatter"
         elif collated and not ranges_of(routed, key, schema, unknown="").narrows:
