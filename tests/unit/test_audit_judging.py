@@ -1,6 +1,8 @@
 """The audit's pure parts: shapes, allow-lists and verdicts on written-out histories."""
 
 import re
+from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from hypothesis import given
@@ -13,7 +15,9 @@ from shardlab.audit.history import Command, History
 from shardlab.audit.tenants import Tenant, database_name, tenant_of
 from shardlab.audit.verdict import judge
 from shardlab.keys.shard_key import ShardKey
-from shardlab.reports.audit import audit_text
+from shardlab.reports.audit import allow_file_text, audit_text
+from shardlab.reports.github import annotations, job_summary
+from shardlab.reports.junit import junit_xml
 from shardlab.workload.operation import Operation
 from shardlab.workload.shapes import shape_of
 
@@ -104,3 +108,70 @@ def test_a_field_name_cannot_drive_the_terminal():
     operation = find({"\x1b[2J": 1})
     text = audit_text(judge(History([operation]), Catalog({"app.users": KEY})))
     assert "\x1b" not in text and "1 scatter-gather" in text
+
+
+def planned():
+    return Catalog({"app.users": KEY}, planned={"app.users"})
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        {"drop": "users", "$db": "app"},
+        {"dropDatabase": 1, "$db": "app"},
+        {"unshardCollection": "app.users"},
+        {"renameCollection": "app.users", "to": "app.old"},
+        {"shardCollection": "app.users", "key": {"email": 1}},
+    ],
+)
+def test_a_planned_key_outlives_its_collection(loss):
+    report = judge(History([Command(loss), find({"email": 1}, 1), find({"user_id": 1}, 1)]), planned())
+    assert (report.verdict, report.targeted, report.not_sharded[0].operations) == ("failed", 1, 2)
+
+
+@pytest.mark.parametrize(("holders", "verdict"), [(1, "failed"), (2, "passed")])
+def test_one_shard_reached_proves_nothing_while_one_holds_all(holders, verdict):
+    operation = find({"$expr": {"$eq": ["$user_id", {"$add": [1, 1]}]}}, shards=1)
+    catalog = Catalog({"app.users": KEY}, holders={"app.users": holders})
+    assert judge(History([operation]), catalog).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("query", "line"),
+    [
+        ({"$expr": {"$eq": ["$email", "a"]}}, "find app.users {$expr: ?}"),
+        ({"items.0": 1}, "find app.users {items.0: ?}"),
+        ({"email": "a"}, "find app.users {$comment: ?, email: ?}"),
+    ],
+)
+def test_a_line_as_the_first_release_printed_it_still_allows(query, line):
+    assert judge(History([find(query)]), planned(), [line]).verdict == "passed"
+
+
+ODD_TEXT = st.text("a #*{}[]?,:%<&`|\\\n\r\x0c\x1b\x85\u2028\uffff", min_size=1, max_size=8)
+
+
+@given(ODD_TEXT, ODD_TEXT)
+def test_users_text_stays_text_in_every_output(tmp_path_factory, name, comment):
+    def audit(collection, query, allow=()):
+        sent = Operation(
+            collection=collection, kind="find", filter=query, comment=comment, application=comment
+        )
+        return judge(History([sent]), Catalog({collection: KEY}), allow)
+
+    report, file = audit(f"app.{name}", {name: 1}), tmp_path_factory.getbasetemp() / "allowed.txt"
+    file.write_text(allow_file_text(report), encoding="utf-8")
+    (line,) = read_allow_list([], file)
+    assert audit(f"app.{name}", {name: 1}, [line]).verdict == "passed"
+    assert audit(f"app.{name}z", {name: 1}, [line]).verdict == "failed"
+    assert len(ElementTree.fromstring(junit_xml(report)).findall(".//failure")) == 1
+    (annotation,) = "\n".join(annotations(report, None, "error", Path())).splitlines()
+    assert annotation.startswith("::error title=") and "##[" not in annotation + audit_text(report)
+    summary = job_summary(report, None).strip()
+    assert "\n\n" not in summary
+    assert len(ElementTree.fromstring(f"<p>{summary.replace('<br>', '')}</p>").findall(".//code")) == 3
+
+
+def test_an_audit_that_broke_off_is_an_error_in_junit_xml():
+    suite = ElementTree.fromstring(junit_xml(None, "The audit is incomplete"))[0]
+    assert (suite.get("errors"), suite.find(".//error").get("message")) == ("1", "The audit is incomplete")

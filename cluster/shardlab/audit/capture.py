@@ -86,7 +86,9 @@ class Captured:
         is_router = node.role == "router"
         failures = Failures(node.name, self.known, is_router=is_router)
         lines = failures.watching(lines_in(self.logs[node](), notes))
-        return failures.among(server_log.entries(lines, node.name, notes, is_router=is_router))
+        entries = server_log.entries(lines, node.name, notes, is_router=is_router)
+        # A shard that coordinates a drop logs a transaction as a router would, and would be taken for one.
+        return failures.among(entry for entry in entries if is_router or entry.seen_by != "router")
 
 
 class Capture:

@@ -56,7 +56,8 @@ class ReplicaSetNames:
     @classmethod
     def read(cls, member: Client) -> "ReplicaSetNames":
         commands = member.admin.command("listCommands")["commands"]
-        return cls(frozenset(commands), frozenset(member.admin.command("getParameter", "*")) - {"ok"})
+        parameters = member.admin.command("getParameter", "*").keys() - member.admin.command("ping").keys()
+        return cls(frozenset(commands), frozenset(parameters))
 
 
 class _Time(msgspec.Struct):
@@ -159,12 +160,10 @@ class Failures:
             is_oplog = command[name] == "oplog.rs"
             return _LOCAL + ("use a change stream, as in watch()" if is_oplog else "use another database")
         if code and name in ("getParameter", "setParameter"):
-            is_a_shard_s = not self._known.parameters.isdisjoint(command) and "found to get" in message
-            is_a_shard_s |= any(f"parameter [{each}]" in message for each in self._known.parameters)
+            is_unknown = "no option found" in message or "unrecognized parameter" in message
             is_routine = name == "getParameter" and sender.startswith(_SHELLS)
-            return (
-                f"names a parameter that mongos lacks: {_ASK_A_SHARD}" if is_a_shard_s > is_routine else None
-            )
+            if is_unknown and not is_routine and not self._known.parameters.isdisjoint(command):
+                return f"names a parameter that mongos lacks: {_ASK_A_SHARD}"
         if name == "renameCollection" and f"database {command['to'].partition('.')[0]} not found" in message:
             return "names a new database, which mongos does not make for a rename"
         return sharding_reason(code, message)

@@ -1,0 +1,186 @@
+"""What works on a replica set and not under the plan fails the gate, on each version of MongoDB."""
+
+import contextlib
+
+import pytest
+from pymongo import UpdateOne
+from pymongo.errors import PyMongoError
+
+from differential import disagreements, run_all
+from generated_operations import CASE_BLIND, POINT, cases
+from shardlab import Cluster, ShardlabError
+from shardlab.audit.recording import Audit
+from shardlab.common.connections import APPLICATION_NAME, Namespace
+from shardlab.harness.spreading import shard_and_spread
+from shardlab.keys.shard_key import ShardKey
+from shardlab.reports.audit import audit_text
+
+CHANGE = {"$set": {"seen": True}}
+CASES = list(cases(seed=1, count=150))
+
+
+@pytest.fixture(scope="module", params=["8.0", "7.0", "8.3"])
+def versioned(request, lab_home):
+    if request.param == "8.0":
+        yield request.getfixturevalue("lab")
+    else:
+        with Cluster.start(profile="ci", runtime="native", mongo_version=request.param) as cluster:
+            yield cluster
+
+
+@pytest.fixture
+def shop(versioned):
+    """Its orders are planned, and nothing has been asked of them yet."""
+    with versioned.client(appname=APPLICATION_NAME) as own, versioned.client(appname="shop") as client:
+        shard_and_spread(own, Namespace("shop", "orders"), ShardKey.parse("tenant"), split_at=["m"])
+        own.shop.orders.insert_many({"_id": name, "tenant": name, "at": [0, 0]} for name in "abyz")
+        yield client.shop
+        own.drop_database("shop")
+
+
+@pytest.fixture
+def audit(versioned, shop):
+    audit = Audit(versioned)
+    audit.begin()
+    yield audit
+    audit.cancel()
+
+
+@pytest.fixture(scope="module")
+def on_replica_set(lab_home):
+    with Cluster.start(topology="replica-set", profile="ci", runtime="native") as cluster:
+        return run_all(cluster, CASES)
+
+
+def swallowed(*calls):
+    for call in calls:
+        with contextlib.suppress(PyMongoError):
+            call()
+
+
+def outcomes(report):
+    assert report.unreadable == 0
+    return {finding.pattern: finding.outcome for finding in report.findings}
+
+
+@pytest.mark.slow
+def test_the_audit_agrees_with_the_servers_on_generated_operations(versioned, on_replica_set):
+    assert sum(ran.error is None for ran in on_replica_set) > 0.8 * len(CASES)
+    assert disagreements(CASES, on_replica_set, versioned, "k:1,n:1") == []
+
+
+def test_a_dropped_collection_is_judged_by_its_key_all_the_same(versioned, shop, audit):
+    shop.client.drop_database(shop)
+    shop.orders.insert_one({"tenant": "a"})
+    shop.orders.find_one({"tenant": "a"})
+    shop.orders.find_one({"status": "open"})
+    shop.orders.drop()
+    shop.orders.create_index([("tenant", 1), ("number", 1)], unique=True)
+    shop.orders.create_index("number", unique=True)
+    shop.orders.insert_one({"tenant": ["a"]})
+    with versioned.client(retryWrites=False) as client:
+        client.shop.orders.update_one({"tenant": "b"}, {"$set": {"tenant": "z"}})
+    shop.orders.drop()
+    shop.create_collection("orders", capped=True, size=4096)
+    report = audit.finish()
+    assert outcomes(report) == {
+        "find shop.orders {status: ?}": "scatter",
+        "createIndexes shop.orders {number: ?}": "refused",
+        "insert shop.orders {}": "refused",
+        "update shop.orders {tenant: ?}": "refused",
+        "command shop.orders {create: ?}": "unsharded",
+    }
+    assert "shop.orders was dropped with its database, so it was not sharded for 3 operations" in audit_text(
+        report
+    )
+
+
+def test_renaming_over_a_planned_collection_is_a_finding_unless_the_key_comes_along(shop, audit):
+    shop.orders.rename("aside")
+    shop.aside.rename("orders")
+    shop.orders.find_one({"tenant": "a"})
+    shop.fresh.insert_one({})
+    shop.fresh.rename("orders", dropTarget=True, comment="swap")
+    shop.orders.find_one({"tenant": "a"})
+    report = audit.finish()
+    assert (outcomes(report), report.verdict) == ({"renameCollection shop.orders {}": "unsharded"}, "failed")
+    assert (report.findings[0].applications, report.findings[0].comments) == (["shop"], ["swap"])
+    assert [(each.cause, each.operations) for each in report.not_sharded] == [("was replaced by a rename", 1)]
+
+
+def test_swallowed_refusals_fail_even_as_a_run_s_first_operations(versioned, shop, audit):
+    orders, move = shop.orders, {"$set": {"tenant": "zz"}}
+    with versioned.client(retryWrites=False) as client:
+        swallowed(
+            lambda: orders.find_one_and_update({"first": 1}, CHANGE),
+            lambda: orders.update_one({"second": 1}, CHANGE, upsert=True),
+            lambda: orders.update_one({"tenant": "a", "collated": None}, CHANGE, collation=CASE_BLIND),
+            lambda: client.shop.orders.update_one({"tenant": "a"}, move, comment={"line": 7}),
+            lambda: orders.bulk_write([UpdateOne({"tenant": "b", "batch": None}, move)] * 2),
+            lambda: orders.create_index("at", unique=True),
+            lambda: orders.drop_index("tenant_1"),
+        )
+    report = audit.finish()
+    found = outcomes(report)
+    assert found.pop("update shop.orders {tenant: ?}") == "refused"
+    assert found.pop("update shop.orders {batch: ?, tenant: ?}") == "refused"
+    assert found.pop("createIndexes shop.orders {at: ?}") == "refused"
+    assert found.pop("command shop.orders {dropIndexes: ?}") == "refused"
+    assert 'comment {"line": 7}' in audit_text(report)
+    if versioned.state.mongo_version == "7.0":
+        refused = ("findAndModify shop.orders {first: ?}", "update shop.orders {not logged}")
+        assert found == dict.fromkeys(refused, "refused")
+    else:
+        assert list(found.values()) == ["scatter"] * 3
+
+
+def test_searches_by_place_or_by_script_are_routed_as_the_server_does(shop, audit):
+    shop.orders.create_index([("at", "2dsphere")])
+    near = {"near": POINT, "distanceField": "far"}
+    shop.orders.aggregate([{"$geoNear": near | {"query": {"tenant": "a"}}}])
+    shop.orders.aggregate([{"$geoNear": near}, {"$match": {"tenant": "a"}}])
+    swallowed(
+        lambda: shop.orders.update_one({"at": {"$near": {"$geometry": POINT}}}, CHANGE),
+        lambda: shop.orders.find_one_and_delete({"$where": "false"}),
+    )
+    report = audit.finish()
+    verbs = {finding.operation: finding.outcome for finding in report.findings}
+    assert verbs == {"aggregate": "scatter", "update": "refused", "findAndModify": "refused"}
+    assert (report.targeted, sum(finding.count for finding in report.findings)) == (1, 3)
+
+
+def test_what_mongos_does_not_serve_is_a_finding_that_names_the_replacement(shop, audit):
+    client = shop.client
+    swallowed(
+        client.local["oplog.rs"].find_one,
+        lambda: client.admin.command("replSetGetStatus"),
+        lambda: client.admin.command("replSetGetConfig"),
+        lambda: shop.command("profile", 2),
+        lambda: client.admin.command("setParameter", transactionLifetimeLimitSeconds=60),
+        # These would fail on a replica set too.
+        lambda: client.admin.command("noSuchCommand"),
+        lambda: client.admin.command("getParameter", noSuchParameter=1),
+        lambda: shop.orders.insert_one({"_id": "a", "tenant": "a", "note": "shard key"}),
+        lambda: client.admin.command("shardCollection", "shop.orders", key={"other": 1}),
+    )
+    report = audit.finish()
+    reasons = {finding.pattern: finding.reason for finding in report.findings}
+    assert reasons.keys() == {
+        "find local.oplog.rs {}",
+        "command admin {replSetGetStatus: ?}",
+        "command admin {replSetGetConfig: ?}",
+        "command shop {profile: ?}",
+        "command admin {setParameter: ?}",
+    }
+    assert "change stream" in reasons["find local.oplog.rs {}"]
+    assert "hello" in reasons["command admin {replSetGetStatus: ?}"]
+    assert report.verdict == "failed" and all(one.applications == ["shop"] for one in report.findings)
+
+
+def test_logging_that_was_off_for_a_while_is_no_pass(shop, audit):
+    shop.orders.find_one({"tenant": "a"})
+    shop.client.admin.command("profile", 0, slowms=1000)
+    shop.orders.find_one({"unseen": 1})
+    shop.client.admin.command("profile", 0, slowms=-1)
+    with pytest.raises(ShardlabError, match="stopped logging every operation for a while"):
+        audit.finish()
