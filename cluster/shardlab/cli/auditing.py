@@ -39,10 +39,10 @@ class Auditing:
     record: Annotated[
         Path | None, "Write the operations, with their values, to this workload file", WRITTEN
     ] = None
-    junit: Annotated[Path | None, "Audit, and write the findings to this file as JUnit XML"] = None
-    write_allow_file: Annotated[Path | None, "Audit, and write an allow file that accepts every finding"] = (
-        None
-    )
+    junit: Annotated[Path | None, "Audit, and write the findings to this file as JUnit XML", WRITTEN] = None
+    write_allow_file: Annotated[
+        Path | None, "Audit, and write an allow file that accepts every finding", WRITTEN
+    ] = None
 
     @property
     def wanted(self) -> bool:
