@@ -9,9 +9,11 @@ from datetime import timedelta
 from typing import get_args
 
 import pytest
+from pymongo.errors import PyMongoError
 
 from diagnose_support import found, only, paste
 from shardlab import Cluster, diagnose
+from shardlab.common.changes.making import server_parameters
 from shardlab.common.connections import Namespace
 from shardlab.common.waiting import wait_until
 from shardlab.diagnosis import examination
@@ -59,8 +61,6 @@ def test_a_demo_has_its_fault_alone_and_the_remedy_cures_it(own, mongos, kind):
     assert found(after, notes=False) == [] and set(found(after)) <= {"orphans", "below-threshold"} - {kind}
     assert kind in after.passed
     assert ORDERS.on(mongos).count_documents({}) == documents + 40 * (kind == "misplaced-documents")
-    if kind == "metadata":
-        assert sum(name.startswith("invoices_from") for name in mongos[DEMO_DATABASE].list_collection_names())
 
 
 def user_with(own, mongos, *roles):
@@ -133,10 +133,20 @@ def test_orphans_long_after_their_move_are_stuck_and_an_election_frees_them(own,
         lambda *given: replace(read(*given), now=read(*given).now + timedelta(hours=2)),
     )
     fault = only(diagnose(uri=own.uri), "orphans")
-    assert (fault.severity, fault.shard) == ("warning", "shard1")
-    assert "replSetStepDown" in fault.commands[0]
-    paste(only(diagnose(name=own.name), "orphans").commands)
-    assert found(diagnose(uri=own.uri)) == []
+    assert (fault.severity, fault.shard) == ("problem", "shard1")
+    with own.shard_client("shard1") as shard, server_parameters(shard, {"orphanCleanupDelaySecs": 0}):
+        paste(
+            fault.commands,
+            URI=own.uri,
+            SHARD_URI=own.uri.replace(*(f":{each.address[1]}/" for each in (mongos, shard))),
+        )
+        wait_until(
+            lambda: not shard.config.rangeDeletions.find_one(),
+            "deletion",
+            seconds=90,
+            retry_on=(PyMongoError,),
+        )
+        wait_until(lambda: "orphans" in diagnose(uri=own.uri).passed, "the shard to serve", seconds=60)
 
 
 def test_a_zone_that_has_lost_its_shard(own, mongos):

@@ -120,7 +120,7 @@ def test_in_a_large_collection_a_sample_finds_common_faults_and_a_scan_the_rare(
     with lab.shard_client("shard1") as direct:
         big.on(direct).insert_many({"k": -n} for n in range(1, 21))
     result = examine()
-    assert found(result) == ["misplaced-documents"] and "only sampled" in " ".join(result.limits)
+    assert found(result) == ["misplaced-documents"] and "only sampled 1" in " ".join(result.limits)
     paste(result.findings[0].commands)
     assert database.big.count_documents({}) == 3 * READ_WHOLE + 20
 
@@ -142,10 +142,13 @@ def test_documents_on_a_shard_that_owns_no_chunk(lab, client, database, examine)
     (other,) = set(lab.shard_names) - {list_chunks(client, things)[0].shard}
     with lab.shard_client(other) as direct:
         things.on(direct).insert_many({"k": n} for n in range(5))
+        direct[database.name].unsharded.insert_one({})
     result = examine()
     assert found(result) == ["metadata", "misplaced-documents"] and result.findings[0].shard == other
+    assert len(result.findings) == 4
     paste([command for fault in result.findings for command in fault.commands])
     assert found(examine(), notes=False) == [] and database.things.count_documents({}) == 5
+    assert database[f"unsharded_from_{other}"].count_documents({}) == 1
 
 
 @pytest.mark.slow

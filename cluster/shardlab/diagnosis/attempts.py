@@ -1,14 +1,15 @@
 """Every read is an attempt, with a time limit. One that fails is recorded, and the others go on."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
 import pymongo
 from pymongo.errors import OperationFailure, PyMongoError
 
 from shardlab.diagnosis.kinds import KINDS, FaultKind
-from shardlab.diagnosis.results import NotChecked
+from shardlab.diagnosis.results import Fault, NotChecked
 from shardlab.sharding.duplicate_ids import SAMPLE_SECONDS
 from shardlab.sharding.schemas import NOT_ALLOWED
 
@@ -24,6 +25,7 @@ class CannotCheck(Exception):
 
 class Attempts:
     def __init__(self) -> None:
+        self.faults: list[Fault] = []
         self._skipped: dict[tuple[FaultKind, str], list[str]] = {}
         self._timeouts: Counter[tuple[FaultKind, ...]] = Counter()
 
@@ -49,6 +51,18 @@ class Attempts:
             self.skip(kinds, _why(error, role, seconds), collection)
         return None
 
+    def check(
+        self,
+        faults: Iterator[Fault],
+        kinds: Sequence[FaultKind],
+        collection: object = None,
+        *,
+        role: str = "clusterMonitor",
+        seconds: float = SAMPLE_SECONDS,
+    ) -> None:
+        """`faults` is a generator, so it reads inside the attempt. What it found before a failure stays."""
+        self.make(partial(self.faults.extend, faults), kinds, collection, role=role, seconds=seconds)
+
     def skip(self, kinds: Iterable[FaultKind], why: str, collection: object = None) -> None:
         for kind in kinds:
             names = self._skipped.setdefault((kind, why), [])
@@ -57,8 +71,8 @@ class Attempts:
 
     @property
     def not_checked(self) -> list[NotChecked]:
-        skipped = [NotChecked(kind, why, names) for (kind, why), names in self._skipped.items()]
-        return sorted(skipped, key=lambda each: KINDS.index(each.kind))
+        skipped = sorted(self._skipped, key=lambda each: KINDS.index(each[0]))
+        return [NotChecked(kind, why, self._skipped[kind, why]) for kind, why in skipped]
 
 
 def _why(error: PyMongoError, role: str, seconds: float) -> str:

@@ -195,7 +195,7 @@ def _draining_stuck(stage: _Stage) -> None:
 
 def _metadata(stage: _Stage) -> None:
     stage.even()
-    stage.bypassing_mongos(stage.shards[1])[DEMO_DATABASE].invoices.insert_one({"customer": 1})
+    stage.bypassing_mongos(stage.shards[1])[DEMO_DATABASE].create_collection("invoices")
 
 
 _DEMOS: dict[DemoKind, Callable[[_Stage], None]] = {

@@ -22,3 +22,11 @@ DemoKind = Literal[
 ]
 FaultKind = Literal["unreachable", DemoKind, "balancing"]
 KINDS: tuple[FaultKind, ...] = get_args(FaultKind)
+
+# The checks that cannot be made without a collection's counters.
+OF_LOAD: tuple[FaultKind, ...] = ("hot-shard", "primary-shard")
+OF_A_COLLECTION = tuple(
+    kind
+    for kind in KINDS
+    if kind not in ("unreachable", "metadata", "draining-stuck", "balancer-off", "balancer-window")
+)

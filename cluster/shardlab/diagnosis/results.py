@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from shardlab.diagnosis.kinds import FaultKind
 from shardlab.keys.shard_key import KeyDocument
+from shardlab.sharding.steps.step import SkippedCheck
 
 Severity = Literal["problem", "warning", "note"]
 
@@ -26,10 +27,8 @@ class Fault(Struct, frozen=True, kw_only=True):
     commands: list[str] = []
 
 
-class NotChecked(Struct, frozen=True):
-    kind: FaultKind
-    why: str
-    collections: list[str] = []  # Empty when the whole check was left out.
+class NotChecked(SkippedCheck, frozen=True):
+    collections: list[str]  # Empty when the whole check was left out.
 
 
 class ChunkRun(Struct, frozen=True):

@@ -10,7 +10,7 @@ from shardlab.common.connections import Client, Document, Documents, Namespace
 from shardlab.common.wording import size
 from shardlab.diagnosis.attempts import CannotCheck
 from shardlab.diagnosis.reading.catalog import Catalog, ChunkMap
-from shardlab.diagnosis.reading.counters import Counters
+from shardlab.diagnosis.reading.counters import Counters, read_census
 from shardlab.diagnosis.reading.sample import SampledKey, stored_documents
 from shardlab.keys.indexes import SIMPLE_COLLATION, Index
 from shardlab.keys.schema import CollectionSchema
@@ -32,6 +32,8 @@ class ExaminedCollection:
     thorough: bool
     # Of the shards that own chunks. Empty if they could not be read.
     counters: dict[str, Counters] = field(default_factory=dict)
+    # Of every shard that has a part of it, owned or not. None if some shard could not be asked.
+    census: dict[str, Counters] | None = None
     sample: list[SampledKey] = field(default_factory=list)
 
     @property
@@ -78,6 +80,10 @@ class ExaminedCollection:
             "collation": SIMPLE_COLLATION,
         }
 
+    def census_now(self) -> dict[str, Counters]:
+        name = self.map.sharded.stored_as
+        return read_census(self.client, name).get(name, {})
+
     @property
     def documents(self) -> int:
         return sum(each.owned_documents for each in self.counters.values())
@@ -87,6 +93,12 @@ class ExaminedCollection:
         """For every shard that may be given data."""
         held = {shard: each.owned_bytes for shard, each in self.counters.items()}
         return {shard: held.get(shard, 0) for shard in self.catalog.receiving}
+
+    @property
+    def most_documents_in_a_move(self) -> int:
+        """The server's limit is a count: twice the chunk size, in documents of the average size."""
+        total = sum(each.owned_bytes for each in self.counters.values())
+        return 2 * self.map.chunk_bytes * self.documents // max(1, total)
 
     @property
     def fullest(self) -> str:

@@ -82,7 +82,11 @@ def _fault(collection: ExaminedCollection, specs: Specs) -> Fault:
     ]
     if unlike and not in_place:
         dropped = sorted({specs[shard]["name"] for shard in unlike})
-        lines += [f"collection.drop_index({each!r})" for each in dropped]
+        # mongos reports a failure if any shard lacks the index, but drops it on the others.
+        lines += [
+            f"collection.database.command('dropIndexes', collection.name, index={each!r}, check=False)"
+            for each in dropped
+        ]
     elif unlike:
         change = {"name": name} | {option: wanted.get(option, False) for option in options}
         lines.append(f"collection.database.command('collMod', collection.name, index={change!r})")

@@ -10,6 +10,7 @@ from shardlab.common.extended_json import spell
 from shardlab.common.hints import hint
 from shardlab.common.wording import counted, size
 from shardlab.diagnosis.reading.catalog import Place, place_of_values
+from shardlab.diagnosis.reading.sample import KEY_SAMPLE
 from shardlab.diagnosis.results import Fault
 from shardlab.diagnosis.scripts import script
 from shardlab.diagnosis.subject import ExaminedCollection
@@ -21,6 +22,8 @@ from shardlab.keys.shard_key import ShardKey, key_expression
 _CANDIDATES = 3
 # A value that is sampled less often can be there by chance.
 _SEEN = 3
+# A value with this share of the documents is sampled that often 19 times in 20.
+SURE_SHARE = 6.3 / KEY_SAMPLE
 
 
 class _Value(NamedTuple):
@@ -36,9 +39,7 @@ def jumbo_faults(collection: ExaminedCollection) -> Iterator[Fault]:
         yield _fault(collection, f"{flags}.", [], shard=flagged[0].shard)
     if not collection.sample:
         return
-    # The server's limit is a count: twice the chunk size, in documents of the average size.
-    total = sum(each.owned_bytes for each in collection.counters.values())
-    most = 2 * collection.map.chunk_bytes * collection.documents // max(1, total)
+    most = collection.most_documents_in_a_move
     sampled = Counter(row.place for row in collection.sample)
     large = _too_large(collection, sampled, most) if collection.documents > most else []
     top, top_count = sampled.most_common(1)[0]

@@ -13,56 +13,51 @@ from shardlab.common.connections import Document
 from shardlab.common.hints import hint
 from shardlab.common.wording import counted
 from shardlab.diagnosis.attempts import CannotCheck
+from shardlab.diagnosis.reading.counters import Counters
 from shardlab.diagnosis.results import Fault
 from shardlab.diagnosis.scripts import NEEDS_SHARD_URI, collection_in, connect_to_shard, script
 from shardlab.diagnosis.subject import ExaminedCollection
 from shardlab.sharding.chunks import list_chunks
-from shardlab.sharding.distribution import Distribution, distribution
 from shardlab.sharding.duplicate_ids import READ_WHOLE
 
 RANGES_PROBED = 12
+_MOVED = "Chunks moved during the check. Run it again."
 
 
 def reads_every_range(collection: ExaminedCollection) -> bool:
     return _reads_whole(collection) or len(_ranges(collection)) <= RANGES_PROBED
 
 
-def misplaced_faults(collection: ExaminedCollection, spread: Distribution | None) -> Iterator[Fault]:
-    """Only `spread` tells of the shards that own no chunk, since no query reaches them."""
+def misplaced_faults(collection: ExaminedCollection) -> Iterator[Fault]:
     if collection.counters.keys() != collection.map.owners:
-        raise CannotCheck("Chunks moved during the check. Run it again.")
-    found = _outside_chunks(spread, collection)
-    has_orphans = any(each.orphans for each in collection.counters.values())
+        raise CannotCheck(_MOVED)
     # A probe would read all the orphans in its range.
-    may_probe = _reads_whole(collection) or not has_orphans
-    if len(collection.map.owners) > 1 and may_probe:
-        orphans = Counter({shard: each.orphans for shard, each in collection.counters.items()})
-        found += _skipped(collection) - orphans
-    for shard, count in sorted((found & _confirmed(collection) if found else found).items()):
+    probes = _reads_whole(collection) or not any(each.orphans for each in collection.counters.values())
+    if found := _foreign(collection, (collection.census or {}) | collection.counters, probes=probes):
+        # A second look, which counts only if no migration was under way.
+        before = collection.census_now()
+        found &= _foreign(collection, before, probes=probes)
+        chunks = list_chunks(collection.client, collection.namespace)
+        if _orphans(collection.census_now()) != _orphans(before) or chunks != collection.map.chunks:
+            raise CannotCheck(_MOVED)
+    for shard, count in sorted(found.items()):
         yield _misplaced(collection, shard, count)
-    if len(collection.map.owners) > 1 and not may_probe:
+    if len(collection.map.owners) > 1 and not probes:
         raise CannotCheck("Telling them from the orphans that wait there takes a scan: add --thorough.")
-    if spread is None and len(collection.map.owners) < len(collection.catalog.shards):
-        raise CannotCheck("The shards that own none of its chunks could not be asked.")
 
 
-def _confirmed(collection: ExaminedCollection) -> Counter[str]:
-    """A second look, which counts only if no migration was under way."""
-    client, namespace = collection.client, collection.namespace
-    before = distribution(client, namespace)
-    orphans = Counter({each.shard: each.orphans for each in before.shards})
-    found = (_skipped(collection) - orphans) + _outside_chunks(before, collection)
-    after = Counter({each.shard: each.orphans for each in distribution(client, namespace).shards})
-    if after != orphans or list_chunks(client, namespace) != collection.map.chunks:
-        raise CannotCheck("Chunks moved during the check. Run it again.")
-    return found
-
-
-def _outside_chunks(spread: Distribution | None, collection: ExaminedCollection) -> Counter[str]:
-    shares = spread.shards if spread else []
-    return +Counter(
-        {each.shard: each.documents for each in shares if each.shard not in collection.map.owners}
+def _foreign(collection: ExaminedCollection, counters: dict[str, Counters], *, probes: bool) -> Counter[str]:
+    """No query reaches a shard that owns no chunk, so there only its own count tells."""
+    owners = collection.map.owners
+    outside = Counter(
+        {shard: each.owned_documents for shard, each in counters.items() if shard not in owners}
     )
+    skipped = _skipped(collection) if probes and len(owners) > 1 else Counter()
+    return outside + (skipped - _orphans(counters))
+
+
+def _orphans(counters: dict[str, Counters]) -> Counter[str]:
+    return Counter({shard: each.orphans for shard, each in counters.items()})
 
 
 def _reads_whole(collection: ExaminedCollection) -> bool:
@@ -125,13 +120,11 @@ def _misplaced(collection: ExaminedCollection, shard: str, count: int) -> Fault:
         severity="problem",
         collection=name,
         shard=shard,
-        evidence=f"{shard} has "
-        f"{'' if reads_every_range(collection) else 'at least '}{counted(count, 'document')} "
-        "in ranges that it does not own, beyond any that migrations left.",
+        evidence=f"{shard} has {'' if reads_every_range(collection) else 'at least '}"
+        f"{counted(count, 'document')} in ranges that it does not own, beyond any that migrations left.",
         cause="They were written straight to the shard, not through mongos, so no query finds them.",
-        remedy="Point every client at mongos. Then, with no migration running, insert them "
-        "again through mongos "
-        f"and delete them on the shard. One whose _id is taken goes to {kept}."
+        remedy="Point every client at mongos. Then, with no migration running, insert them again through "
+        f"mongos and delete them on the shard. One whose _id is taken goes to {kept}."
         + ("" if collection.lab else NEEDS_SHARD_URI),
         commands=commands,
     )

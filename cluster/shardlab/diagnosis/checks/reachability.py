@@ -13,7 +13,6 @@ from shardlab.common.waiting import wait_until
 from shardlab.diagnosis.attempts import Attempts
 from shardlab.diagnosis.results import Fault
 from shardlab.errors import DeadlineError
-from shardlab.sharding.distribution import Distribution, all_distributions
 from shardlab.sharding.duplicate_ids import SAMPLE_SECONDS
 from shardlab.sharding.schemas import NOT_ALLOWED
 
@@ -26,8 +25,6 @@ _ELECTION_SECONDS = 2
 @dataclass
 class Reachability:
     silent: list[str] = field(default_factory=list)
-    faults: list[Fault] = field(default_factory=list)
-    spreads: dict[str, Distribution] = field(default_factory=dict)  # Only if every shard answered.
 
     def why_not(self, needed: set[str]) -> str | None:
         missing = [shard for shard in self.silent if shard in needed]
@@ -43,10 +40,7 @@ def reach_shards(client: Client, attempts: Attempts, lab: str | None) -> Reachab
             found.silent = wait_until(probe, "mongos to notice", seconds=_NOTICE_SECONDS, interval=0.5)
         if not found.silent:
             attempts.skip(["unreachable"], "A shard was slow to answer, but mongos has a primary for each.")
-    found.faults = [_fault(shard, shard, lab) for shard in found.silent]
-    if not found.silent:  # Each check that needs them says so if they are missing.
-        spreads = Attempts().make(partial(all_distributions, client), [])
-        found.spreads = {each.collection: each for each in spreads or []}
+    attempts.faults += [_fault(shard, shard, lab) for shard in found.silent]
     return found
 
 

@@ -19,6 +19,7 @@ from shardlab.keys.indexes import SIMPLE_COLLATION
 from shardlab.keys.order import sort_key
 from shardlab.keys.profile import Trend, trend
 from shardlab.keys.shard_key import ShardKey
+from shardlab.workload.operation import Workload
 
 # Fewer documents show no trend.
 ENOUGH = 20
@@ -70,8 +71,9 @@ class KeyEnds:
                     return
 
 
-def rising_faults(collection: ExaminedCollection, *, is_inserted_into: bool | None) -> Iterator[Fault]:
-    """From the documents that are there. `is_inserted_into` is what a workload says, if one does."""
+def rising_faults(collection: ExaminedCollection, workload: Workload | None) -> Iterator[Fault]:
+    """From the documents that are there."""
+    is_inserted_into = _is_inserted_into(collection.name, workload) if workload else None
     sample, now = collection.sample, collection.catalog.now
     if len(sample) < ENOUGH or is_inserted_into is False or (at := _deciding_field(collection)) is None:
         return
@@ -103,6 +105,14 @@ def rising_faults(collection: ExaminedCollection, *, is_inserted_into: bool | No
             "looks the same.",
         )
     yield _fault(collection, at, direction, evidence, severity)
+
+
+def _is_inserted_into(name: str, workload: Workload) -> bool | None:
+    """A log of slow operations alone cannot show that there are no inserts."""
+    shapes = [shape for shape in workload.shapes if shape.collection == name]
+    if any(shape.kind == "insert" or shape.examples[0].upsert for shape in shapes):
+        return True
+    return False if shapes and workload.is_complete else None
 
 
 def _deciding_field(collection: ExaminedCollection) -> int | None:

@@ -1,4 +1,4 @@
-"""Watching what the application does for a few seconds, before the checks add reads of their own."""
+"""What the application is doing: rates of operations from two readings, and the shapes that run."""
 
 import time
 from collections import Counter
@@ -14,7 +14,7 @@ from shardlab.workload.shapes import shape_of
 
 Reading = dict[Namespace, dict[str, Counters]]
 
-GLANCE_SECONDS, WATCH_SECONDS = 1, 2
+WATCH_SECONDS = 2
 _POLL_SECONDS = 0.05
 # Below both of these a shard is idle: what little it does says nothing of where load would go.
 _IDLE_OPERATIONS, _IDLE_BUSY = 20, 0.1
@@ -38,6 +38,7 @@ Rates = dict[Namespace, dict[str, Rate]]
 class Activity:
     """An idle cluster has one interval. A busy one has two, and a fault must show in both."""
 
+    counters: Reading = field(default_factory=dict)  # The latest.
     intervals: list[Rates] = field(default_factory=list)
     # How often each shape was caught running, by shard and collection.
     shapes: dict[tuple[str, str], Counter[str]] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """What the config servers say: shards, the balancer's settings, chunks, zones and recent migrations."""
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -25,6 +25,7 @@ Place = tuple[Any, ...]
 
 # A day, so that a nightly balancing window is seen at work.
 HISTORY = timedelta(hours=25)
+_TIME_TO_DELETE = timedelta(minutes=15)
 
 
 def place_of_values(values: Iterable[object]) -> Place:
@@ -43,9 +44,10 @@ class Moves:
 
     last_success: datetime | None = None
     failures: list[Document] = field(default_factory=list)  # Those after it, newest first.
-    last_by_shard: dict[str, datetime] = field(
-        default_factory=dict
-    )  # As donor or recipient, however it ended.
+    # By shard, of moves so recent that their orphans may still wait: the documents that it gave away, and
+    # the moves to or from it that have not succeeded, whose size is unknown.
+    given: Counter[str] = field(default_factory=Counter)
+    unfinished: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass
@@ -63,6 +65,11 @@ class Catalog:
     @property
     def shards(self) -> list[str]:
         return list(self.zones)
+
+    @property
+    def orphan_delay(self) -> timedelta:
+        """The default of orphanCleanupDelaySecs, which mongos cannot read."""
+        return timedelta(minutes=60 if self.version >= (8, 2) else 15)
 
     def shards_in(self, zone: str | None) -> list[str]:
         """Those that may be given the zone's chunks. Chunks in no zone may go anywhere."""
@@ -130,13 +137,18 @@ def read_chunk_map(client: Client, catalog: Catalog, sharded: ShardedCollection,
     return ChunkMap(sharded, list_chunks(client, sharded.namespace), pinned, chunk_bytes, moves)
 
 
-def read_moves(client: Client, now: datetime) -> dict[str, Moves]:
+def read_moves(client: Client, catalog: Catalog) -> dict[str, Moves]:
     """By stored name. The log has no index, but is capped at 200 MB, so it is read once for all."""
     wanted = {
-        "time": {"$gte": now - HISTORY},
+        "time": {"$gte": catalog.now - HISTORY},
         "what": {"$in": ["moveChunk.start", "moveChunk.commit", "moveChunk.from", "shardCollection.end"]},
     }
-    fields = ["ns", "what", "time", *(f"details.{name}" for name in ("from", "to", "note", "errmsg"))]
+    fields = [
+        "ns",
+        "what",
+        "time",
+        *(f"details.{name}" for name in ("from", "to", "note", "errmsg", "counts")),
+    ]
     found: dict[str, Moves] = defaultdict(Moves)
     for entry in client.config.changelog.find(wanted, fields).sort("$natural"):
         moves, details = found[entry["ns"]], entry.get("details", {})
@@ -146,7 +158,14 @@ def read_moves(client: Client, now: datetime) -> dict[str, Moves]:
             moves.last_success, moves.failures = entry["time"], []
         elif details.get("note") == "aborted":
             moves.failures = [details | {"time": entry["time"]}, *moves.failures[:99]]
-        moves.last_by_shard |= {details[end]: entry["time"] for end in ("from", "to") if end in details}
+        if catalog.now - entry["time"] < catalog.orphan_delay + _TIME_TO_DELETE:
+            ends = [details.get("from"), details.get("to")]
+            if entry["what"] == "moveChunk.start":
+                moves.unfinished += Counter(ends)
+            elif entry["what"] == "moveChunk.commit":
+                moves.unfinished -= Counter(ends)
+                counts = details.get("counts", {})
+                moves.given[ends[0]] += sum(counts.get(step, 0) for step in ("cloned", "catchup", "steady"))
     return found
 
 

@@ -1,5 +1,6 @@
 """Each shard's own counters for one collection: its size, and the operations that it has served."""
 
+import re
 from datetime import datetime
 from typing import NamedTuple
 
@@ -8,6 +9,9 @@ from pymongo.errors import OperationFailure
 from shardlab.common.connections import Client, Document, Namespace
 
 _NOT_FOUND = 26
+_WANTED: Document = {"latencyStats": {}, "storageStats": {}}
+_SIZES = [f"storageStats.{name}" for name in ("count", "size", "numOrphanDocs", "timeseries.bucketCount")]
+_NEEDED: Document = {"$project": dict.fromkeys(["ns", "shard", "localTime", "latencyStats", *_SIZES], 1)}
 
 
 class Counters(NamedTuple):
@@ -29,29 +33,44 @@ class Counters(NamedTuple):
         return self.bytes * self.owned_documents // max(1, self.documents)
 
 
+# By the stored name, and then by shard.
+Census = dict[Namespace, dict[str, Counters]]
+
+
 def read_counters(client: Client, namespace: Namespace) -> dict[str, Counters]:
     """For the shards that own a part of the collection. It examines no document."""
-    sizes = [f"storageStats.{name}" for name in ("count", "size", "numOrphanDocs", "timeseries.bucketCount")]
-    pipeline: list[Document] = [
-        {"$collStats": {"latencyStats": {}, "storageStats": {}}},
-        {"$project": dict.fromkeys(["shard", "localTime", "latencyStats", *sizes], 1)},
-    ]
     try:
-        rows = list(namespace.on(client).aggregate(pipeline))
+        rows = list(namespace.on(client).aggregate([{"$collStats": _WANTED}, _NEEDED]))
     except OperationFailure as error:
         if error.code != _NOT_FOUND:
             raise
         return {}  # It was dropped meanwhile.
-    found = {}
-    for row in rows:
-        stored = row["storageStats"]
-        served = [row["latencyStats"][kind] for kind in ("reads", "writes", "commands")]
-        found[row["shard"]] = Counters(
-            at=row["localTime"],
-            documents=int(stored.get("count", stored.get("timeseries", {}).get("bucketCount", 0))),
-            bytes=int(stored["size"]),
-            orphans=max(0, int(stored.get("numOrphanDocs", 0))),
-            operations=sum(each["ops"] for each in served),
-            seconds=sum(each["latency"] for each in served) / 1e6,
-        )
-    return found
+    return {row["shard"]: _counters(row) for row in rows}
+
+
+def read_census(client: Client, within: Namespace | str | None) -> Census:
+    """A collection's, a database's or all sizes, on every shard, whether it should have any or not.
+
+    This is the stage behind $shardedDataDistribution, which leaves out what mongos does not know of.
+    """
+    names: object = str(within)
+    if not isinstance(within, Namespace):
+        names = {"$regex": rf"^{re.escape(within)}\." if within else r"^(?!(admin|config|local)\.)"}
+    stage = {"$_internalAllCollectionStats": {"stats": {"storageStats": {}}}}
+    pipeline: list[Document] = [stage, {"$match": {"ns": names}}, _NEEDED]
+    census: Census = {}
+    for row in client.admin.aggregate(pipeline):
+        census.setdefault(Namespace(*row["ns"].split(".", 1)), {})[row["shard"]] = _counters(row)
+    return census
+
+
+def _counters(row: Document) -> Counters:
+    stored, served = row["storageStats"], row.get("latencyStats", {}).values()
+    return Counters(
+        at=row["localTime"],
+        documents=int(stored.get("count", stored.get("timeseries", {}).get("bucketCount", 0))),
+        bytes=int(stored["size"]),
+        orphans=max(0, int(stored.get("numOrphanDocs", 0))),
+        operations=sum(each["ops"] for each in served),
+        seconds=sum(each["latency"] for each in served) / 1e6,
+    )
