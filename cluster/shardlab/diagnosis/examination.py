@@ -30,7 +30,7 @@ from shardlab.diagnosis.reading.catalog import (
     read_chunk_map,
     read_moves,
 )
-from shardlab.diagnosis.reading.counters import read_census, read_counters
+from shardlab.diagnosis.reading.counters import Census, Counters, read_census, read_counters
 from shardlab.diagnosis.reading.sample import sample_keys
 from shardlab.diagnosis.results import ClusterDiagnosis, Fault
 from shardlab.diagnosis.spreads import spread_of
@@ -56,6 +56,7 @@ class Examination:
     _attempts: Attempts = field(default_factory=Attempts)
     _sharded: dict[Namespace, ExaminedCollection] = field(default_factory=dict)
     _activity: Activity = field(default_factory=Activity)
+    _counters: dict[Namespace, dict[str, Counters]] = field(default_factory=dict)
     _modelled: dict[Namespace, dict[str, float]] = field(default_factory=dict)
 
     @property
@@ -80,8 +81,14 @@ class Examination:
             version=version,
             shards=catalog.shards if catalog else [],
             collections=[
-                spread_of(name, self._sharded.get(name), self._activity, self._modelled.get(name, {}))
-                for name in sorted({*self._sharded, *self._activity.counters})
+                spread_of(
+                    name,
+                    self._sharded.get(name),
+                    self._counters.get(name, {}),
+                    self._activity,
+                    self._modelled.get(name, {}),
+                )
+                for name in sorted({*self._sharded, *self._counters})
             ],
         )
 
@@ -101,8 +108,9 @@ class Examination:
         self._activity = watch(
             client, self._reachable(catalog, databases, reach), self._sharded, attempts, self.progress
         )
+        self._read_sizes(census or {})
         for name, collection in self._sharded.items():
-            collection.counters = self._activity.counters.get(name, {})
+            collection.counters = self._counters.get(name, {})
             collection.census = (census or {}).get(collection.map.sharded.stored_as)
             if collection.counters and moves is not None:
                 attempts.check(orphan_faults(collection), ["orphans"], name)
@@ -151,6 +159,17 @@ class Examination:
                 names += [name for name in listed or [] if name not in sharded]
         return names
 
+    def _read_sizes(self, census: Census) -> None:
+        """Of the shards that mongos asks for each collection."""
+        for name, served in self._activity.latest.items():
+            sharded = self._sharded.get(name)
+            known = census.get(sharded.map.sharded.stored_as if sharded else name, {})
+            read = partial(read_counters, self.client, name)
+            if served.keys() <= known.keys():
+                self._counters[name] = {shard: known[shard] for shard in served}
+            elif counters := self._attempts.make(read, OF_A_COLLECTION if sharded else OF_LOAD, name):
+                self._counters[name] = counters
+
     def _check_collection(self, collection: ExaminedCollection) -> None:
         name, chunks, attempts = collection.namespace, collection.map, self._attempts
         if collection.counters:
@@ -183,7 +202,7 @@ class Examination:
         attempts = self._attempts
         held = {
             name: {shard: each.owned_bytes for shard, each in counters.items()}
-            for name, counters in self._activity.counters.items()
+            for name, counters in self._counters.items()
         }
         load = LoadCheck(self.client, catalog, self._sharded, held, list(attempts.faults))
         attempts.check(load.measured(self._activity), OF_LOAD)
@@ -191,7 +210,7 @@ class Examination:
             attempts.check(load.of_data(), ["primary-shard"])
 
     def _limits(self) -> Iterator[str]:
-        if self._activity.counters and self._activity.is_idle and self.workload is None:
+        if self._counters and self._activity.is_idle and self.workload is None:
             yield "It was idle, so a hot shard could not show: --workload can tell."
         sampled = [each for each in self._sharded.values() if each.sample and not self.thorough]
         if large := sum(each.documents > READ_WHOLE for each in sampled):

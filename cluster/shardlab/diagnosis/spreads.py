@@ -7,18 +7,23 @@ from itertools import groupby
 from shardlab.common.connections import Namespace
 from shardlab.common.extended_json import spell
 from shardlab.diagnosis.reading.activity import Activity
+from shardlab.diagnosis.reading.counters import Counters
 from shardlab.diagnosis.results import ChunkRun, CollectionSpread
 from shardlab.diagnosis.subject import ExaminedCollection
 
 
 def spread_of(
-    name: Namespace, sharded: ExaminedCollection | None, activity: Activity, modelled: Mapping[str, float]
+    name: Namespace,
+    sharded: ExaminedCollection | None,
+    held: Mapping[str, Counters],
+    activity: Activity,
+    modelled: Mapping[str, float],
 ) -> CollectionSpread:
     rates = activity.intervals[-1].get(name, {}) if activity.intervals else {}
     return CollectionSpread(
         collection=str(name),
         key=sharded.key.document() if sharded else None,
-        bytes={shard: each.owned_bytes for shard, each in activity.counters.get(name, {}).items()},
+        bytes={shard: each.owned_bytes for shard, each in held.items()},
         operations_per_second={shard: round(rate.operations, 1) for shard, rate in rates.items()},
         busy={shard: round(rate.busy, 4) for shard, rate in rates.items()},
         modelled_work={shard: round(share, 4) for shard, share in modelled.items()},

@@ -15,7 +15,7 @@ from shardlab.diagnosis.reading.activity import (
     rates_between,
     running_shapes,
 )
-from shardlab.diagnosis.reading.counters import read_counters
+from shardlab.diagnosis.reading.counters import read_served
 from shardlab.diagnosis.subject import ExaminedCollection
 from shardlab.progress import Progress
 
@@ -35,33 +35,33 @@ def watch(
     def read(names: Iterable[Namespace]) -> Reading:
         found = {
             name: attempts.make(
-                partial(read_counters, client, name), OF_A_COLLECTION if name in sharded else OF_LOAD, name
+                partial(read_served, client, name), OF_A_COLLECTION if name in sharded else OF_LOAD, name
             )
             for name in names
         }
-        return {name: counters for name, counters in found.items() if counters}
+        return {name: served for name, served in found.items() if served}
 
     def end_interval(first: Reading, at: float) -> None:
         time.sleep(max(0, at - time.monotonic()))
-        activity.counters = read(first)
-        activity.intervals.append(rates_between(first, activity.counters))
+        activity.latest = read(first)
+        activity.intervals.append(rates_between(first, activity.latest))
 
     end, first = time.monotonic() + _GLANCE_SECONDS, read(names)
     if not first:
         return activity
     end_interval(first, end)
-    growing = [
+    written = [
         collection
         for name, collection in sharded.items()
-        if not collection.key.hashed_field and _documents(activity.counters, name) > _documents(first, name)
+        if not collection.key.hashed_field and _writes(activity.latest, name) > _writes(first, name)
     ]
-    if activity.is_idle and not growing:
+    if activity.is_idle and not written:
         return activity
     progress.say(f"Watching the load for {WATCH_SECONDS} s")
     # The key's ends and the shapes only add to other checks, so their failure leaves nothing unchecked.
     optional = Attempts()
-    ends = [optional.make(partial(KeyEnds.read, each), ["rising-key"]) for each in growing]
-    first, end = read(activity.counters), time.monotonic() + WATCH_SECONDS
+    ends = [optional.make(partial(KeyEnds.read, each), ["rising-key"]) for each in written]
+    first, end = read(activity.latest), time.monotonic() + WATCH_SECONDS
     activity.shapes = optional.make(partial(running_shapes, client), []) or {}
     end_interval(first, end)
     for each in filter(None, ends):
@@ -70,5 +70,5 @@ def watch(
     return activity
 
 
-def _documents(reading: Reading, name: Namespace) -> int:
-    return sum(each.owned_documents for each in reading.get(name, {}).values())
+def _writes(reading: Reading, name: Namespace) -> int:
+    return sum(each.writes for each in reading.get(name, {}).values())

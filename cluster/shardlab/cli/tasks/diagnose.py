@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from shardlab.cli.command import Exit, command
-from shardlab.cli.flags import INSTEAD_OF_URI
+from shardlab.cli.flags import INSTEAD_OF_URI, WRITTEN
 from shardlab.cli.options import Output, Target
 from shardlab.diagnosis.kinds import DemoKind
 
@@ -18,7 +18,7 @@ def diagnose(
     workload: Annotated[list[Path], "A server log, a profile or $queryStats, to model the load; repeatable"],
     thorough: Annotated[bool, "Scan every document, where it would otherwise take a sample"] = False,
     demo: Annotated[DemoKind | None, "First make this fault in the lab", INSTEAD_OF_URI] = None,
-    report: Annotated[Path | None, "Also write the result as one HTML page"] = None,
+    report: Annotated[Path | None, "Also write the result as one HTML page", WRITTEN] = None,
     show_values: Annotated[bool, "Leave values from the data in the HTML page"] = False,
     target: Target,
     output: Output,

@@ -27,7 +27,7 @@ def duplicate_faults(client: Client, namespace: Namespace, *, thorough: bool) ->
             kind="duplicate-id",
             severity="problem",
             collection=str(namespace),
-            evidence=f"Several shards hold {counted(duplicates.found, 'value')} of _id"
+            evidence=f"Repeated across shards: {counted(duplicates.found, 'value')} of _id"
             f"{'' if duplicates.complete else ' or more'}. {duplicates.certainty}",
             quoted=duplicates.examples,
             cause="Each shard keeps _id unique only among its own documents, and the "

@@ -49,7 +49,7 @@ def jumbo_faults(collection: ExaminedCollection) -> Iterator[Fault]:
             f"A chunk of {size(collection.map.chunk_bytes)} cannot move with over {most:,} documents, and "
             f"{counted(len(large), 'value')} of the key had more."
         )
-        evidence += f" One has about {share:.0%} of the collection." if share >= 0.01 else ""
+        evidence += f" The largest has about {share:.0%} of the collection." if share >= 0.01 else ""
         evidence += f" {flags}."
         yield _fault(collection, evidence, large, is_problem=bool(flagged) or collection.is_uneven)
     elif flagged:

@@ -93,7 +93,9 @@ class LoadCheck:
     def of_work(self, overload: Overload, evidence: str, shape: str | None, severity: Severity) -> Fault:
         name, amount = overload.excess.most_common(1)[0]
         evidence += f" {name} causes {amount / overload.excess.total():.0%} of the difference"
-        evidence += f", most of all with {shape}." if shape else "."
+        evidence += (
+            f", most of all with {shape}." if shape else ". --workload can tell with which operations."
+        )
         if self._unsharded(overload).total() > overload.excess.total() / 2:
             return self._primary_shard(overload, evidence, severity)
         name = next(name for name, _ in overload.excess.most_common() if name in self.sharded)

@@ -8,14 +8,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shardlab.common.connections import APPLICATION_NAME, Client, Document, Namespace
-from shardlab.diagnosis.reading.counters import Counters
+from shardlab.diagnosis.reading.counters import Served
 from shardlab.workload.commands import operations_in, statement_operation
 from shardlab.workload.shapes import shape_of
 
-Reading = dict[Namespace, dict[str, Counters]]
+Reading = dict[Namespace, dict[str, Served]]
 
 WATCH_SECONDS = 2
 _POLL_SECONDS = 0.05
+# A reading is itself an aggregate and, if mongos merges several shards' answers, a getMore.
+_OWN_OPERATIONS = 2
 # Below both of these a shard is idle: what little it does says nothing of where load would go.
 _IDLE_OPERATIONS, _IDLE_BUSY = 20, 0.1
 
@@ -38,7 +40,7 @@ Rates = dict[Namespace, dict[str, Rate]]
 class Activity:
     """An idle cluster has one interval. A busy one has two, and a fault must show in both."""
 
-    counters: Reading = field(default_factory=dict)  # The latest.
+    latest: Reading = field(default_factory=dict)
     intervals: list[Rates] = field(default_factory=list)
     # How often each shape was caught running, by shard and collection.
     shapes: dict[tuple[str, str], Counter[str]] = field(default_factory=dict)
@@ -49,10 +51,10 @@ class Activity:
 
 
 def rates_between(before: Reading, after: Reading) -> Rates:
-    def rate(first: Counters, last: Counters) -> Rate:
+    def rate(first: Served, last: Served) -> Rate:
         seconds = max(_POLL_SECONDS, (last.at - first.at).total_seconds())
-        # The first reading is itself one operation. An election starts the counters again.
-        if (operations := last.operations - first.operations - 1) <= 0:
+        # A restart starts the counters again.
+        if (operations := last.operations - first.operations - _OWN_OPERATIONS) <= 0:
             return Rate()
         return Rate(operations / seconds, max(0, last.seconds - first.seconds) / seconds)
 

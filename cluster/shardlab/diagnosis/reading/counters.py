@@ -9,20 +9,24 @@ from pymongo.errors import OperationFailure
 from shardlab.common.connections import Client, Document, Namespace
 
 _NOT_FOUND = 26
-_WANTED: Document = {"latencyStats": {}, "storageStats": {}}
-_SIZES = [f"storageStats.{name}" for name in ("count", "size", "numOrphanDocs", "timeseries.bucketCount")]
-_NEEDED: Document = {"$project": dict.fromkeys(["ns", "shard", "localTime", "latencyStats", *_SIZES], 1)}
+_STORAGE: Document = {"storageStats": {}}
+_SIZES = [f"storageStats.{name}" for name in ("count", "size", "numOrphanDocs", "timeseries")]
+_NEEDED: Document = {"$project": dict.fromkeys(["ns", "shard", *_SIZES], 1)}
+
+
+class Served(NamedTuple):
+    """Since the server started."""
+
+    at: datetime
+    operations: int
+    writes: int
+    seconds: float
 
 
 class Counters(NamedTuple):
-    """Operations and their seconds are since the server started."""
-
-    at: datetime
     documents: int  # Orphans too.
     bytes: int
     orphans: int
-    operations: int
-    seconds: float
 
     @property
     def owned_documents(self) -> int:
@@ -39,13 +43,31 @@ Census = dict[Namespace, dict[str, Counters]]
 
 def read_counters(client: Client, namespace: Namespace) -> dict[str, Counters]:
     """For the shards that own a part of the collection. It examines no document."""
+    return {
+        row["shard"]: _counters(row) for row in _rows(client, namespace, {"$collStats": _STORAGE}, _NEEDED)
+    }
+
+
+def read_served(client: Client, namespace: Namespace) -> dict[str, Served]:
+    """Apart from the sizes, which take long enough to count as work themselves."""
+    return {
+        row["shard"]: Served(
+            at=row["localTime"],
+            operations=sum(each["ops"] for each in row["latencyStats"].values()),
+            writes=row["latencyStats"]["writes"]["ops"],
+            seconds=sum(each["latency"] for each in row["latencyStats"].values()) / 1e6,
+        )
+        for row in _rows(client, namespace, {"$collStats": {"latencyStats": {}}})
+    }
+
+
+def _rows(client: Client, namespace: Namespace, *pipeline: Document) -> list[Document]:
     try:
-        rows = list(namespace.on(client).aggregate([{"$collStats": _WANTED}, _NEEDED]))
+        return list(namespace.on(client).aggregate(list(pipeline)))
     except OperationFailure as error:
         if error.code != _NOT_FOUND:
             raise
-        return {}  # It was dropped meanwhile.
-    return {row["shard"]: _counters(row) for row in rows}
+        return []  # It was dropped meanwhile.
 
 
 def read_census(client: Client, within: Namespace | str | None) -> Census:
@@ -56,7 +78,7 @@ def read_census(client: Client, within: Namespace | str | None) -> Census:
     names: object = str(within)
     if not isinstance(within, Namespace):
         names = {"$regex": rf"^{re.escape(within)}\." if within else r"^(?!(admin|config|local)\.)"}
-    stage = {"$_internalAllCollectionStats": {"stats": {"storageStats": {}}}}
+    stage = {"$_internalAllCollectionStats": {"stats": _STORAGE}}
     pipeline: list[Document] = [stage, {"$match": {"ns": names}}, _NEEDED]
     census: Census = {}
     for row in client.admin.aggregate(pipeline):
@@ -65,12 +87,9 @@ def read_census(client: Client, within: Namespace | str | None) -> Census:
 
 
 def _counters(row: Document) -> Counters:
-    stored, served = row["storageStats"], row.get("latencyStats", {}).values()
+    stored = row["storageStats"]
     return Counters(
-        at=row["localTime"],
         documents=int(stored.get("count", stored.get("timeseries", {}).get("bucketCount", 0))),
         bytes=int(stored["size"]),
         orphans=max(0, int(stored.get("numOrphanDocs", 0))),
-        operations=sum(each["ops"] for each in served),
-        seconds=sum(each["latency"] for each in served) / 1e6,
     )
