@@ -1,12 +1,17 @@
 """The model with no server: the order and the hash that keys/order.py has, which other tests hold to one."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
-from shardlab.advisor.inputs.brief import Brief
-from shardlab.advisor.inputs.sample import DocumentStream, replay_of
-from shardlab.advisor.inputs.workload import parse_query
-from shardlab.advisor.judging.advice import Advice
-from shardlab.advisor.model.forecast import Model
+from shardlab.advisor.advising import advise, least_effort, used_fields
+from shardlab.advisor.inputs.goal import Goal
+from shardlab.advisor.inputs.sample import DocumentStream, sample_of
+from shardlab.advisor.inputs.spellings import parse_query
+from shardlab.advisor.plan.decisions import Decisions
+from shardlab.advisor.plan.measuring import Measure
+from shardlab.advisor.plan.search import best_design
+from shardlab.advisor.plan.sizes import GivenSizes
+from shardlab.advisor.plan.source import Sampled
+from shardlab.advisor.plan.writing import design_of
 from shardlab.keys.order import hashed, sort_key
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
@@ -18,9 +23,30 @@ def local_sorter(values):
 
 
 @contextmanager
-def advised(documents, *keys, queries=(), schema=None, stream=None, seed=1, **brief):
-    brief.setdefault("search", not keys)
-    brief = Brief(shapes=[*map(parse_query, queries)], keys=[*map(ShardKey.parse, keys)], **brief)
+def advised(documents, *keys, queries=(), shapes=(), schema=None, stream=None, seed=1, **goal):
+    goal.setdefault("search", not keys)
+    goal = Goal(shapes=[*map(parse_query, queries), *shapes], keys=[*map(ShardKey.parse, keys)], **goal)
     settings = {"sample": None, "schema": CollectionSchema(**schema or {})} | (stream or {})
-    with replay_of(DocumentStream("data", documents, **settings), seed) as replay:
-        yield Advice(Model(replay, brief.shapes), brief, local_sorter)
+    with sample_of(DocumentStream("data", documents, **settings), seed, used=used_fields(shapes)) as sample:
+        yield advise(sample, goal, local_sorter, least_effort)
+
+
+@contextmanager
+def decided(data, workload, schemas=None, *, shards=4, size="2TB", pinned=None, present=None):
+    """`data` holds each collection's documents."""
+    pinned, present = (
+        {name: ShardKey.parse(key) for name, key in (each or {}).items()} for each in (pinned, present)
+    )
+    with ExitStack() as stack:
+        sampled = {name: Sampled(CollectionSchema(**each)) for name, each in (schemas or {}).items()}
+        for name, documents in data.items():
+            schema = sampled[name].schema if name in sampled else CollectionSchema()
+            stream = DocumentStream(
+                name, documents, None, schema=schema, current_key=present.get(name), find_order=False
+            )
+            sample = stack.enter_context(sample_of(stream, 1, least=1))
+            sampled[name] = Sampled(schema, len(sample), sample.bytes, sample.overview()[::5], sample)
+        wanted = {name: [key] for name, key in pinned.items()}
+        measure = Measure(sampled, workload, GivenSizes.parse(size), shards, wanted, local_sorter)
+        now = design_of(present, [])
+        yield Decisions(measure, best_design(measure, pinned, now), pinned, now)

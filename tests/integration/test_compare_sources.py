@@ -11,7 +11,7 @@ import pytest
 from bson import json_util
 
 from shardlab.advisor.comparing import compare
-from shardlab.advisor.inputs.sample import replay_of
+from shardlab.advisor.inputs.sample import sample_of
 from shardlab.advisor.inputs.sources import collection_source
 from shardlab.common.connections import Namespace, connect
 from shardlab.progress import Progress
@@ -206,7 +206,7 @@ def test_sampling_examines_about_as_many_as_it_takes_or_warns_first(dated, lab, 
         direct[database.name].command("profile", 2)
         source = collection_source(client, Namespace(database.name, "events"), 500, progress=warnings)
         assert bool(warnings.given) != dated
-        with replay_of(source, 1) as replay:
+        with sample_of(source, 1) as replay:
             assert replay.clock == ("created" if dated else None) and replay.source_documents == 10_000
         direct[database.name].command("profile", 0)
         reads = list(direct[database.name].system.profile.find({"command.aggregate": "events"}))

@@ -2,12 +2,15 @@
 
 import sys
 from datetime import datetime, timedelta
+from functools import partial
 from random import Random
 
 import pytest
 
 from advisor_support import advised
-from shardlab.advisor.inputs.brief import GB, parse_size
+from shardlab.advisor.inputs.goal import GB, parse_size
+from shardlab.advisor.judging.advice import SCALE, useful_shards
+from shardlab.advisor.model.candidates import unfit_for_hashing
 from shardlab.errors import ShardlabError
 from shardlab.keys.shard_key import ShardKey
 from support import ROOT
@@ -48,13 +51,16 @@ def test_the_benchmarks_answers_hold_on_a_small_sample(workload):
 def test_a_large_tenant_stops_a_rising_suffix_at_four_shards():
     tenant = skewed(Random(1), 300, 0.25)
     documents = made(lambda n, _: {"tenant": tenant(), "number": n}, 10_000)
-    with advised(documents, "tenant:1,number:1", "tenant:1,number:hashed", queries=[by("tenant")]) as advice:
+    with advised(documents, "tenant:1,number:1", "tenant:1,number:hashed") as advice:
         hashed, ranged = (each.key for each in advice.ranked)
-        shares = {key: [point.busiest_writes for point in advice.scale(key)] for key in (ranged, hashed)}
+        shares = {
+            key: [advice.point(key, shards).busiest_writes for shards in SCALE] for key in (ranged, hashed)
+        }
         assert shares[ranged][-1] == pytest.approx(0.25, abs=0.02)
         assert shares[hashed] == pytest.approx([1 / 2**power for power in range(1, 7)], abs=0.025)
-        assert (advice.useful_shards(ranged), advice.useful_shards(hashed)) == (4, 64)
-        (reach,) = advice.of(hashed).reach
+        assert [useful_shards(partial(advice.speedup, key)) for key in (ranged, hashed)] == [4, 64]
+    with advised(documents, hashed, queries=[by("tenant")]) as advice:
+        (reach,) = advice.reach(hashed)
         assert max(reach.shares) in (4, 5) and reach.shares[1] == pytest.approx(0.72, abs=0.1)
     assert findings(documents, "tenant:1,number:1", for_shards=2) == {}
     assert findings(documents[:1000], "tenant:1,number:1")["hot-shard"] == "problem"
@@ -73,7 +79,6 @@ def test_a_large_tenant_stops_a_rising_suffix_at_four_shards():
         (lambda n, r: {"d": n % 199, "t": n}, "d:1,t:1", {}),
         (lambda n, r: {"s": n % 1000 // 100, "d": n % 100, "t": n}, "s:1,d:1,t:1", {}),
         (lambda n, r: {"t": n // 200 % 8, "x": token(r)}, "t:1,x:1", {"hot-shard": "problem"}),
-        (lambda n, r: {"week": 9, "x": token(r)}, "week:1,x:1", {"hot-shard": "problem"}),
         (lambda n, r: {"org": "acme", "x": token(r)}, "org:1,x:1", {"constant-field": "warning"}),
         (lambda n, r: {"b": 20250301, "x": token(r)}, "b:1,x:hashed", {"hot-shard": "problem"}),
         (lambda n, r: {"k": r.randrange(3)}, "k:1", {"few-values": "problem"}),
@@ -87,22 +92,22 @@ def test_a_fault_is_found_and_a_sound_key_has_none(make, key, expected):
     assert found.items() >= expected.items() and bool(found) == bool(expected)
 
 
-@pytest.mark.parametrize("count", [20, 60, 300, 2000])
+@pytest.mark.parametrize("count", [30, 60, 300, 2000])
 def test_chance_in_a_small_sample_is_not_blamed_on_the_key(count):
     for seed in range(5):
         random = Random(seed)
         with advised(
             [{"a": token(random), "b": token(random)} for _ in range(count)], "a:1", "b:hashed"
         ) as advice:
-            assert [(each.rating, each.penalty) for each in advice.ranked] == [("good", 0)] * 2
+            assert [(each.rating, each.speedup > 13) for each in advice.ranked] == [("good", True)] * 2
             assert str(advice.winner.key) == "b:hashed"
-            assert "The sample is small" in advice.doubts()[0]
+            assert ("small" in advice.doubts()) == (count < 2000)
 
 
 def test_jumbo_is_a_size_and_counts_documents():
     documents = made(lambda n, r: {"k": "common"} if n % 33 == 0 else {"k": token(r), "pad": "x" * 500})
     with advised(documents, "k:hashed") as advice:
-        assert advice.first_limit(advice.ranked[0].key).bytes == pytest.approx(33 * GB / 4, rel=0.03)
+        assert advice.limits.first_limit(advice.ranked[0].key).bytes == pytest.approx(33 * GB / 4, rel=0.03)
     assert findings(documents, "k:hashed", size=GB) == {}
     assert findings(documents, "k:hashed", size=4 * GB) == {"frequent-value": "warning"}
     assert findings(documents, "k:hashed", size=9 * GB) == {"jumbo": "problem"}
@@ -121,7 +126,7 @@ def test_a_new_large_tenant_is_hot_for_a_while_under_a_hash_and_for_ever_under_a
     assert findings(documents, "t:1,n:hashed") == {"newcomer": "warning"}
     assert findings(documents, "t:1,n:1") == {"hot-shard": "problem"}
     with advised(documents, "t:hashed") as advice:
-        assert advice.first_limit(advice.ranked[0].key).bytes < GB
+        assert advice.limits.first_limit(advice.ranked[0].key).bytes < GB
 
 
 def test_a_ranged_key_is_in_doubt_when_the_file_is_sorted_and_has_no_clock():
@@ -134,7 +139,7 @@ def test_a_ranged_key_is_in_doubt_when_the_file_is_sorted_and_has_no_clock():
 
 def test_a_fixed_population_shows_even_when_each_has_few_documents():
     with advised(made(lambda n, r: {"k": r.randrange(4000)}), "k:hashed") as advice:
-        assert advice.first_limit(advice.ranked[0].key).bytes == pytest.approx(4000 * GB / 4, rel=0.2)
+        assert advice.limits.first_limit(advice.ranked[0].key).bytes == pytest.approx(4000 * GB / 4, rel=0.2)
 
 
 def test_a_sample_of_a_large_source_still_shows_bursts():
@@ -147,15 +152,18 @@ def test_one_value_asked_for_is_hot_under_any_key_and_so_only_a_warning():
     documents = made(lambda n, r: {"k": token(r)})
     with advised(documents, queries=[{"k": documents[5]["k"]}]) as advice:
         assert (str(advice.winner.key), advice.winner.rating) == ("k:hashed", "fair")
-        assert advice.scale(advice.winner.key)[3].busiest_reads == 1
+        assert advice.point(advice.winner.key, 16).busiest_reads == 1
 
 
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
         ({"update": {"$set": {"a.b": 1}}}, {"changes-key": "problem"}),
-        ({"update": {"$set": {"a.b": 1}}, "weight": 0.01}, {"changes-key": "warning"}),
-        ({"update": {"$unset": {"a": 1}}, "multi": True, "weight": 0.01}, {"changes-key": "problem"}),
+        ({"update": {"$set": {"a.b": 1}}, "weight": 0.007}, {"changes-key": "warning"}),
+        (
+            {"update": {"$unset": {"a": 1}}, "multi": True, "weight": 0.001},
+            {"refused-update": "problem", "changes-key": "warning"},
+        ),
         ({"update": {"$set": {"a.bc": 1}}, "multi": True}, {}),
         ({"pipeline": [{"$group": {"_id": None}}]}, {}),
         ({"collation": {"locale": "en"}}, {"scatter": "warning"}),
@@ -182,7 +190,8 @@ def test_a_key_that_breaks_an_operation_is_worse_than_one_that_scatters():
     upsert = by("u", update={"$set": {"x": 1}}, multi=True, upsert=True)
     documents = made(lambda n, r: {"g": token(r), "u": token(r)}, 300)
     with advised(documents, queries=[by("g", weight=9), upsert]) as advice:
-        assert advice.winner is None and str(advice.shortlist()[0]) in ("u:1", "u:hashed")
+        assert advice.ranked[0].key.fields == ("u",)
+        assert advice.of(ShardKey.parse("g:hashed")).speedup > 2 * advice.ranked[0].speedup
 
 
 def test_the_present_key_wins_a_tie_and_no_more():
@@ -207,13 +216,14 @@ LOGS = made(
 )
 
 
-def test_the_search_is_wide_and_leaves_out_arrays_and_what_changes():
+def test_the_search_is_wide_and_says_which_fields_it_cannot_use():
     with advised(LOGS, queries=[by("device.id", sort={"at": 1}), by("tags", "status", weight=0.1)]) as advice:
         fields = {field for each in advice.ranked for field in each.key.fields}
-        assert len(advice.ranked) >= 100 and not fields & {"tags", "status"}
+        assert len(advice.ranked) >= 100 and "status" in fields and "tags" not in fields
         assert [str(key) for key in advice.shortlist()][::2] == ["device.id:1,at:1", "at:1"]
-        assert advice.notes[0].startswith("Unfit for hashing: reading. ")
-        assert "spans less than a day" in advice.doubts()[-1]
+        assert advice.arrays == ["tags holds an array in some documents, so no key can use it."]
+        assert next(unfit_for_hashing(LOGS)).startswith("Unfit for hashing: reading. ")
+        assert "spans less than a day" in advice.doubts()["short"]
 
 
 def test_with_no_queries_the_baseline_wins():

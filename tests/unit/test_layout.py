@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from advisor_support import local_sorter
+from shardlab.advisor.model.inserts import Future
 from shardlab.advisor.model.layout import KeyOrder, combined
 from shardlab.advisor.model.survey import survey
 from shardlab.advisor.trials.placement import history_by_shard, moves_needed
@@ -18,7 +19,7 @@ from shardlab.sharding.chunks import Chunk
 
 
 class Documents(list):
-    counters = ()
+    rising = ()
 
     def batches(self, places):
         return [[RawBSONDocument(bson.encode(self[place])) for place in places]]
@@ -70,10 +71,10 @@ def test_a_constant_key_is_not_monotonic():
 
 
 def test_write_points_count_gaps_and_old_values():
-    assert len(order_of(list(range(100)), history=80).write_points) == 1
+    assert Future(order_of(list(range(100)), history=80), 1).write_points == 1
     three_devices = [(turn % 3, turn) for turn in range(90)]
-    assert len(order_of(three_devices, history=60, key="k:1,t:1").write_points) == 3
-    assert len(order_of([turn % 7 for turn in range(70)], history=50).write_points) == 7
+    assert Future(order_of(three_devices, history=60, key="k:1,t:1"), 1).write_points == 3
+    assert Future(order_of([turn % 7 for turn in range(70)], history=50), 1).write_points == 7
 
 
 def test_numbers_of_different_types_are_one_value_and_true_is_another():

@@ -3,8 +3,8 @@ from datetime import datetime
 import pytest
 
 from shardlab.advisor.inputs.examples import examples_for, mismatches
-from shardlab.advisor.inputs.sample import DocumentStream, replay_of
-from shardlab.advisor.inputs.workload import parse_query
+from shardlab.advisor.inputs.sample import DocumentStream, sample_of
+from shardlab.advisor.inputs.spellings import parse_query
 from shardlab.errors import ShardlabError
 
 ORDERS = [
@@ -15,8 +15,8 @@ ORDERS = [
 
 
 def examples(query):
-    with replay_of(DocumentStream("orders", ORDERS, sample=None), seed=1) as replay:
-        return examples_for(parse_query(query), replay)
+    with sample_of(DocumentStream("orders", ORDERS, sample=None), seed=1) as sample:
+        return examples_for(parse_query(query), sample)
 
 
 def test_a_rare_field_is_sampled_from_the_documents_that_have_it():

@@ -6,8 +6,9 @@ import yaml
 
 from shardlab.advisor.inputs.scenario_format import json_schema
 from shardlab.advisor.inputs.scenarios import load_scenario
-from shardlab.advisor.inputs.workload import filled
+from shardlab.advisor.inputs.values import with_values
 from shardlab.errors import ShardlabError
+from shardlab.workload.operation import Operation
 from support import ROOT, refuses, reports
 
 MINIMAL = {"fields": {"user": {"type": "text"}}, "keys": ["user:1"]}
@@ -20,6 +21,10 @@ def load(tmp_path):
         return load_scenario(str(tmp_path / "my file.yaml"), scale=scale)
 
     return load
+
+
+def filled(query, document):
+    return with_values(Operation(collection="a.b", kind="find", filter=query), document).filter
 
 
 def test_the_committed_schema_is_current():
@@ -62,7 +67,7 @@ def test_a_data_file_is_found_beside_the_scenario(load, tmp_path):
 def test_a_filter_takes_dates_and_sampled_values(load):
     day = datetime(2025, 1, 1, tzinfo=UTC)
     condition = {"$gte": day.date(), "$lt": {"$sample": "user", "plus": 60}}
-    (query,) = load(queries=[{"filter": {"user": condition}}])[0].brief.shapes[0].examples
+    (query,) = load(queries=[{"filter": {"user": condition}}])[0].goal.shapes[0].examples
     assert filled(query.filter, {"user": day}) == {"user": {"$gte": day, "$lt": day.replace(minute=1)}}
     with pytest.raises(ShardlabError, match='Cannot add 60 to user, which holds "ann"'):
         filled(query.filter, {"user": "ann"})

@@ -11,7 +11,7 @@ import pytest
 from advisor_support import advised
 from shardlab.advisor.inputs.expectations import Expectation
 from shardlab.advisor.inputs.experiment import Destination, Experiment, Fleet
-from shardlab.advisor.inputs.workload import Zone
+from shardlab.advisor.inputs.spellings import Zone
 from shardlab.advisor.judging.verdict import judge
 from shardlab.advisor.masking import masked, recorded_command
 from shardlab.advisor.results import QueryCost, ZoneCheck
@@ -69,10 +69,10 @@ def judged(*trials, prefix="", **settings):
         server_version="8.0.0",
         shards=["shard1", "shard2"],
         chunk_size_mb=128,
-        documents=5000,
-        fresh_documents=1000,
-        source_documents=5000,
-        bytes=5_000_000,
+        documents=600,
+        fresh=range(480, 600),
+        source_documents=600,
+        bytes=600_000,
         keys=list(trials),
     )
     destination = settings.setdefault("destination", Destination(Namespace("app", "things")))
@@ -105,7 +105,8 @@ def judged(*trials, prefix="", **settings):
     ],
 )
 def test_each_fault_that_only_a_trial_shows_is_found_and_no_other(record, expected):
-    assert {each.kind: each.severity for each in judged(record).candidates[0].finding_details} == expected
+    found = {each.kind: each.severity for each in judged(record).candidates[0].finding_details}
+    assert found == expected | {"may-change": "note"}
 
 
 def test_a_key_that_cannot_express_the_zones_is_out_even_if_it_was_lucky():
@@ -145,7 +146,7 @@ def test_work_by_hand_is_declared():
 
 def test_the_projection_scales_the_measured_shares():
     fleet = Fleet(field="device", count=1_000_000, every=10)
-    result = judged(trial("device:hashed", writes=[(600, 400)]), trial("device:1,at:1"), fleet=fleet)
+    result = judged(trial("device:hashed", writes=[(72, 48)]), trial("device:1,at:1"), fleet=fleet)
     whole, split = (each.projection for each in result.candidates)
     assert "not a measurement" in result.projection.label
     assert whole.writes_per_second == {"shard1": 60_000, "shard2": 40_000}

@@ -10,14 +10,15 @@ from typing import Any
 
 import msgspec
 
+from shardlab.advisor.advising import used_fields
 from shardlab.advisor.inputs import sources
-from shardlab.advisor.inputs.brief import DEFAULT_SHARDS, Brief, parse_size
 from shardlab.advisor.inputs.experiment import Destination, Experiment, safe_name
+from shardlab.advisor.inputs.goal import DEFAULT_SHARDS, Goal, parse_size
 from shardlab.advisor.inputs.question import Question, Spelling, source_namespace
-from shardlab.advisor.inputs.sample import DEFAULT_SAMPLE, DocumentStream, Replay, check_sample, replay_of
+from shardlab.advisor.inputs.sample import DEFAULT_SAMPLE, DocumentStream, Sample, check_sample, sample_of
 from shardlab.advisor.judging.verdict import judge
-from shardlab.advisor.labs import Venue
 from shardlab.advisor.results import Comparison
+from shardlab.advisor.trial_cluster import TrialCluster
 from shardlab.advisor.trials.runner import run_experiment
 from shardlab.cluster import Cluster
 from shardlab.common.connections import Namespace, connect
@@ -54,36 +55,40 @@ def compare(
     `uri` says where to read `collection`. The trials run in the lab called `name`, which is started with
     `settings` if need be, or on `lab_uri`. `read_flags` spell `read_options` in the commands of the result.
     """
-    brief = Brief(for_shards=for_shards, size=None if size is None else parse_size(size))
-    question = Question.parse(_listed(keys), _listed(queries), _listed(indexes), brief, seed)
-    venue = Venue(name, settings or {}, lab_uri)
+    goal = Goal(for_shards=for_shards, size=None if size is None else parse_size(size))
+    question = Question.parse(_listed(keys), _listed(queries), _listed(indexes), goal, seed)
+    trial_cluster = TrialCluster(name, settings or {}, lab_uri)
     check_sample(sample)
     if (file is None) == (collection is None):
         raise ShardlabError("Give either --file FILE or --collection DATABASE.COLLECTION.")
     if file is not None and uri is not None:
         raise ShardlabError("--uri says where to read a --collection from. With --file, leave it out.")
     origin = Path(file) if file is not None else source_namespace(collection or "")
-    if logs := [Path(each) for each in _listed(workload)]:
-        question = question.with_workload(read_workload(logs, progress), origin, progress)
+    logs = [Path(each) for each in _listed(workload)]
+    logged = read_workload(logs, progress) if logs else None
     with ExitStack() as stack:
         if isinstance(origin, Path):
             source = sources.file_source(origin, sample, read_options, progress, order_by)
             namespace = Namespace("lab", safe_name(origin.name.partition(".")[0]))
             destination = Destination(namespace, origin, tuple(read_flags), elsewhere=lab_uri is not None)
+            views = sources.views_beside(origin) if logged else {}
         else:
             address = uri or lab_uri or Cluster.attach(name).uri
             client = stack.enter_context(connect(address, serverSelectionTimeoutMS=5000))
             source = sources.collection_source(client, origin, sample, order_by, progress)
             destination = Destination(origin, elsewhere=bool(uri or lab_uri))
+            views = sources.views_in(client, origin.database) if logged else {}
+        if logged:
+            question = question.with_workload(logged, origin, views, progress)
         destination = replace(destination, current_key=source.current_key, schema=source.schema, cluster=name)
-        replay = stack.enter_context(replay_of(source, seed, progress))
-        return _run(question.experiment(destination), replay, venue, progress)
+        documents = stack.enter_context(sample_of(source, seed, progress, used_fields(question.goal.shapes)))
+        return _run(question.experiment(destination), documents, trial_cluster, progress)
 
 
 def run_scenario(
     experiment: Experiment,
     source: DocumentStream,
-    venue: Venue,
+    trial_cluster: TrialCluster,
     *,
     for_shards: int = DEFAULT_SHARDS,
     size: str | int | None = None,
@@ -91,18 +96,20 @@ def run_scenario(
     progress: Progress = SILENT,
 ) -> Comparison:
     """`experiment` and `source` are what `load_scenario` gives."""
-    if experiment.zones and venue.uri:
+    if experiment.zones and trial_cluster.uri:
         raise ShardlabError(
             "This scenario has zones, which belong to the whole cluster, and --lab-uri changes nothing "
             "cluster-wide. Leave out --lab-uri to run it in a lab."
         )
-    brief = replace(experiment.brief, for_shards=for_shards, size=None if size is None else parse_size(size))
-    destination = replace(experiment.destination, cluster=venue.name, elsewhere=venue.uri is not None)
+    goal = replace(experiment.goal, for_shards=for_shards, size=None if size is None else parse_size(size))
+    destination = replace(
+        experiment.destination, cluster=trial_cluster.name, elsewhere=trial_cluster.uri is not None
+    )
     if not destination.to_create:  # A `data` file may come with its dump's options and indexes.
         destination = replace(destination, schema=source.schema)
     source = replace(source, order_by=order_by, find_order=True) if order_by else source
-    with replay_of(source, experiment.seed, progress) as replay:
-        return _run(replace(experiment, brief=brief, destination=destination), replay, venue, progress)
+    with sample_of(source, experiment.seed, progress) as sample:
+        return _run(replace(experiment, goal=goal, destination=destination), sample, trial_cluster, progress)
 
 
 def _listed(given: Any) -> list[Any]:
@@ -110,11 +117,13 @@ def _listed(given: Any) -> list[Any]:
     return [given] if isinstance(given, str | os.PathLike | Mapping) else list(given)
 
 
-def _run(experiment: Experiment, replay: Replay, venue: Venue, progress: Progress) -> Comparison:
-    with venue.database(experiment.database, progress) as (client, database):
+def _run(
+    experiment: Experiment, sample: Sample, trial_cluster: TrialCluster, progress: Progress
+) -> Comparison:
+    with trial_cluster.database(experiment.database, progress) as (client, database):
         experiment = replace(experiment, database=database)
-        advice, record = run_experiment(client, experiment, replay, progress, may_zone=not venue.uri)
-    if venue.uri:
+        advice, record = run_experiment(client, experiment, sample, progress, may_zone=not trial_cluster.uri)
+    if trial_cluster.uri:
         record.notes.append("The trials ran in a scratch database, which was then dropped.")
         for trial in (*record.keys, *record.alternatives):
             trial.collection = None

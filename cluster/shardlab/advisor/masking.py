@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from shardlab.advisor.inputs.examples import SPELLING_ADVICE, title_of
-from shardlab.advisor.inputs.workload import parse_query
+from shardlab.advisor.inputs.spellings import parse_query
 from shardlab.advisor.results import Candidate, Comparison
 from shardlab.errors import run_hint
 

@@ -31,11 +31,10 @@ class ScalePoint(Struct, frozen=True, kw_only=True):
     shards: int
     busiest_writes: float  # Of all the sample's fresh writes, which is what a live trial counts.
     peak_writes: float  # At one moment. More than `busiest_writes` under bursts, or once a date moves on.
-    busiest_reads: (
-        float  # Of the work of queries and updates; each shares its own among the shards it reaches.
-    )
+    busiest_reads: float  # Of one server's work for the queries and updates. All of it, if each asks all.
     busiest_storage: float
     shards_per_read: float  # The mean.
+    speedup: float = 0  # One unsharded server's work, divided by the busiest shard's.
 
 
 class Reach(Struct, frozen=True, kw_only=True):
@@ -114,7 +113,7 @@ class Candidate(Struct, frozen=True, kw_only=True):
     current: bool = False  # The source collection is sharded on it now.
     collection: str | None
     rating: Rating
-    penalty: float | None  # Lower is better; see docs/choosing-a-key.md.
+    penalty: float | None  # The share of the shards that its speed-up leaves unused. Lower is better.
     findings: list[str]  # The texts of `finding_details`, worst first.
     finding_details: list[Finding]
     documents: int
@@ -195,6 +194,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     size_bytes: int = 0  # and for a collection of this size.
     size_given: bool = False
     keys_searched: int = 0
+    modelled_documents: int = 0  # The whole sample, of which a search tries only a part on real shards.
     alternatives: list[Candidate] = []  # A key that the search found to be better than all that were given.
     date: str = ""  # Of the run, in UTC.
     command: str = ""  # That made it, without credentials.

@@ -24,3 +24,8 @@ def parse_document(text: str, what: str) -> dict[str, Any]:
 def spell(value: object) -> str:
     """Relaxed Extended JSON on one line."""
     return json_util.dumps(value, json_options=json_util.RELAXED_JSON_OPTIONS, ensure_ascii=False)
+
+
+def short_text(value: object, longest: int = 120) -> str:
+    text = spell(value)
+    return text if len(text) <= longest else text[: longest - 1] + "…"

@@ -53,6 +53,10 @@ class CollectionSchema(Struct, frozen=True, kw_only=True):
         return self.options.get("timeseries", {}).get("timeField")  # type: ignore[no-any-return]
 
     @property
+    def is_view(self) -> bool:
+        return "viewOn" in self.options and not self.time_field
+
+    @property
     def meta_field(self) -> str | None:
         return self.options.get("timeseries", {}).get("metaField")  # type: ignore[no-any-return]
 
@@ -70,7 +74,7 @@ class CollectionSchema(Struct, frozen=True, kw_only=True):
         self, key: ShardKey | None, *, unique: bool = False, name: str = "The collection"
     ) -> list[Obstacle]:
         """Why MongoDB would refuse the key, or with no key, any key. Only the data can show arrays."""
-        if "viewOn" in self.options and not self.time_field:
+        if self.is_view:
             return [
                 Obstacle(
                     "view", f"{name} is a view.", f"Shard the collection under it, {self.options['viewOn']}."

@@ -1,6 +1,8 @@
 """Shard keys, as users write them."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -45,6 +47,13 @@ class ShardKey:
 
     def document(self) -> KeyDocument:
         return dict(self.parts)
+
+    def spelled(self) -> str:
+        """As --key takes it: JSON, where the short form would be read as another key or hide a character."""
+        with suppress(ShardlabError):
+            if str(self).isprintable() and ShardKey.parse(str(self)) == self:
+                return str(self)
+        return json.dumps(self.document())
 
     def __str__(self) -> str:
         return ",".join(f"{field}:{kind}" for field, kind in self.parts)

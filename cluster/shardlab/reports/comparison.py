@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from shardlab.advisor.inputs.brief import MOST_SHARDS
+from shardlab.advisor.inputs.goal import MOST_SHARDS
 from shardlab.advisor.results import Candidate, Comparison, Listed, QueryCost
 from shardlab.errors import run_hint
 from shardlab.reports.terminal import plain, printable, size, table
@@ -69,20 +69,18 @@ def commands_text(result: Comparison) -> str:
 
 def _summary(result: Comparison) -> RenderableType:
     balanced = any(candidate.migrations is not None for candidate in result.candidates)
-    modelled = ">Writes", ">Reads", ">Shards\na query", ">Useful\nshards", ">Jumbo\nfrom"
+    modelled = ">Speed-\nup", ">Busiest:\nwrites", ">Shards\na query", ">Useful\nshards", ">Jumbo\nfrom"
     rows = table("Key", "Rating", *modelled, "Measured\nwrites", *[">Migrations"] * balanced)
     for each in (*result.candidates, *result.alternatives):
         cells = [plain(each.label, "bold"), plain(each.rating, _RATING_STYLES[each.rating])]
         for point in (point for point in each.scale if point.shards == result.for_shards):
-            reads = (f"{point.busiest_reads:.0%}", f"{point.shards_per_read:.1f}") if each.reach else ("", "")
+            reach = f"{point.shards_per_read:.1f}" if each.reach else ""
             useful = f"{each.useful_shards}{'+' * (each.useful_shards == MOST_SHARDS)}"
             jumbo = size(limit.bytes or 0) if (limit := each.first_limit) and limit.kind == "jumbo" else ""
-            cells += map(plain, (f"{point.peak_writes:.0%}", *reads, useful, jumbo))
+            cells += map(plain, (f"{point.speedup:.1f}", f"{point.peak_writes:.0%}", reach, useful, jumbo))
             cells += [_shares(each.fresh_writes), *[plain(each.migrations)] * balanced]
         rows.add_row(*cells)
-    scope = (
-        f"The busiest shard's share, modelled for {result.for_shards} shards and {size(result.size_bytes)}"
-    )
+    scope = f"Modelled for {result.for_shards} shards and {size(result.size_bytes)}"
     return _titled(scope, rows)
 
 

@@ -10,6 +10,14 @@ from shardlab.keys.shard_key import ShardKey
 from shardlab.reports.terminal import plain, size, table
 
 _MOST_PROBLEMS = 8
+_EXPLAINED = (
+    "unique index",
+    "no possible key",
+    "refused",
+    "gains nothing",
+    "present key fails",
+    "pinned, not the best",
+)
 _STYLES = {
     "refused": "bold red",
     "limit": "bold yellow",
@@ -30,27 +38,52 @@ def by_urgency(problems: list[Problem]) -> list[Problem]:
     return sorted(problems, key=lambda each: (each.kind != "refused", each.kind == "not-judged"))
 
 
+def senders_text(problem: Problem) -> str:
+    named = (("appName", problem.applications), ("comment", problem.comments))
+    return "; ".join(f"{label}: {', '.join(values)}" for label, values in named if values)
+
+
+def curves_of(plan: Plan) -> dict[str, dict[int, float]]:
+    others = {"the present keys": plan.present, "your plan": plan.against}
+    curves = {"this plan": plan.speedup} | {label: each.speedup for label, each in others.items() if each}
+    return {label: {each.shards: each.factor for each in points} for label, points in curves.items()}
+
+
+def cost_text(plan: Plan) -> str:
+    cost = plan.cost
+    indexes = (
+        f"{len(cost.indexes)} to build, about {size(cost.index_bytes)}" if cost.indexes else "none to build"
+    )
+    return (
+        f"It moves {size(cost.moved_bytes)}, and each shard needs {size(cost.free_bytes_per_shard)} of free "
+        f"disk, before compression. Indexes: {indexes}."
+    )
+
+
 def plan_view(plan: Plan) -> RenderableType:
-    decisions = table("Collection", "Decision", "Why", f">At {size(plan.size_bytes)}", ">Useful shards")
+    """The verdict comes last, so that it is what stays on the screen."""
+    decisions = table("Collection", "Decision", "Why", ">Work", f">At {size(plan.size_bytes)}")
     for each in plan.collections:
-        decision = plain(f"shard on {key_text(each)}", "green") if each.key else plain("leave", "dim")
-        cells = (each.why, size(each.projected_bytes), each.useful_shards or "")
+        word = each.action + " on" * (each.action == "shard") + " to" * (each.action in ("refine", "reshard"))
+        decision = plain(f"{word} {key_text(each)}", "green") if each.key else plain("leave", "dim")
+        cells = (each.why, share_text(each.work_share), size(each.projected_bytes))
         decisions.add_row(plain(each.collection), decision, *map(plain, cells))
     remarks = [
-        plain(f"{each.collection}: {' '.join(each.reasons[:2])}")
+        f"{each.collection}: {' '.join(each.reasons[:2])}"
         for each in plan.collections
-        if each.why in ("unique index", "no possible key")
+        if each.why in _EXPLAINED
     ]
     remarks += [
-        plain(f"{each.collection}: {each.reasons[1]}")
+        f"{each.collection}: these then ask more shards: {'; '.join(each.gets_worse)}"
         for each in plan.collections
-        if each.why == "pinned, not the best"
+        if each.gets_worse
     ]
-    remarks += [plain(f"{', '.join(group.fields)}: {group.reasons[0]}") for group in plan.groups]
+    remarks += [f"{', '.join(group.fields)}: {group.reasons[0]}" for group in plan.groups]
+    remarks += [f"Your plan: {limit}" for limit in (plan.against.limits if plan.against else ())]
     ordered = by_urgency(plan.problems)
     shown = [each for place, each in enumerate(ordered) if place < _MOST_PROBLEMS or each.kind in _STYLES]
     shown = shown[: 3 * _MOST_PROBLEMS]
-    parts: list[RenderableType] = [decisions, "", *(part for each in remarks for part in (each, ""))]
+    parts: list[RenderableType] = [decisions, "", *(part for each in remarks for part in (plain(each), ""))]
     if shown:
         parts += [
             plain("What breaks: refusals, then by share of the workload", "bold"),
@@ -59,12 +92,20 @@ def plan_view(plan: Plan) -> RenderableType:
         ]
     if hidden := len(plan.problems) - len(shown):
         parts.append(plain(f"{counted(hidden, 'more problem')} in --report and --json.", "dim"))
-    parts += [plain(note, "dim") for note in plan.notes]
-    where = (
-        f"Measured by replay on {plan.lab_shards} shards. Sizes, keys and all figures for {plan.for_shards} "
-        "shards are modelled."
-    )
-    return Group(*parts, plain(where, "dim"), "", plain(plan.verdict, "bold"))
+    where = f"Measured by replay on {plan.lab_shards} shards. Sizes, keys and speed-ups are modelled."
+    parts += [*(plain(note, "dim") for note in (*plan.notes, where)), ""]
+    curves = table("Times the load of one server, by shards", *(f">{each.shards}" for each in plan.speedup))
+    for label, points in curves_of(plan).items():
+        curves.add_row(label, *(f"{factor:.1f}" for factor in points.values()))
+    parts += [curves, "", plain(plan.verdict, "bold"), *[plain(cost_text(plan))] * bool(plan.roll_out)]
+    if change := plan.best_change:
+        parts.append(
+            plain(
+                f"The change that would gain most, to {change.speedup_if_cured:.1f} times: "
+                f"{change.subject}. {change.remedy}"
+            )
+        )
+    return Group(*parts)
 
 
 def _problem(problem: Problem) -> RenderableType:
@@ -75,6 +116,5 @@ def _problem(problem: Problem) -> RenderableType:
         " ",
         plain(problem.subject),
     )
-    return Group(
-        heading, Padding(plain(f"{problem.effect} {problem.remedy}", "dim"), (0, 0, 0, 5), expand=False)
-    )
+    lines = filter(None, (senders_text(problem), f"{problem.effect} {problem.remedy}"))
+    return Group(heading, *(Padding(plain(line, "dim"), (0, 0, 0, 5), expand=False) for line in lines))

@@ -32,7 +32,10 @@ SplitPoints = Annotated[
     list[Any],
     Meta(
         max_length=MAX_SPLITS,
-        description="Values of a ranged first field at which chunks start, in Extended JSON",
+        description=(
+            "Where chunks start, in Extended JSON: values of a ranged first field, or mappings of the "
+            "first fields"
+        ),
     ),
 ]
 

@@ -4,8 +4,7 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from shardlab.workload.operation import Kind, Operation, Shape, Workload
-from shardlab.workload.shapes import step_of
+from shardlab.workload.operation import Kind, Shape, Workload
 
 
 class Variant(Struct):
@@ -53,11 +52,6 @@ def listing_of(workload: Workload) -> Listing:
         skipped=workload.skipped,
         warnings=workload.warnings,
     )
-
-
-def steps_of(transaction: list[Operation]) -> list[str]:
-    """Each shape once, as in `update shop.stock {sku: ?}`."""
-    return list(dict.fromkeys(map(step_of, transaction)))
 
 
 def _identity(shape: Shape) -> tuple[str, Kind, str]:

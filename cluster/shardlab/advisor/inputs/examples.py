@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from itertools import chain, cycle, islice
+from itertools import cycle, islice
 from random import Random
 from uuid import UUID
 
 from bson import DatetimeMS, Decimal128, ObjectId
-from msgspec.structs import replace
 
-from shardlab.advisor.inputs.sample import Replay
-from shardlab.advisor.inputs.workload import filled, sampled_fields
+from shardlab.advisor.inputs.sample import Sample
+from shardlab.advisor.inputs.spellings import sampled_fields
+from shardlab.advisor.inputs.values import with_values
 from shardlab.common.connections import Document
 from shardlab.common.extended_json import spell
 from shardlab.common.wording import did_you_mean
@@ -33,35 +33,24 @@ _KINDS: dict[str, tuple[type, ...]] = {
 }
 
 
-def examples_for(shape: Shape, replay: Replay, count: int = RUNS) -> list[Operation]:
+def examples_for(shape: Shape, sample: Sample, count: int = RUNS) -> list[Operation]:
     """Operations with values. They are the same in every run, so that no verdict hangs on a seed."""
     fields = list(dict.fromkeys(sampled_fields([[each.filter, each.pipeline] for each in shape.examples])))
     if not fields:
         given = Random(0).sample(shape.examples, min(count, len(shape.examples)))
-        return [_filled(each, replay.document(0)) for each in given]
+        return (
+            given
+            if shape.has_values and not shape.name
+            else [with_values(each, sample.document(0)) for each in given]
+        )
     # A document that lacks a field would ask for null. A log's fields may be absent for good: look less far.
-    places = chain.from_iterable(
-        Random(0).sample(range(len(replay)), min(len(replay), most))
-        for most in (4 * count, len(replay) if shape.name else 0)
-    )
-    having = (each for each in map(replay.document, _once(places)) if _has(each, fields))
+    places = Random(0).sample(range(len(sample)), len(sample) if shape.name else min(len(sample), 4 * count))
+    having = (each for each in map(sample.document, places) if _has(each, fields))
     found = list(islice(having, count))
     if not found and shape.name:
-        raise _absent(shape, fields, replay.overview())
-    return [_filled(*pair) for pair in zip(cycle(shape.examples), found or [replay.document(0)])]
-
-
-def _once(places: Iterable[int]) -> Iterator[int]:
-    seen: set[int] = set()
-    for place in places:
-        if place not in seen:
-            seen.add(place)
-            yield place
-
-
-def _filled(operation: Operation, document: Document) -> Operation:
-    parts = {name: filled(getattr(operation, name), document) for name in ("filter", "pipeline", "update")}
-    return replace(operation, **parts)
+        raise _absent(shape, fields, sample.overview())
+    found = found or [sample.document(0)]
+    return [with_values(*pair, found) for pair in zip(cycle(shape.examples), found)]
 
 
 def _absent(shape: Shape, fields: list[str], overview: list[Document]) -> ShardlabError:
@@ -80,6 +69,20 @@ def title_of(shape: Shape) -> str:
         return shape.name
     kind = "" if shape.kind == "find" else f"{shape.kind} "
     return f"{kind}{shape.shape}{f' ({shape.detail})' if shape.detail else ''}"
+
+
+def subject_of(shape: Shape) -> str:
+    """As `title_of`, among several collections."""
+    query = "" if shape.kind == "insert" else f" {shape.shape}"
+    return f"{shape.kind} {shape.collection}{query}" + f" ({shape.detail})" * bool(shape.detail)
+
+
+def quoted_title(shape: Shape) -> str:
+    return quoted(title_of(shape))
+
+
+def quoted(title: str) -> str:
+    return title if "{" in title else f'"{title}"'
 
 
 def mismatches(shape: Shape, sample: Sequence[Document]) -> Iterator[str]:

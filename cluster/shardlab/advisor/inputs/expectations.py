@@ -1,10 +1,11 @@
 """What a scenario expects of its result, and whether that came true. Pure."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
 
+from shardlab.advisor.model.chance import busiest_share
 from shardlab.advisor.results import Candidate, Outcome, QueryCost
 from shardlab.errors import ShardlabError
 from shardlab.keys.shard_key import ShardKey
@@ -22,11 +23,6 @@ Measure = Literal[
     "docs_examined",
     "in_memory_sort",
 ]
-
-
-def busiest_share(counts: Mapping[str, float]) -> float:
-    total = sum(counts.values())
-    return max(counts.values()) / total if total else 0.0
 
 
 _OF_KEY: dict[str, Callable[[Candidate], float | None]] = {

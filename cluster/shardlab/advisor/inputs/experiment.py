@@ -9,9 +9,9 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from shardlab.advisor.inputs.brief import Brief
 from shardlab.advisor.inputs.expectations import Expectation
-from shardlab.advisor.inputs.workload import Zone
+from shardlab.advisor.inputs.goal import Goal
+from shardlab.advisor.inputs.spellings import Zone
 from shardlab.common.connections import Namespace
 from shardlab.errors import ShardlabError
 from shardlab.keys.indexes import Index
@@ -54,7 +54,7 @@ class Experiment:
     keys: dict[
         str, ShardKey
     ]  # By the name of the collection that tries the key. Empty to have some proposed.
-    brief: Brief = field(default_factory=Brief)
+    goal: Goal = field(default_factory=Goal)
     destination: Destination
     lesson: str = ""
     indexes: list[Index] = field(default_factory=list)  # Beside the destination's own.

@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from shardlab.advisor.inputs.brief import Brief
 from shardlab.advisor.inputs.experiment import MAX_OPERATIONS, Destination, Experiment, check_keys, named_keys
-from shardlab.advisor.inputs.workload import parse_query
+from shardlab.advisor.inputs.goal import Goal
+from shardlab.advisor.inputs.spellings import parse_query
 from shardlab.common.connections import Namespace
 from shardlab.common.wording import counted, did_you_mean
 from shardlab.errors import ShardlabError
 from shardlab.keys.indexes import Index
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import Progress
+from shardlab.workload.joins import Schemas, on_collections
 from shardlab.workload.operation import Shape, Workload
 
 DATABASE = "shardlab_compare"
@@ -25,7 +27,7 @@ _MOST_LOGGED_SHAPES = 200
 class Question:
     """What `compare` was asked, checked before any data is read."""
 
-    brief: Brief
+    goal: Goal
     indexes: list[Index]
     seed: int
     notes: tuple[str, ...] = ()
@@ -36,22 +38,28 @@ class Question:
         keys: Sequence[Spelling],
         queries: Sequence[Spelling],
         indexes: Sequence[Spelling],
-        brief: Brief,
+        goal: Goal,
         seed: int,
     ) -> "Question":
         if len(queries) > MAX_OPERATIONS:
             raise ShardlabError(f"{len(queries)} queries are too many: one run takes {MAX_OPERATIONS}.")
         check_keys(parsed := [*map(ShardKey.parse, keys)])
         return cls(
-            replace(brief, keys=parsed, shapes=[*map(parse_query, queries)]),
+            replace(goal, keys=parsed, shapes=[*map(parse_query, queries)]),
             [*map(Index.parse, indexes)],
             seed,
         )
 
-    def with_workload(self, workload: Workload, source: Namespace | Path, progress: Progress) -> "Question":
+    def with_workload(
+        self, workload: Workload, source: Namespace | Path, schemas: Schemas, progress: Progress
+    ) -> "Question":
         """Add what a log holds for the collection. A --query's weight then counts as so many operations."""
-        name = _logged_name(workload, source)
-        shapes = [shape for shape in workload.shapes if shape.collection == name]
+        reached = [
+            [part.collection for part in on_collections(each.examples[0], schemas)]
+            for each in workload.shapes
+        ]
+        name = _logged_name(list(dict.fromkeys(chain.from_iterable(reached))), source)
+        shapes = [shape for shape, own in zip(workload.shapes, reached, strict=True) if name in own]
         operations = counted(round(_count(shapes)), "operation")
         notes = [f"The workload holds {operations} on {name}, in {counted(len(shapes), 'shape')}."]
         if rare := shapes[_MOST_LOGGED_SHAPES:]:
@@ -60,11 +68,12 @@ class Question:
             )
         for warning in workload.warnings:
             progress.warn(warning)
-        brief = replace(self.brief, shapes=[*self.brief.shapes, *shapes[:_MOST_LOGGED_SHAPES]])
-        return replace(self, brief=brief, notes=(*notes, *workload.warnings))
+        shapes = [*self.goal.shapes, *shapes[:_MOST_LOGGED_SHAPES]]
+        goal = replace(self.goal, collection=name, shapes=shapes, schemas=schemas)
+        return replace(self, goal=goal, notes=(*notes, *workload.warnings))
 
     def experiment(self, destination: Destination) -> Experiment:
-        keys, notes = list(self.brief.keys), list(self.notes)
+        keys, notes = list(self.goal.keys), list(self.notes)
         if not keys:
             notes.append(
                 "No --key was given, so the keys were proposed by a search of the fields and queries."
@@ -78,7 +87,7 @@ class Question:
             owner="compare",
             database=DATABASE,
             keys=named_keys(keys),
-            brief=self.brief,
+            goal=self.goal,
             destination=destination,
             indexes=self.indexes,
             notes=notes,
@@ -99,9 +108,8 @@ def _count(shapes: list[Shape]) -> float:
     return sum(shape.count for shape in shapes)
 
 
-def _logged_name(workload: Workload, source: Namespace | Path) -> str:
+def _logged_name(logged: list[str], source: Namespace | Path) -> str:
     """A file stands for the collection that it is named after, or else for the only one in the workload."""
-    logged = list(dict.fromkeys(shape.collection for shape in workload.shapes))
     listing = f"It has operations on {', '.join(logged[:10])}." if logged else "It has none at all."
     if isinstance(source, Namespace):
         if str(source) in logged:

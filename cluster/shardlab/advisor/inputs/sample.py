@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -16,8 +16,9 @@ from bson.codec_options import CodecOptions, DatetimeConversion
 from bson.errors import BSONError
 from bson.raw_bson import RawBSONDocument
 
-from shardlab.advisor.inputs.arrival import Arrival, find_arrival, moment
+from shardlab.advisor.inputs.arrival import Arrival, find_arrival
 from shardlab.common.connections import Document
+from shardlab.common.reservoir import Reservoir
 from shardlab.common.wording import counted, did_you_mean
 from shardlab.data.generators import ObjectIds
 from shardlab.errors import ShardlabError
@@ -25,6 +26,7 @@ from shardlab.keys.fields import field_names, field_value
 from shardlab.keys.order import sort_key
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
+from shardlab.keys.times import is_identifier, moment
 from shardlab.progress import SILENT, Progress
 
 MIN_DOCUMENTS = 20
@@ -53,8 +55,9 @@ class DocumentStream:
     notes: list[str] = field(default_factory=list)
     schema: CollectionSchema = field(default_factory=CollectionSchema)
     current_key: ShardKey | None = None
+    repeats_ids: bool = False  # On different shards, which only the present key allows.
     order_by: str | None = None
-    find_order: bool = True  # False where the documents are known to come in arrival order.
+    find_order: bool = True  # False where they come in arrival order, or the caller will find that.
     stored: str | None = "the data"  # Whose order they come in; None for no order at all.
 
 
@@ -64,15 +67,17 @@ class _Stored(NamedTuple):
     own_id: bool  # False where shardlab gave the document its _id.
 
 
-class Replay:
+class Sample:
     """Documents by their place in arrival order. Safe to read from several threads."""
 
     def __init__(self, file: IO[bytes], stored: list[_Stored], source: DocumentStream, read: int) -> None:
         self._file, self._stored, self._lock = file, stored, threading.Lock()
-        self.name, self.backlog = source.name, source.backlog
+        self.name, self.backlog, self._source = source.name, source.backlog, source
         self.schema, self.current_key = source.schema, source.current_key
+        self.repeats_ids = source.repeats_ids
         self.clock: str | None = None  # The field that tells when a document arrived.
-        self.counters: tuple[str, ...] = ()
+        self.rising: tuple[str, ...] = ()
+        self.arrival_note = ""
         self.order_in_doubt = False
         self.notes = list(source.notes)
         self.source_documents = max(read, source.total or 0)
@@ -93,7 +98,7 @@ class Replay:
         return self._stored[place].size
 
     def arrived(self, place: int) -> datetime | None:
-        return moment(field_value(self.document(place), self.clock), self.clock) if self.clock else None
+        return moment(field_value(self.document(place), self.clock)) if self.clock else None
 
     def overview(self) -> list[Document]:
         """Random documents, in order: enough to tell what the fields hold, and few enough to keep."""
@@ -103,40 +108,54 @@ class Replay:
             for place in sorted(Random(0).sample(range(len(self)), min(count, len(self))))
         ]
 
-    def put_in_order(self, source: DocumentStream) -> None:
-        overview, own_ids = self.overview(), all(each.own_id for each in self._stored)
+    def put_in_order(self, used: Collection[str] = ()) -> None:
+        source, overview = self._source, self.overview()
         if field := source.order_by:
             if all(field_value(self.document(place), field) is None for place in range(len(self))):
                 close = did_you_mean(field, field_names(overview[0]))
                 raise ShardlabError(
                     f"--order-by: no document of {source.name} has the field {field!r}.{close}"
                 )
-            arrival = Arrival(field, False, f"Arrival order was taken to be the order of {field}.")
+            arrival = Arrival(field, False, f"Arrival order was taken to be the order of {field}.", (field,))
         else:
-            arrival = find_arrival(overview, self.source_documents, own_ids=own_ids, stored=source.stored)
-        self.clock, self.counters, self.order_in_doubt = arrival.field, arrival.counters, arrival.in_doubt
-        moved = arrival.field and not arrival.as_stored and self._sort(arrival.field)
-        self.notes.append(
-            arrival.note + " The documents were put in that order." * bool(moved and source.stored)
-        )
+            own_ids = all(each.own_id for each in self._stored)
+            arrival = find_arrival(
+                overview, self.source_documents, own_ids=own_ids, stored=source.stored, used=used
+            )
+        self.clock, self.rising, self.order_in_doubt = arrival.field, arrival.rising, arrival.in_doubt
+        if arrival.is_loaders:
+            self.rising += () if all(each.own_id for each in self._stored) else ("_id",)
+            self._sort([0] * len(self))
+        elif arrival.field and not arrival.as_stored:
+            keys = self._sort_keys(arrival.field)
+            if any(one > other for one, other in pairwise(keys)):
+                self._sort(keys)
+                arrival = arrival._replace(
+                    note=arrival.note + " The documents were put in that order." * bool(source.stored)
+                )
+        self.arrival_note = arrival.note
+        correction = " To name the field that tells when a document arrived, pass --order-by."
+        self.notes.append(arrival.note + correction * (not source.order_by))
 
-    def _sort(self, field: str) -> bool:
-        places = list(range(len(self)))
+    def _sort_keys(self, field: str) -> list[Any]:
+        places = range(len(self))
         keys: list[Any] = [self.raw(place)[_ID_TYPE : _ID_BYTES.stop] for place in places if field == "_id"]
-        if {key[0] for key in keys} != {_OBJECT_ID}:  # ObjectIds sort as their bytes, with no decoding.
-            keys = [sort_key(field_value(self.document(place), field)) for place in places]
-        if all(one <= other for one, other in pairwise(keys)):
-            return False
+        if {key[0] for key in keys} == {_OBJECT_ID}:  # ObjectIds sort as their bytes, with no decoding.
+            return keys
+        values = (field_value(self.document(place), field) for place in places)
+        # A version 1 UUID does not sort by its time.
+        return [(sort_key(moment(each) if is_identifier(each) else each), sort_key(each)) for each in values]
+
+    def _sort(self, keys: list[Any]) -> None:
         # Documents of one moment are shuffled: whatever else they were sorted by would look like bursts.
-        Random(0).shuffle(places)
+        places = Random(0).sample(range(len(self)), len(self))
         given = [self.raw(place)[_ID_BYTES] for place, each in enumerate(self._stored) if not each.own_id]
         self._stored = [self._stored[place] for place in sorted(places, key=keys.__getitem__)]
         for each, identity in zip((each for each in self._stored if not each.own_id), given, strict=True):
             self._file.seek(each.offset + _ID_BYTES.start)
             self._file.write(identity)
-        return True
 
-    def batches(self, places: range) -> Iterator[list[RawBSONDocument]]:
+    def batches(self, places: Iterable[int]) -> Iterator[list[RawBSONDocument]]:
         batch: list[RawBSONDocument] = []
         batch_bytes = 0
         for place in places:
@@ -155,55 +174,61 @@ def check_sample(sample: int) -> None:
 
 
 @contextmanager
-def replay_of(source: DocumentStream, seed: int, progress: Progress = SILENT) -> Iterator[Replay]:
+def sample_of(
+    source: DocumentStream,
+    seed: int,
+    progress: Progress = SILENT,
+    used: Collection[str] = (),
+    least: int = MIN_DOCUMENTS,
+) -> Iterator[Sample]:
+    """`used` are the fields of which a logged workload uses many values."""
     with tempfile.TemporaryFile(prefix="shardlab-") as file:
         stored, read = _store(source, file, Random(seed), progress)
         distinct = _without_repeated_ids(stored)
-        if len(distinct) < MIN_DOCUMENTS:
+        if len(distinct) < least:
             repeats = " with an _id of their own" if len(distinct) < len(stored) else ""
             raise ShardlabError(
                 f"{source.name} has {counted(len(distinct), 'document')}{repeats}, and a comparison needs "
                 f"at least {MIN_DOCUMENTS}. A few hundred are enough."
             )
-        replay = Replay(file, distinct, source, read)
-        if replay.source_documents > len(stored):
-            replay.notes.append(
-                f"Sampled: {len(stored):,} of {replay.source_documents:,} documents, picked at random. "
+        sample = Sample(file, distinct, source, read)
+        if sample.source_documents > len(stored):
+            sample.notes.append(
+                f"Sampled: {len(stored):,} of {sample.source_documents:,} documents, picked at random. "
                 "Counts, distinct values included, are those of the sample."
             )
         if repeated := len(stored) - len(distinct):
-            replay.source_documents -= repeated
-            replay.notes.append(f"Left out: {counted(repeated, 'document')} with an earlier document's _id.")
+            sample.source_documents -= repeated
+            sample.notes.append(f"Left out: {counted(repeated, 'document')} with an earlier document's _id.")
         if source.find_order:
-            replay.put_in_order(source)
-        replay.notes += source.schema.unseen
-        yield replay
+            sample.put_in_order(used)
+        sample.notes += source.schema.unseen
+        yield sample
 
 
 def _store(
     source: DocumentStream, file: IO[bytes], random: Random, progress: Progress
 ) -> tuple[list[tuple[_Stored, int]], int]:
-    """Reservoir sampling. Each stored document comes with a hash of its _id."""
-    stored: list[tuple[_Stored, int]] = []
+    """Each stored document comes with a hash of its _id."""
     new_ids = ObjectIds().stream(Random(random.random()), 2**32)
-    read = offset = kept_bytes = 0
+    kept = Reservoir[tuple[_Stored, int]](source.sample or MAX_DOCUMENTS, random)
+    offset = kept_bytes = 0
     with progress.bar(f"Reading {source.name}" if source.sample else "Generating documents", None) as advance:
         for read, document in enumerate(source.documents, start=1):
             if read % 1000 == 0:
                 advance(1000)
-            slot = len(stored) if len(stored) != source.sample else random.randrange(read)
-            if slot == source.sample or slot > len(stored):
+            if not kept.admits():
                 continue
             encoded, identity = _encoded(document, new_ids, f"{source.name}, document {read:,}")
-            kept_bytes += len(encoded) - (stored[slot][0].size if slot < len(stored) else 0)
+            evicted = kept.keep((_Stored(offset, len(encoded), "_id" in document), identity))
+            kept_bytes += len(encoded) - (evicted[0].size if evicted else 0)
             if kept_bytes > MAX_BYTES:
                 raise ShardlabError(
-                    f"{source.name} comes to more than 2 GB after {len(stored):,} documents, which is the "
-                    "limit for one run. Use fewer, with --sample, --scale or `documents`."
+                    f"{source.name} comes to more than 2 GB after {len(kept.items()):,} documents, which is "
+                    "the limit for one run. Use fewer, with --sample, --scale or `documents`."
                 )
-            stored[slot : slot + 1] = [(_Stored(offset, len(encoded), "_id" in document), identity)]
             offset += file.write(encoded)
-    return sorted(stored), read
+    return kept.items(), kept.seen
 
 
 def _encoded(document: Document, new_ids: Iterator[object], where: str) -> tuple[bytes, int]:

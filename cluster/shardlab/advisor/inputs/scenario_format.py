@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from shardlab.advisor.inputs.expectations import Expectation, KeySpelling
 from shardlab.advisor.inputs.experiment import MAX_OPERATIONS, Fleet, Placement
 from shardlab.advisor.inputs.sample import MAX_DOCUMENTS, MIN_DOCUMENTS
-from shardlab.advisor.inputs.workload import Query, Update, Zone
+from shardlab.advisor.inputs.spellings import Query, Update, Zone
 from shardlab.data.generators import Fields, check_fields
 
 Indexes = Annotated[list[KeySpelling], Meta(max_length=30)]

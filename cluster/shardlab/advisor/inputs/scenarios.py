@@ -8,7 +8,6 @@ from typing import Any, get_args
 
 import msgspec
 
-from shardlab.advisor.inputs.brief import Brief
 from shardlab.advisor.inputs.experiment import (
     Destination,
     Experiment,
@@ -16,10 +15,11 @@ from shardlab.advisor.inputs.experiment import (
     named_keys,
     safe_name,
 )
+from shardlab.advisor.inputs.goal import Goal
 from shardlab.advisor.inputs.sample import DEFAULT_SAMPLE, MAX_DOCUMENTS, MIN_DOCUMENTS, DocumentStream
 from shardlab.advisor.inputs.scenario_format import Scenario
 from shardlab.advisor.inputs.sources import file_source
-from shardlab.advisor.inputs.workload import sampled_fields
+from shardlab.advisor.inputs.spellings import sampled_fields
 from shardlab.advisor.results import Listed
 from shardlab.common.bundled import bundled_folder
 from shardlab.common.connections import Namespace
@@ -139,7 +139,7 @@ def _experiment(scenario: Scenario, path: Path) -> Experiment:
         keys=keys,
         destination=Destination(namespace, schema=CollectionSchema(options=options), to_create=bool(options)),
         indexes=list({index.parts: index for index in indexes + unique}.values()),
-        brief=Brief(shapes=shapes, keys=list(keys.values()), search=False),
+        goal=Goal(collection=str(namespace), shapes=shapes, keys=list(keys.values()), search=False),
         zones=scenario.zones,
         fresh_share=scenario.fresh_share,
         chunk_size_mb=scenario.chunk_size_mb,

@@ -1,15 +1,17 @@
 """The user's own data, from a file or a collection. A collection is only ever read."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
-from pymongo.errors import OperationFailure
+from pymongo.errors import OperationFailure, PyMongoError
 
 from shardlab.advisor.inputs.arrival import find_arrival
 from shardlab.advisor.inputs.sample import CODEC, DocumentStream
 from shardlab.common.connections import Client, Document, Documents, Namespace
-from shardlab.data.readers.dumps import schema_beside
+from shardlab.common.hints import hint
+from shardlab.data.readers.dumps import open_dump, schema_beside
 from shardlab.data.readers.files import read_documents
 from shardlab.data.readers.records import ReadOptions
 from shardlab.errors import ShardlabError
@@ -17,6 +19,7 @@ from shardlab.keys.order import sort_key
 from shardlab.keys.schema import CollectionSchema
 from shardlab.progress import SILENT, Progress
 from shardlab.sharding.collections import current_key
+from shardlab.sharding.duplicate_ids import find_duplicate_ids
 from shardlab.sharding.schemas import NOT_ALLOWED, read_schema
 
 _READ_MILLISECONDS = 30 * 60 * 1000
@@ -63,6 +66,9 @@ def collection_source(
             f"This user may not read the cluster's catalog, so whether {namespace} is sharded is not known."
         )
         schema = replace(schema, unseen=[*schema.unseen, unseen])
+    may_repeat = key and key.fields != ("_id",) and not schema.time_field
+    has_repeats, notes = _repeated_ids(client, namespace) if may_repeat else (False, [])
+    schema = replace(schema, unseen=[*schema.unseen, *notes])
     order_by = order_by or schema.time_field
     if computed := schema.time_field or "viewOn" in schema.options:
         kind = "time series" if schema.time_field else "view"
@@ -89,9 +95,34 @@ def collection_source(
         total if sampled else None,
         schema=schema,
         current_key=key,
+        repeats_ids=has_repeats,
         order_by=order_by,
         stored=stored,
     )
+
+
+def views_beside(path: Path) -> dict[str, CollectionSchema]:
+    """Those of the dump that the file is a part of."""
+    found = open_dump(path.parent).collections if schema_beside(path) else {}
+    return {str(name): schema for name, schema in found.items() if schema.is_view}
+
+
+def views_in(client: Client, database: str) -> dict[str, CollectionSchema]:
+    with suppress(OperationFailure):  # Reading the collection itself says what this user may not see.
+        found = client[database].list_collections(filter={"type": "view"})
+        return {f"{database}.{each['name']}": CollectionSchema(options=each["options"]) for each in found}
+    return {}
+
+
+def _repeated_ids(client: Client, namespace: Namespace) -> tuple[bool, list[str]]:
+    """Whether resharding would meet an _id twice, and what to say of that."""
+    try:
+        repeats = find_duplicate_ids(client, namespace)
+    except PyMongoError:
+        return False, [f"Whether an _id of {namespace} is on several shards could not be checked."]
+    cure = hint("diagnose", database=namespace.database)
+    text = f"The same _id is on several shards of {namespace}. Mend that before any resharding: {cure}"
+    return bool(repeats.found), [text] * bool(repeats.found)
 
 
 def _tells_its_order(documents: Documents, total: int) -> bool:

@@ -11,7 +11,6 @@ from shardlab.advisor.results import Step
 from shardlab.advisor.trials.placement import zone_range
 from shardlab.common.connections import Document
 from shardlab.common.hints import DEFAULT_CLUSTER, hint, hints_for
-from shardlab.errors import ShardlabError
 from shardlab.keys.indexes import SIMPLE_COLLATION, Index
 from shardlab.keys.shard_key import ShardKey
 
@@ -41,7 +40,7 @@ def _shell_line(key: ShardKey, experiment: Experiment) -> str:
     unique = {"unique": True} if task == "shard" and experiment.is_unique(key) else {}
     # A connection string may hold a password, and reports get shared.
     with hints_for(None if destination.elsewhere else destination.cluster or DEFAULT_CLUSTER):
-        line = hint(task, collection=destination.namespace, key=_spelling(key), **unique)
+        line = hint(task, collection=destination.namespace, key=key.spelled(), **unique)
     if destination.elsewhere:
         return f'{line.removesuffix("URI")}"$URI"  # with URI set to the source\'s connection string'
     return line
@@ -49,16 +48,6 @@ def _shell_line(key: ShardKey, experiment: Experiment) -> str:
 
 def _path(file: Path) -> str:
     return f"./{file}" if str(file).startswith("-") else str(file)
-
-
-def _spelling(key: ShardKey) -> str:
-    """JSON, where the short form would be read as another key or would hide a character."""
-    try:
-        if str(key).isprintable() and ShardKey.parse(str(key)) == key:
-            return str(key)
-    except ShardlabError:
-        pass
-    return json.dumps(key.document())
 
 
 def _mongosh_lines(key: ShardKey, experiment: Experiment) -> list[str]:

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from statistics import fmean
 
-from shardlab.advisor.inputs.examples import examples_for, title_of
-from shardlab.advisor.inputs.expectations import busiest_share
+from shardlab.advisor.inputs.examples import examples_for, quoted, title_of
 from shardlab.advisor.inputs.experiment import Experiment
-from shardlab.advisor.judging.findings import quoted
-from shardlab.advisor.model.forecast import Model
-from shardlab.advisor.model.reads import Reads
-from shardlab.advisor.model.writes import busiest
+from shardlab.advisor.judging.limits import REFUSED
+from shardlab.advisor.model.chance import busiest_share
+from shardlab.advisor.model.collection import CollectionModel
+from shardlab.advisor.model.filters import Filters
 from shardlab.advisor.results import Finding, ModelCheck, QueryCost
 from shardlab.advisor.trials.records import KeyRecord, Record
 from shardlab.common.wording import counted, size
@@ -36,21 +35,24 @@ def measured_findings(trial: KeyRecord, record: Record, experiment: Experiment) 
         yield Finding("migrations", "note", text)
 
 
-def model_check(trial: KeyRecord, model: Model, shards: int) -> ModelCheck | None:
+def model_check(trial: KeyRecord, model: CollectionModel, record: Record) -> ModelCheck | None:
     """None where zones or the balancer placed the chunks, which the model does not foresee."""
     if not trial.follows_model:
         return None
-    order = model.order(trial.key)
-    cuts = order.cuts(shards)
-    shapes = {each.shape.name or title_of(each.shape): each.shape for each in model.reads}
+    order, shards = model.order(trial.key), len(record.shards)
+    layout = order.earlier_layout(shards)
+    shapes = {each.shape.name or title_of(each.shape): each.shape for each in model.filters}
     reaches = []
     for query in trial.queries:
-        runs = Reads(shapes[query.name], examples_for(shapes[query.name], model.replay), model.schema)
-        reached, _ = runs.reached(trial.key, model.columns, order.ranks(cuts))
+        runs = Filters(examples_for(shapes[query.name], model.sample), model.schema)
+        reached = runs.spans(order).reached(layout)
         reaches.append((float(reached.sum(axis=1).mean()) / shards, fmean(query.runs) / shards))
     weights = [query.weight for query in trial.queries]
     reach = [round(fmean(each, weights), 4) for each in zip(*reaches, strict=True)]
-    writes = round(busiest(order.fresh_shards(cuts)), 4), round(busiest_share(trial.fresh_writes), 4)
+    writes = (
+        round(model.future(trial.key).replayed(layout, record.fresh), 4),
+        round(busiest_share(trial.fresh_writes), 4),
+    )
     return ModelCheck(
         modelled_writes=writes[0],
         measured_writes=writes[1],
@@ -80,9 +82,7 @@ def _query_work(queries: list[QueryCost]) -> Iterator[Finding]:
             text = f"{quoted(query.title)} {' and '.join(faults)}, for want of an index."
             yield Finding("scan" if scans else "in-memory-sort", "note", text)
         if query.refusal:
-            yield Finding(
-                "refused-update", "problem", f"MongoDB refuses {quoted(query.title)}: {query.refusal}"
-            )
+            yield Finding(REFUSED, "problem", f"MongoDB refuses {quoted(query.title)}: {query.refusal}")
 
 
 def _zones(trial: KeyRecord, experiment: Experiment) -> Iterator[Finding]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
-from shardlab.advisor.inputs.brief import MOST_SHARDS
-from shardlab.advisor.inputs.expectations import busiest_share
 from shardlab.advisor.inputs.experiment import Experiment
+from shardlab.advisor.inputs.goal import MOST_SHARDS
 from shardlab.advisor.judging.advice import Advice
-from shardlab.advisor.results import Candidate
+from shardlab.advisor.model.candidates import unfit_for_hashing
+from shardlab.advisor.model.chance import busiest_share
+from shardlab.advisor.model.demands import ASSUMED_INSERTS
+from shardlab.advisor.results import Candidate, ScalePoint
 from shardlab.advisor.trials.records import Record
 from shardlab.common.wording import counted, size
 from shardlab.keys.shard_key import ShardKey
@@ -33,7 +35,7 @@ def reasons(
         f"The search found a better key, {each.label}, which is rated {each.rating}. Add it with --key."
         for each in better
     ]
-    doubts = [f"But: {doubt}" for doubt in (*advice.doubts(), *advice.model.schema.unseen)]
+    doubts = [f"But: {doubt}" for doubt in (*advice.doubts().values(), *advice.model.schema.unseen)]
     if winner is None:
         against = [f"Against {_named(each)}. {each.findings[0]}" for each in ranked]
         return [*against, *found, *_unmatched(ranked[0]), *doubts]
@@ -42,7 +44,7 @@ def reasons(
         *_provisos(winner, experiment),
         *doubts,
         *found,
-        *(_why_not(each, winner) for each in ranked[1:]),
+        *(_why_not(each, winner, advice.production.shards) for each in ranked[1:]),
     ]
 
 
@@ -50,8 +52,22 @@ def _named(candidate: Candidate) -> str:
     return candidate.label + " (the present key)" * candidate.current
 
 
+def carries(speedup: float, shards: int, subject: str, useful: int) -> str:
+    """With no full stop, so that a reason may follow."""
+    more = (
+        f"More than {useful} add little" if useful < MOST_SHARDS else f"It still gains from {useful} shards"
+    )
+    more = more if useful > 1 else "A second shard adds little"
+    return f"On {shards} shards {subject} carries {speedup:.1f} times the load of one server. {more}"
+
+
+def _at(candidate: Candidate, shards: int) -> ScalePoint:
+    return next(each for each in candidate.scale if each.shards == shards)
+
+
 def _merits(winner: Candidate, shards: int) -> Iterator[str]:
-    point, writes = next(each for each in winner.scale if each.shards == shards), winner.fresh_writes
+    point, writes = _at(winner, shards), winner.fresh_writes
+    yield carries(point.speedup, shards, "it", winner.useful_shards or 1) + " (modelled)."
     yield (
         f"Its busiest shard takes {point.peak_writes:.0%} of fresh writes on {shards} shards (modelled), "
         f"and took {busiest_share(writes):.0%} on {len(writes)} (measured)."
@@ -64,9 +80,8 @@ def _merits(winner: Candidate, shards: int) -> Iterator[str]:
         )
     if winner.zones:
         yield f"All {sum(zone.documents for zone in winner.zones):,} zoned documents are in their zone."
-    if winner.first_limit and (useful := winner.useful_shards):
-        helps = f"{useful} shards or more" if useful == MOST_SHARDS else counted(useful, "shard")
-        yield f"It can use {helps}. {winner.first_limit.text}"
+    if winner.first_limit:
+        yield winner.first_limit.text
 
 
 def _provisos(winner: Candidate, experiment: Experiment) -> Iterator[str]:
@@ -91,10 +106,10 @@ def _unmatched(candidate: Candidate) -> Iterator[str]:
         yield f"But: {share:.0%} of the workload matched no document, so its cost here may mislead."
 
 
-def _why_not(loser: Candidate, winner: Candidate) -> str:
+def _why_not(loser: Candidate, winner: Candidate, shards: int) -> str:
     if loser.rating not in ("good", "fair"):
         return f"Not {_named(loser)}. {loser.findings[0]}"
-    scores = f"a penalty of {loser.penalty:.2f} against {winner.penalty:.2f}"
+    scores = f"a speed-up of {_at(loser, shards).speedup:.1f} against {_at(winner, shards).speedup:.1f}"
     if loser.equal_to_best:
         tie = "the present key" if winner.current else "the safer and simpler structure"
         return f"{_named(loser)} is about as good, with {scores}. A tie goes to {tie}."
@@ -104,12 +119,21 @@ def _why_not(loser: Candidate, winner: Candidate) -> str:
 
 def method(experiment: Experiment, advice: Advice, record: Record) -> list[str]:
     production, tried = advice.production, [trial for trial in record.keys if trial.obstacle is None]
-    default = "" if production.size_given else " That size is a default: give yours with --size."
+    default = "" if production.given_size else " That size is a default: give yours with --size."
     notes = [
         f"{counted(len(advice.ranked), 'key')} modelled, for {production.shards} shards and a collection of "
         f"{size(production.size)}.{default}",
-        *([] if experiment.keys else advice.notes),
+        *([] if experiment.keys else [*advice.arrays, *unfit_for_hashing(advice.model.sample.overview())]),
     ]
+    if advice.model.filters and any(each.origin is None for each in advice.model.demands):
+        notes.append(
+            f"Nothing counts the inserts, so they were taken to be {ASSUMED_INSERTS:.0%} of the work."
+        )
+    if record.documents < len(advice.model.sample):
+        notes.append(
+            f"The model used all {len(advice.model.sample):,} documents, and the trial "
+            f"{record.documents:,} of them."
+        )
     if not tried:
         return notes
     history = record.documents - record.fresh_documents
@@ -118,8 +142,7 @@ def method(experiment: Experiment, advice: Advice, record: Record) -> list[str]:
         f"The first {history:,} documents were {loaded}. The last {record.fresh_documents:,} were the fresh "
         f"writes, counted with migrations paused. The chunk size was {record.chunk_size_mb} MB."
     )
-    if record.source_documents > 2 * record.documents:
-        stride = round(record.source_documents / record.documents)
+    if (stride := round(advice.model.stride)) > 2:
         notes.append(
             f"With one document in {stride:,} sampled, a burst of under {4 * stride:,} cannot be seen."
         )

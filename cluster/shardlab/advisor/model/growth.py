@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardlab.advisor.model.chance import at_least
 from shardlab.advisor.model.layout import KeyOrder
 from shardlab.advisor.model.survey import Integers
-from shardlab.advisor.model.writes import at_least
 
 # MongoDB refuses to move a range of more documents than this many chunks hold of average ones.
 JUMBO_IN_CHUNKS = 2
@@ -59,7 +59,7 @@ def _recurrence(order: KeyOrder) -> tuple[float, float, bool]:
     For a fixed population, such as devices, both are a typical value's rate, however few documents each has
     in the sample. Where values end, as sessions do, the second is clearly lower: see the third result.
     """
-    length = len(order) // 5
+    length = max(1, len(order) // 5)
     fifths = [
         np.bincount(order.value_of[part * length :][:length], minlength=len(order.counts))
         for part in range(5)

@@ -1,20 +1,58 @@
-"""The sample in one key's order, and how the balancer would share its history between shards. Pure."""
+"""The sample in one key's order, and which shard holds each part of that order. Pure."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardlab.advisor.inputs.arrival import correlation, is_period
-from shardlab.advisor.model.survey import HIGHEST, LOWEST, Column, Integers
+from shardlab.advisor.inputs.arrival import correlation
+from shardlab.advisor.model.chance import shares_of
+from shardlab.advisor.model.survey import LOWEST, Column, Integers, Shares
 from shardlab.common.connections import Document
 from shardlab.keys.cuts import even_cuts
-from shardlab.keys.profile import trend
 from shardlab.keys.shard_key import ShardKey
 
-_NOTICEABLE = 0.05
-_LONGEST_TURN = 16  # Documents.
+Points = NDArray[np.bytes_]  # Places in a key's order: a rank for each field, packed so that they sort.
+
+
+def packed(ranks: Integers) -> Points:
+    found: Points = np.ascontiguousarray(ranks - LOWEST, ">u4").view(f"S{4 * ranks.shape[1]}").ravel()
+    return found
+
+
+@dataclass(frozen=True)
+class Layout:
+    starts: Integers  # A row of ranks for each range but the first.
+    owners: Integers  # The shard of each range.
+    shards: int
+
+    @classmethod
+    def in_turn(cls, starts: Integers, shards: int) -> "Layout":
+        return cls(starts, np.arange(len(starts) + 1) % shards, shards)
+
+    def shard_of(self, points: Points) -> Integers:
+        return self.owners[self._range_of(points)]
+
+    def reached(self, low: Points, high: Points) -> NDArray[np.bool_]:
+        """For each span, with both its ends, whether it meets each shard."""
+        met: NDArray[np.bool_] = self._before[self._range_of(high) + 1] > self._before[self._range_of(low)]
+        return met
+
+    def _range_of(self, points: Points) -> Integers:
+        return self._starts.searchsorted(points, side="right")
+
+    @cached_property
+    def _starts(self) -> Points:
+        return packed(self.starts)
+
+    @cached_property
+    def _before(self) -> Integers:
+        """How many ranges each shard has before each range."""
+        owned = np.eye(self.shards, dtype=np.int64)[self.owners]
+        return np.concatenate([np.zeros((1, self.shards), np.int64), owned.cumsum(axis=0)])
 
 
 class KeyOrder:
@@ -32,21 +70,48 @@ class KeyOrder:
         self.value_of = np.empty_like(codes)  # Of each document.
         self.value_of[self.places] = np.cumsum(is_start) - 1
         self.history_bytes = np.bincount(self.value_of[:history], sizes[:history], len(self.starts))
+        self.ranks = np.stack([part[self.places[self.starts]] for part in self.parts], axis=1)  # By value.
+        self.points = packed(self.ranks)
+        # Before each value, and at the end.
+        self._documents = np.append(self.starts, len(codes))
+        self._bytes = np.concatenate([[0], np.cumsum(sizes[self.places])])[self._documents]
 
     def __len__(self) -> int:
         return len(self.places)
 
     def cuts(self, shards: int, within: slice = slice(0, None)) -> Integers:
-        """The values at which the second and later shards begin. One value cannot be split."""
-        # A value seen only in fresh writes is the future, which the balancer cannot know either.
+        """The values at which the second and later shards begin, had only the history been known."""
         known = within.start + np.flatnonzero(self.history_bytes[within] > 0)
         before = np.concatenate([[0], np.cumsum(self.history_bytes[known])])
         cuts: Integers = known[np.array(even_cuts(before.data, shards), np.int64)]
         return cuts
 
-    def ranks(self, values: Integers) -> Integers:
-        """A row for each value, with a rank for each field."""
-        return np.stack([part[self.places[self.starts[values]]] for part in self.parts], axis=1)
+    def earlier_layout(self, shards: int) -> Layout:
+        """On this one the fresh writes are tried, since a layout that knew them would suit them."""
+        return Layout.in_turn(self.ranks[self.cuts(shards)], shards)
+
+    def layout(self, shards: int) -> Layout:
+        """One range for each shard, of equal size. A cut takes no more of the key's fields than it needs."""
+        for length in range(1, len(self.parts) + 1):
+            firsts = np.flatnonzero(np.diff(self.ranks[:, :length], axis=0, prepend=LOWEST).any(axis=1))
+            before = self._bytes[np.append(firsts, len(self.ranks))]
+            cuts = np.array(even_cuts(before.data, shards), np.int64)
+            held = np.diff(before[[0, *cuts, -1]]).astype(float)
+            if len(held) == shards and not np.ptp(shares_of(held, len(self))):
+                break
+        starts = self.ranks[firsts[cuts]]
+        starts[:, length:] = LOWEST
+        return Layout.in_turn(starts, shards)
+
+    def storage(self, layout: Layout) -> Shares:
+        """Each shard's share of the bytes."""
+        edges = [0, *self.points.searchsorted(packed(layout.starts)), len(self.points)]
+        held: Any = np.bincount(layout.owners, np.diff(self._bytes[edges]), layout.shards)
+        return held / held.sum() if len(self) < layout.shards else shares_of(held, len(self))
+
+    def documents_within(self, low: Points, high: Points) -> Integers:
+        below, above = self.points.searchsorted(low), self.points.searchsorted(high, side="right")
+        return np.array(self._documents[above] - self._documents[below])
 
     def bounds(self, values: Integers) -> list[Document]:
         """As chunks' bounds are written: a hashed field's part is the hash."""
@@ -55,110 +120,29 @@ class KeyOrder:
                 column.name: column.value_at(rank, hashed=column.name == self.key.hashed_field)
                 for column, rank in zip(self.columns, row, strict=True)
             }
-            for row in self.ranks(values)
+            for row in self.ranks[values]
         ]
+
+    def ranks_of(self, bounds: Sequence[Document]) -> Integers:
+        """The other way. A bound may leave out the key's last fields."""
+        rows = [
+            [
+                each.rank_of(bound[each.name], hashed=each.name == self.key.hashed_field)
+                if each.name in bound
+                else LOWEST
+                for each in self.columns
+            ]
+            for bound in bounds
+        ]
+        return np.array(rows, np.int64).reshape(len(bounds), len(self.columns))
 
     def values_within(self, lower: Document, upper: Document) -> slice:
-        return slice(self._values_below(lower), self._values_below(upper))
-
-    def _values_below(self, bound: Document) -> int:
-        ranks = [
-            each.rank_of(bound[each.name], hashed=each.name == self.key.hashed_field) for each in self.columns
-        ]
-        return int((shard_of(self.ranks(np.arange(len(self.starts))), np.array([ranks])) == 0).sum())
-
-    def fresh_shards(self, cuts: Integers) -> Integers:
-        return cuts.searchsorted(self.value_of[self.history :], side="right")
-
-    @cached_property
-    def clock(self) -> int | None:
-        """The place in the key of the first field that rises or falls."""
-        return next((place for place, column in enumerate(self.columns) if column.direction), None)
-
-    @cached_property
-    def busiest_prefix(self) -> float:
-        """One value before a ranged clock writes at one place. This is its share of the later half."""
-        if not self.clock or self.key.parts[self.clock][1] == "hashed":
-            return 0.0
-        prefixes = combined([part[len(self) // 2 :] for part in self.parts[: self.clock]])
-        dated = ~self.columns[self.clock].missing[len(self) // 2 :]
-        return float(np.unique(prefixes[dated], return_counts=True)[1].max(initial=0) / len(prefixes))
-
-    @cached_property
-    def newcomer(self) -> NDArray[np.bool_] | None:
-        """The fresh writes of a first value that has just become large, if later fields can spread them.
-
-        History gives it no chunks yet. The balancer will, once it has grown.
-        """
-        if len(self.parts) < 2 or self.columns[0].direction or self.busiest_prefix:
-            return None
-        old, fresh = self.parts[0][: self.history], self.parts[0][self.history :]
-        value = np.bincount(fresh).argmax()
-        own: NDArray[np.bool_] = fresh == value
-        is_new = own.mean() > max(_NOTICEABLE, 3 * (old == value).mean()) and own[-len(own) // 10 :].any()
-        places = self.value_of[self.history :][own]
-        if not is_new or len(np.unique(places)) < len(places) / 4:
-            return None
-        return None if trend(correlation(places.argsort().argsort(), np.arange(len(places)))) else own
-
-    def future_shards(self, cuts: Integers) -> Integers:
-        """As `fresh_shards`, had every clock in the key moved on to a value that history does not hold.
-
-        A day that began in the history is spread over chunks already. The next day will not be.
-        """
-        if (clock := self.clock) is None:
-            return self.fresh_shards(cuts)
-        points = np.stack([part[self.history :] for part in self.parts], axis=1)
-        dated = ~self.columns[clock].missing[self.history :]
-        points[dated, clock + 1 :] = LOWEST
-        if self.key.parts[clock][1] != "hashed":
-            points[dated, clock] = HIGHEST if self.columns[clock].direction > 0 else LOWEST
-        return shard_of(points, self.ranks(cuts))
-
-    def storage(self, cuts: Integers) -> float:
-        """The fullest shard's share of the history."""
-        return float(np.add.reduceat(self.history_bytes, [0, *cuts]).max() / self.history_bytes.sum())
+        return slice(*self.points.searchsorted(packed(self.ranks_of([lower, upper]))).tolist())
 
     @cached_property
     def monotonicity(self) -> float:
         """Spearman's correlation of key order with arrival order. Equal values share their mean rank."""
         return round(correlation((self.starts + self.counts / 2)[self.value_of], np.arange(len(self))), 4)
-
-    @cached_property
-    def takes_turns(self) -> bool:
-        """Whether sources report in the key's order, round after round, as polled devices do.
-
-        That passes over the shards like a burst, but production's devices do not wait for each other.
-        """
-        for length, (column, (_, kind)) in enumerate(zip(self.columns, self.key.parts, strict=True), start=1):
-            steps = np.diff(self.parts[0] if length == 1 else combined(self.parts[:length]))
-            changes = np.count_nonzero(steps)
-            is_time = column.direction or is_period(column.values[-1], column.name)
-            if kind == "hashed" or is_time or 0.25 * changes < (steps > 0).sum() < 0.75 * changes:
-                return False
-            if changes > len(self) / _LONGEST_TURN:
-                return bool(len(np.unique(combined(self.parts[:length]))) <= 0.75 * changes)
-        return False
-
-    @cached_property
-    def write_points(self) -> Integers:
-        """The fresh writes at each place. New values in a row fall into one gap between old ones."""
-        is_old = self.history_bytes > 0
-        gaps_and_values = 2 * np.cumsum(is_old) - is_old
-        writes = np.bincount(gaps_and_values[self.value_of[self.history :]])
-        return writes[writes > 0]
-
-    @cached_property
-    def independent_writes(self) -> float:
-        """How many separate draws the fresh writes amount to. All of one new value's are a single draw."""
-        fresh = np.bincount(self.value_of[self.history :], minlength=len(self.counts))
-        surprise = fresh / (len(self) - self.history) - (self.counts - fresh) / self.history
-        return 1 / max(float(surprise @ surprise), 1 / self.fair_draws)
-
-    @property
-    def fair_draws(self) -> float:
-        """The cuts are as uncertain as the writes, since both come from the sample."""
-        return (len(self) - self.history) * self.history / len(self)
 
 
 def combined(parts: Sequence[Integers]) -> Integers:
@@ -170,14 +154,3 @@ def combined(parts: Sequence[Integers]) -> Integers:
             codes = np.unique(codes, return_inverse=True)[1]
         codes = codes * width + part
     return codes
-
-
-def shard_of(points: Integers, cuts: Integers) -> Integers:
-    """For each row of ranks, the number of cuts at or below it."""
-    shards = np.zeros(len(points), np.int64)
-    for cut in cuts:
-        reached = points[:, -1] >= cut[-1]
-        for field in range(len(cut) - 2, -1, -1):
-            reached = (points[:, field] > cut[field]) | ((points[:, field] == cut[field]) & reached)
-        shards += reached
-    return shards

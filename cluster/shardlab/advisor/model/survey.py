@@ -15,12 +15,12 @@ from bson import MaxKey, MinKey, ObjectId
 from numpy.typing import NDArray
 from pymongo import WriteConcern
 
-from shardlab.advisor.inputs.arrival import is_period
-from shardlab.advisor.inputs.sample import CODEC, Replay
+from shardlab.advisor.inputs.sample import CODEC, Sample
 from shardlab.common.connections import Document, Documents
 from shardlab.common.waiting import side_by_side
 from shardlab.keys.fields import field_value
 from shardlab.keys.order import sort_key
+from shardlab.keys.times import is_period
 
 Integers: TypeAlias = NDArray[np.int64]
 Shares: TypeAlias = NDArray[np.float64]
@@ -44,7 +44,7 @@ class Column:
     ranks: Integers  # One for each document, in arrival order.
     hash_ranks: Integers
     first_array: int | None
-    counter: bool = False
+    rises: bool = False
     _constants: dict[object, int] = field(default_factory=dict)
 
     @cached_property
@@ -54,13 +54,11 @@ class Column:
 
     @cached_property
     def constant_period(self) -> bool:
-        return len(self.values) == 1 and is_period(self.values[0], self.name)
+        return len(self.values) == 1 and is_period(self.values[0])
 
     @cached_property
     def direction(self) -> int:
         """1 for a clock or a counter, whose present values will not come back; -1 if it falls; else 0."""
-        if self.constant_period or self.counter:
-            return 1
         ranks = self.ranks[~self.missing]
         # Pairs far apart are in order even if some arrive late, and at random they fall in with no cycle.
         one, other = np.sort(
@@ -69,7 +67,7 @@ class Column:
         steps = (ranks[other] - ranks[one])[other - one >= len(ranks) / 20]
         up, down = int((steps > 0).sum()), int((steps < 0).sum())
         if max(up, down) < _LEAST_STEPS or min(up, down) > 0.05 * max(up, down):
-            return 0
+            return int(self.constant_period or self.rises)
         return 1 if up > down else -1
 
     def of(self, kind: object) -> Integers:
@@ -92,16 +90,16 @@ class Column:
         return bson.Int64(self.hashes[rank // 2]) if hashed else self.values[rank // 2]
 
 
-def survey(replay: Replay, fields: Sequence[str], sorter: Sorter) -> dict[str, Column]:
+def survey(sample: Sample, fields: Sequence[str], sorter: Sorter) -> dict[str, Column]:
     readers = [_Reader(name) for name in fields]
-    for batch in replay.batches(range(len(replay))):
+    for batch in sample.batches(range(len(sample))):
         documents = bson.decode_all(b"".join(each.raw for each in batch), CODEC)
         for reader in readers:
             reader.add(documents)
     columns: dict[str, Column] = {}
 
     def sort(reader: _Reader) -> None:
-        columns[reader.name] = reader.column(sorter, counter=reader.name in replay.counters)
+        columns[reader.name] = reader.column(sorter, rises=reader.name in sample.rising)
 
     for start in range(0, len(readers), 2):  # The server sorts one field while the last is read.
         side_by_side(sort, readers[start : start + 2])
@@ -165,7 +163,7 @@ class _Reader:
             if number == len(values):
                 values.append(value)
 
-    def column(self, sorter: Sorter, *, counter: bool) -> Column:
+    def column(self, sorter: Sorter, *, rises: bool) -> Column:
         self._numbers.clear()
         numbers, hashes = np.fromiter(sorter(self._values), np.dtype((np.int64, 2))).T
         is_new = np.ones(len(numbers), bool)
@@ -184,5 +182,5 @@ class _Reader:
             2 * ranks + 1,
             2 * hash_of_rank[ranks] + 1,
             self._first_array,
-            counter,
+            rises,
         )

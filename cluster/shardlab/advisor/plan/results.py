@@ -1,12 +1,13 @@
 """A plan, as --json prints it. It holds no value from the user's data. Shares run from 0 to 1."""
 
+from collections.abc import Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from shardlab.advisor.results import ScalePoint
 from shardlab.keys.shard_key import KeyDocument
-from shardlab.workload.operation import Kind
+from shardlab.workload.operation import Kind, Shape
 from shardlab.workload.routing import Outcome
 
 ProblemKind = Literal[
@@ -19,13 +20,32 @@ ProblemKind = Literal[
     "uniqueness",
     "primary-shard",
     "limit",
+    "hot",
     "not-judged",
 ]
+
+Action = Literal["shard", "leave", "keep", "refine", "reshard"]
+
+
+class Speedup(Struct, frozen=True):
+    """One unsharded server's work, divided by the busiest shard's. It is modelled."""
+
+    shards: int
+    factor: float
+
+
+class Expense(Struct, kw_only=True):
+    """What a decision takes. Sizes are before compression, and those of indexes are estimates."""
+
+    indexes: list[str] = []  # To build.
+    index_bytes: int = 0
+    moved_bytes: int = 0
+    free_bytes_per_shard: int = 0
 
 
 class CollectionPlan(Struct, kw_only=True):
     collection: str
-    action: Literal["shard", "leave"]
+    action: Action
     key: KeyDocument | None
     why: str  # A few words, such as "small" or "pinned".
     reasons: list[str]
@@ -37,9 +57,11 @@ class CollectionPlan(Struct, kw_only=True):
     rating: str | None = None
     scale: list[ScalePoint] = []
     useful_shards: int | None = None
-
-    def stalls_before(self, shards: int) -> bool:
-        return self.useful_shards is not None and 2 * self.useful_shards <= shards
+    present_key: KeyDocument | None = None
+    work_share: float = 0  # Of one server's work.
+    work_by_shard: list[float] = []  # Likewise, on each of the planned shards. The first is the primary.
+    cost: Expense | None = None
+    gets_worse: list[str] = []  # Operations that reach more shards than under the present key.
 
 
 class Group(Struct, kw_only=True):
@@ -111,11 +133,26 @@ class Problem(Struct, kw_only=True):
     evidence: Literal["measured", "modelled", "none"]
     effect: str
     remedy: str
+    speedup_if_cured: float | None = None  # The whole plan's, at the planned number of shards.
+    applications: list[str] = []  # The clients' appName.
+    comments: list[str] = []
+
+    def sent_by(self, shapes: Sequence[Shape]) -> "Problem":
+        self.applications = list(dict.fromkeys(name for each in shapes for name in each.applications))
+        self.comments = list(dict.fromkeys(comment for each in shapes for comment in each.comments))
+        return self
 
 
 class Step(Struct, frozen=True):
     text: str
     commands: list[str] = []
+
+
+class OtherPlan(Struct, kw_only=True):
+    """A plan that is scored beside the advised one."""
+
+    speedup: list[Speedup]
+    limits: list[str]  # Those that it breaks.
 
 
 class Plan(Struct, kw_only=True):
@@ -138,3 +175,12 @@ class Plan(Struct, kw_only=True):
     roll_back: list[Step]
     skipped: dict[str, int]  # Records of the workload's files that were not used, by reason.
     notes: list[str]  # What was assumed, and what could not be seen.
+    speedup: list[Speedup] = []
+    advised_shards: int = 1  # 1 means: do not shard yet.
+    useful_shards: int = 1  # More add little.
+    against: OtherPlan | None = None  # The user's own.
+    present: OtherPlan | None = None  # The keys of a source that is sharded already.
+    commit_work_by_shard: list[float] = []  # As a collection's `work_by_shard`.
+    shards_per_operation: float = 1  # The routers' work, which is no part of the speed-up.
+    best_change: Problem | None = None  # The change to the application that would gain most.
+    cost: Expense = field(default_factory=Expense)

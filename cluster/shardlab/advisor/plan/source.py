@@ -1,10 +1,9 @@
 """The collections to plan for, and a sample of each, from a dump or from a server that is only read."""
 
-import re
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -15,25 +14,26 @@ import bson
 from bson.raw_bson import RawBSONDocument
 from pymongo.errors import OperationFailure
 
-from shardlab.advisor.inputs.arrival import moment
-from shardlab.advisor.inputs.sample import CODEC, MIN_DOCUMENTS, DocumentStream, Replay, replay_of
+from shardlab.advisor.inputs.sample import CODEC, DocumentStream, Sample, sample_of
 from shardlab.advisor.inputs.sources import collection_source
-from shardlab.advisor.plan.deciding.growth import spans_a_history
 from shardlab.common.connections import Client, Document, Namespace
+from shardlab.common.reservoir import Reservoir
 from shardlab.common.wording import did_you_mean
 from shardlab.data.destinations import buckets_of
 from shardlab.data.readers.dumps import is_servers_own, open_dump
 from shardlab.errors import ShardlabError
 from shardlab.keys.fields import field_value
+from shardlab.keys.order import sort_key
 from shardlab.keys.schema import CollectionSchema
+from shardlab.keys.times import moment
 from shardlab.progress import Progress
 from shardlab.sharding.schemas import NOT_ALLOWED, create_like, read_schema
+from shardlab.sharding.steps.laying_out import ZONE_PREFIX
 
 MAX_COLLECTIONS = 500
 # However many collections share the sample, each needs this much to tell 16 shards apart.
 _LEAST_SAMPLE = 5000
 _PICKS = 200
-_CREATED = re.compile(r"(?i)(creat|insert|placed|^(at|ts|time|timestamp|date)$)")
 
 # Names a collection that does not exist yet, in a scratch database of the lab.
 Scratch = Callable[[str], tuple[Client, Namespace]]
@@ -45,26 +45,13 @@ class Sampled:
     documents: int = 0
     bytes: int = 0
     picks: list[Document] = field(default_factory=list)  # Few enough to keep in memory.
-    replay: Replay | None = None  # None for a view, and with too few documents to judge a key.
-
-    @property
-    def is_view(self) -> bool:
-        return "viewOn" in self.schema.options and not self.schema.time_field
+    sample: Sample | None = None  # None for a view, and with no documents.
 
     def arrivals(self) -> list[datetime]:
-        """When each document was made. An import renews ObjectIds, so a date of creation may know better."""
-        if self.replay is None:
+        """When some of the documents were made, if they tell."""
+        if not (self.sample and self.sample.clock):
             return []
-        documents = self.replay.overview()
-        named = [name for name in documents[-1] if _CREATED.search(name)]
-        clocks = [
-            times
-            for name in ("_id", self.schema.time_field, *named)
-            if name
-            and len(times := [t for each in documents if (t := moment(field_value(each, name), name))])
-            >= 0.9 * len(documents)
-        ]
-        return next(filter(spans_a_history, clocks), clocks[0] if clocks else [])
+        return [time for each in self.picks if (time := moment(field_value(each, self.sample.clock)))]
 
 
 class Source:
@@ -89,21 +76,15 @@ class Source:
     ) -> dict[str, Sampled]:
         """About `total` documents in all. The samples last until `stack` closes."""
         found = {name: Sampled(schema) for name, schema in self.schemas.items()}
-        real = [name for name, each in found.items() if not each.is_view]
+        real = [name for name, each in found.items() if not each.schema.is_view]
         most = max(min(total, _LEAST_SAMPLE), total // max(1, len(real)))
         for name, stream, size in self._streams(real, most, scratch, progress):
-            documents = iter(stream.documents)
-            first = [document for _, document in zip(range(MIN_DOCUMENTS), documents, strict=False)]
-            if len(first) < MIN_DOCUMENTS:
-                size = size or sum(len(bson.encode(each)) for each in first)
-                found[name] = Sampled(stream.schema, len(first), size, first)
-                continue
-            whole = (each for part in (first, documents) for each in part)
-            replay = stack.enter_context(replay_of(replace(stream, documents=whole), 1))
-            size = size or replay.bytes * replay.source_documents // len(replay)
-            overview = replay.overview()
+            stream = replace(stream, find_order=False)  # The workload has a say in that.
+            sample = stack.enter_context(sample_of(stream, 1, least=1))
+            size = size or sample.bytes * sample.source_documents // len(sample)
+            overview = sample.overview()
             picks = Random(0).sample(overview, min(_PICKS, len(overview)))
-            found[name] = Sampled(stream.schema, replay.source_documents, size, picks, replay)
+            found[name] = Sampled(stream.schema, sample.source_documents, size, picks, sample)
         self.notes += dict.fromkeys(note for each in found.values() for note in each.schema.unseen)
         return found
 
@@ -112,6 +93,10 @@ class Source:
     ) -> Iterator[tuple[str, DocumentStream, int | None]]:
         """Each collection's documents, with its bytes where they are known."""
         raise NotImplementedError
+
+    def zoned_together(self) -> list[list[str]]:
+        """The collections that an earlier plan's zones hold together."""
+        return []
 
 
 class ServerSource(Source):
@@ -145,6 +130,15 @@ class ServerSource(Source):
                     yield name, collection_source(self._client, namespace, most, progress=progress), None
                 advance(1)
 
+    def zoned_together(self) -> list[list[str]]:
+        starts: dict[str, list[object]] = defaultdict(list)
+        with suppress(OperationFailure):  # Sampling has said what this user may not read.
+            for each in self._client.config.tags.find({"ns": {"$in": list(self.schemas)}}).sort("min"):
+                if each["tag"].startswith(ZONE_PREFIX):
+                    starts[each["ns"]].append((each["tag"], sort_key(next(iter(each["min"].values())))))
+        groups = {tuple(own): [name for name in starts if starts[name] == own] for own in starts.values()}
+        return [names for names in groups.values() if len(names) > 1]
+
 
 class DumpSource(Source):
     def __init__(self, path: Path, database: str | None) -> None:
@@ -157,49 +151,40 @@ class DumpSource(Source):
     ) -> Iterator[tuple[str, DocumentStream, int | None]]:
         wanted = {Namespace(*name.split(".", 1)) for name in names}
         with tempfile.TemporaryFile(prefix="shardlab-") as file:
-            kept: dict[Namespace, _Reservoir] = defaultdict(lambda: _Reservoir(file, most))
+            kept: dict[Namespace, Reservoir[tuple[int, int]]] = defaultdict(
+                lambda: Reservoir(most, Random(1))
+            )
+            sizes = Counter[Namespace]()
             with progress.bar(f"Sampling {self.name}", self._dump.disk_bytes, "bytes") as advance:
                 for namespace, raw in self._dump.documents(wanted, advance, buckets=True):
-                    kept[namespace].offer(raw)
+                    sizes[namespace] += len(raw)
+                    if kept[namespace].admits():
+                        kept[namespace].keep((file.tell(), file.write(raw)))
             for namespace, each in kept.items():
-                name, total = str(namespace), each.documents
+                name, total = str(namespace), each.seen
                 schema = self.schemas[name]
-                documents: Iterator[Document] = (bson.decode(raw, CODEC) for raw in each.in_order())
+                documents: Iterator[Document] = (bson.decode(raw, CODEC) for raw in _read(file, each))
                 if schema.time_field:
-                    documents, total = _unpacked(each, schema, most, *scratch(name))
+                    documents, count = _unpacked(_read(file, each), schema, most, *scratch(name))
+                    total = count * each.seen // len(each.items())
                 stream = DocumentStream(
                     name, documents, most, total, schema=schema, order_by=schema.time_field
                 )
-                yield name, stream, each.bytes
+                yield name, stream, sizes[namespace]
 
 
-class _Reservoir:
-    """A fair sample of one collection, in a file that it shares with the others."""
-
-    def __init__(self, file: IO[bytes], most: int) -> None:
-        self._file, self._most, self._random = file, most, Random(1)
-        self.places: list[tuple[int, int]] = []
-        self.documents = self.bytes = 0
-
-    def offer(self, raw: bytes) -> None:
-        self.documents, self.bytes = self.documents + 1, self.bytes + len(raw)
-        slot = len(self.places) if len(self.places) < self._most else self._random.randrange(self.documents)
-        if slot < self._most:
-            self.places[slot : slot + 1] = [(self._file.tell(), len(raw))]
-            self._file.write(raw)
-
-    def in_order(self) -> Iterator[bytes]:
-        for offset, size in sorted(self.places):
-            self._file.seek(offset)
-            yield self._file.read(size)
+def _read(file: IO[bytes], kept: Reservoir[tuple[int, int]]) -> Iterator[bytes]:
+    for offset, size in kept.items():
+        file.seek(offset)
+        yield file.read(size)
 
 
 def _unpacked(
-    buckets: _Reservoir, schema: CollectionSchema, most: int, client: Client, namespace: Namespace
+    buckets: Iterator[bytes], schema: CollectionSchema, most: int, client: Client, namespace: Namespace
 ) -> tuple[Iterator[Document], int]:
-    """Only a server can open a time series' buckets. Returns some measurements, and the number of all."""
+    """Only a server can open a time series' buckets. Returns some measurements, and how many they hold."""
     documents = create_like(client, namespace, schema)
-    buckets_of(client, namespace).insert_many(map(RawBSONDocument, buckets.in_order()))
+    buckets_of(client, namespace).insert_many(map(RawBSONDocument, buckets))
     count = documents.count_documents({})
     found = documents.aggregate([{"$match": {"$sampleRate": min(1, 2 * most / max(1, count))}}])
-    return found, count * buckets.documents // len(buckets.places)
+    return found, count

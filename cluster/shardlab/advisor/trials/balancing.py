@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from shardlab.advisor.trials.context import Bench
+from shardlab.advisor.trials.context import TrialContext
 from shardlab.common.connections import Namespace
 from shardlab.common.waiting import wait_until
 from shardlab.errors import DeadlineError
@@ -18,8 +18,8 @@ _FLAG_SECONDS = 45
 class BalancerGate:
     """Touches only this collection's own settings, never the balancer's switch."""
 
-    def __init__(self, bench: Bench, namespace: Namespace) -> None:
-        self._bench, self._client, self._namespace = bench, bench.client, namespace
+    def __init__(self, context: TrialContext, namespace: Namespace) -> None:
+        self._context, self._client, self._namespace = context, context.client, namespace
         self._pause = ExitStack()
         self._earlier_migrations = self._logged_migrations()
         self.has_balanced = False
@@ -31,15 +31,15 @@ class BalancerGate:
         self._pause.close()
 
     def balance(self) -> None:
-        if self._bench.balancer_is_on:
+        if self._context.balancer_is_on:
             self.has_balanced = True
             self._open_until(lambda: is_balanced(self._client, self._namespace), "even out", _BALANCE_SECONDS)
 
     def try_to_move(self, chunks: list[Chunk]) -> None:
         """Only the balancer flags a chunk jumbo, once it fails to move it. A zone elsewhere makes it try."""
         for chunk in chunks:
-            other = next(shard for shard in self._bench.record.shards if shard != chunk.shard)
-            zone = self._bench.scratch.zone(f"jumbo-test:{other}")
+            other = next(shard for shard in self._context.record.shards if shard != chunk.shard)
+            zone = self._context.scratch.zone(f"jumbo-test:{other}")
             add_shard_to_zone(self._client, other, zone)
             pin_range(self._client, self._namespace, chunk.min, chunk.max, zone)
 
@@ -60,7 +60,7 @@ class BalancerGate:
         self.open()
         what = f"the balancer to {job} {self._namespace}"
         try:
-            wait_until(done, what, seconds=seconds, interval=0.25, check=self._bench.check_running)
+            wait_until(done, what, seconds=seconds, interval=0.25, check=self._context.check_running)
         except DeadlineError as error:
-            self._bench.record.notes.append(f"{error} It was measured as it stood.")
+            self._context.record.notes.append(f"{error} It was measured as it stood.")
         self.close()

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 import bson
+import numpy as np
 from bson import MaxKey
 
-from shardlab.advisor.inputs.workload import Zone
-from shardlab.advisor.model.forecast import Model
+from shardlab.advisor.inputs.spellings import Zone
+from shardlab.advisor.model.chance import busiest_share
 from shardlab.advisor.model.layout import KeyOrder
 from shardlab.common.connections import Client, Document, Namespace
 from shardlab.keys.bounds import full_bound
@@ -21,11 +22,6 @@ _HASHED_TOLERANCE = 0.01
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def lay_out(client: Client, namespace: Namespace, key: ShardKey, model: Model, shards: list[str]) -> None:
-    """Split and move the chunks of an empty collection, already sharded on `key`, as the model does."""
-    Placer(client, namespace, key).spread(model.order(key), shards)
-
-
 class Placer:
     def __init__(self, client: Client, namespace: Namespace, key: ShardKey) -> None:
         self._client, self._namespace, self._key = client, namespace, key
@@ -36,7 +32,8 @@ class Placer:
         cuts = order.cuts(len(shards))
         if self._key.starts_hashed:
             load = history_by_shard(self._chunks(), order)
-            if max(load.values()) / load.total() <= order.storage(cuts) + _HASHED_TOLERANCE:
+            modelled = np.add.reduceat(order.history_bytes, [0, *cuts])
+            if busiest_share(load) <= busiest_share(modelled) + _HASHED_TOLERANCE:
                 return
         ends = full_bound(self._key, {}), full_bound(self._key, {}, MaxKey())
         self.deal([ends[0], *order.bounds(cuts), ends[1]], shards)

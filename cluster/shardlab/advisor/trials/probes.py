@@ -6,11 +6,10 @@ from msgspec.structs import replace
 from pymongo.errors import OperationFailure
 
 from shardlab.advisor.inputs.examples import title_of
-from shardlab.advisor.inputs.workload import Zone
-from shardlab.advisor.model.forecast import short_text
-from shardlab.advisor.model.reads import Reads
+from shardlab.advisor.inputs.spellings import Zone
 from shardlab.advisor.results import QueryCost, ZoneCheck
 from shardlab.common.connections import Client, Document, Documents, Namespace
+from shardlab.common.extended_json import short_text
 from shardlab.errors import ShardlabError
 from shardlab.keys.indexes import SIMPLE_COLLATION
 from shardlab.keys.shard_key import ShardKey, key_expression
@@ -18,7 +17,7 @@ from shardlab.sharding.chunks import Chunk
 from shardlab.sharding.explain import explain_command
 from shardlab.workload.commands import command_of
 from shardlab.workload.joins import in_databases
-from shardlab.workload.operation import Operation
+from shardlab.workload.operation import Operation, Shape
 
 _QUERY_SECONDS = 300
 _LONGEST_FILTER = 500
@@ -28,9 +27,9 @@ _REFUSED_UNDER_THIS_KEY = (61, 66, 72, 20, 31025)
 _NEEDS_AN_INDEX = (27, 291)
 
 
-def check_operation(empty: Documents, runs: Reads) -> None:
+def check_operation(empty: Documents, name: str, operation: Operation) -> None:
     """Have the server parse an operation that the user wrote, before any time is spent on loading."""
-    name, command = runs.shape.name, _command(runs.examples[0], Namespace.parse(empty.full_name))
+    command = _command(operation, Namespace.parse(empty.full_name))
     try:
         empty.database.command("explain", command, verbosity="queryPlanner")
     except OperationFailure as error:
@@ -40,15 +39,17 @@ def check_operation(empty: Documents, runs: Reads) -> None:
         raise ShardlabError(f'"{name}" holds a value that BSON cannot: {error}.') from error
 
 
-def query_cost(client: Client, namespace: Namespace, runs: Reads, weight: float) -> QueryCost:
+def query_cost(
+    client: Client, namespace: Namespace, shape: Shape, runs: list[Operation], weight: float
+) -> QueryCost:
     """Raises OperationFailure if the operation cannot run here, whatever the key."""
-    costs = [_run(client, namespace, each) for each in runs.examples]
+    costs = [_run(client, namespace, each) for each in runs]
     median, title = (
         sorted(costs, key=lambda run: (run.shards, run.docs_examined, run.returned))[len(costs) // 2],
-        title_of(runs.shape),
+        title_of(shape),
     )
     reached = [each.shards for each in costs]
-    return replace(median, name=runs.shape.name or title, title=title, weight=weight, runs=reached)
+    return replace(median, name=shape.name or title, title=title, weight=weight, runs=reached)
 
 
 def _run(client: Client, namespace: Namespace, operation: Operation) -> QueryCost:

@@ -1,5 +1,7 @@
 """What an experiment observed, before any judgement."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from shardlab.advisor.results import ChunkSpan, PerShard, QueryCost, ZoneCheck
@@ -32,9 +34,13 @@ class Record(Struct, kw_only=True):
     shards: list[str]
     chunk_size_mb: int
     documents: int
-    fresh_documents: int
+    fresh: Sequence[int] = ()  # The places in the sample of the fresh writes.
     source_documents: int
     bytes: int
     keys: list[KeyRecord] = []
     alternatives: list[KeyRecord] = []
     notes: list[str] = []
+
+    @property
+    def fresh_documents(self) -> int:
+        return len(self.fresh)

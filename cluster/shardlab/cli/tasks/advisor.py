@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from shardlab.advisor.results import Comparison
 
 UNMET_EXPECTATION = 2
+Size = Annotated[str | None, "Judge for this much data, as in 2TB; the result states the default"]
 OrderBy = Annotated[str | None, "The field that gives the arrival order; found from the data if not given"]
 
 
@@ -23,7 +24,6 @@ class Judging:
     """What a key must hold for, and where it is tried."""
 
     for_shards: Annotated[int, "Judge for a cluster of this many shards, from 2 to 64"] = 16
-    size: Annotated[str | None, "Judge for this much data, as in 2TB; the result states the default"] = None
     lab_uri: Annotated[
         str | None, "Run the trials on this sharded cluster, in scratch databases", FROM_ENVIRONMENT
     ] = None
@@ -78,6 +78,7 @@ def scenario(
     scale: Annotated[float, "Multiply the number of documents"] = 1,
     seed: Annotated[int | None, "Seed of the generated data; the scenario's own if not given"] = None,
     order_by: OrderBy = None,
+    size: Size = None,
     judging: Judging,
     output: Presentation,
     lab: Lab,
@@ -91,7 +92,7 @@ def scenario(
     """
     from shardlab.advisor.comparing import run_scenario
     from shardlab.advisor.inputs.scenarios import load_scenario
-    from shardlab.advisor.labs import Venue
+    from shardlab.advisor.trial_cluster import TrialCluster
 
     experiment, source = load_scenario(
         name_or_file, scale=scale, seed=seed, options=reading.options(), progress=output.progress
@@ -100,9 +101,9 @@ def scenario(
     result = run_scenario(
         experiment,
         source,
-        Venue(lab.name, launch.settings(), judging.lab_uri),
+        TrialCluster(lab.name, launch.settings(), judging.lab_uri),
         for_shards=judging.for_shards,
-        size=judging.size,
+        size=size,
         order_by=order_by,
         progress=output.progress,
     )
@@ -118,13 +119,14 @@ def compare(
     collection: Annotated[str | None, "Or a collection, as DATABASE.COLLECTION; it is only read"] = None,
     key: Annotated[list[str], "A candidate key; repeatable. With none, keys are searched for"],
     query: Annotated[
-        list[str], "A filter as JSON, with any $sort, $limit, $update, $pipeline, $weight...; repeatable"
+        list[str], "A filter as JSON, with any $sort, $update, $delete, $pipeline, $weight...; repeatable"
     ],
     workload: Annotated[list[Path], "A server log or profile to take the operations from; repeatable"],
     index: Annotated[list[str], "A secondary index, as tenant:1,created:-1; repeatable"],
     order_by: OrderBy = None,
     sample: Annotated[int, "Replay at most this many documents"] = 50_000,
     seed: Annotated[int, "Seed for sampling"] = 1,
+    size: Size = None,
     judging: Judging,
     output: Presentation,
     target: Target,
@@ -151,7 +153,7 @@ def compare(
         sample=sample,
         seed=seed,
         for_shards=judging.for_shards,
-        size=judging.size,
+        size=size,
         name=target.name,
         lab_uri=judging.lab_uri,
         settings=launch.settings(),

@@ -21,6 +21,10 @@ def plan(
     sample: Annotated[int, "Documents to sample in all, but up to 5,000 of each collection"] = 50_000,
     report: Annotated[Path | None, "Also write the plan as one HTML page"] = None,
     out: Annotated[Path | None, "Write the plan file that apply takes"] = None,
+    against: Annotated[Path | None, "A plan file of your own, to score beside the advised one"] = None,
+    size: Annotated[
+        list[str], "The database's size, as 2TB, or a collection's, as shop.orders=500GB; repeatable"
+    ],
     judging: Judging,
     output: Output,
     target: Target,
@@ -28,7 +32,7 @@ def plan(
 ) -> None:
     """Choose the shard keys of a whole database, and replay its workload to show what will break.
 
-    The data comes from --dump, or from --uri, which is only read. --size is the whole database's. The
+    The data comes from --dump, or from --uri, which is only read. The
     replay runs in scratch databases of the lab, which it starts if need be, or of --lab-uri.
     """
     from shardlab.advisor.masking import recorded_command
@@ -37,17 +41,18 @@ def plan(
     from shardlab.reports.plan import plan_view
 
     if report:
-        REPORT.check(report, "--report", [dump, out, *workload])
+        REPORT.check(report, "--report", [dump, out, against, *workload])
     result = planner.plan(
         dump=dump,
         uri=target.uri,
         database=database,
         workload=workload,
-        size=judging.size,
+        size=size,
         for_shards=judging.for_shards,
         keys=key,
         sample=sample,
         out=out,
+        against=against,
         name=target.name,
         lab_uri=judging.lab_uri,
         settings=launch.settings(),

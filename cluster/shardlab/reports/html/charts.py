@@ -1,5 +1,6 @@
 """Charts as inline SVG. pygal lays them out; style.css colours them, series N as .color-N."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -46,11 +47,16 @@ def chart_text(text: str) -> str:
     return printable(text).translate(_NOT_IN_XML)
 
 
-def inline_svg(chart: Any, description: str) -> Markup:
-    """A pygal chart with no script, style or address. `description` is what a screen reader says."""
+def inline_svg(chart: Any, description: str, colours: Sequence[str] = ()) -> Markup:
+    """A pygal chart with no script, style or address. `description` is what a screen reader says.
+
+    `colours` holds a class for each series, in place of the one for its number.
+    """
     svg = ElementTree.fromstring(chart.render())
     for element in svg.iter():
         element.tag = element.tag.rpartition("}")[2]
+        if colours and (series := re.fullmatch(r"series serie-(\d+) color-\d+", element.get("class", ""))):
+            element.set("class", f"series {colours[int(series[1])]}")
     svg[:] = [child for child in svg if child.tag != "title"]
     for element in list(svg.iter()):
         element[:] = [child for child in element if _is_drawn(child)]

@@ -12,15 +12,16 @@ from shardlab.progress import SILENT, Progress
 from shardlab.reports.comparison import by_query
 from shardlab.reports.html.charts import Bar, stacked_bars
 from shardlab.reports.html.page import write_page
-from shardlab.reports.html.scaling import Measure, scaling_chart
+from shardlab.reports.html.scaling import Figure, scaling_chart
 from shardlab.reports.terminal import size
 
 _CHUNKS_LISTED = 200
 _LONGEST_BOUND = 120
-_MEASURES: dict[Measure, str] = {
-    "peak_writes": "Fresh writes",
-    "busiest_reads": "Queries and updates",
-    "busiest_storage": "Storage",
+_FIGURES: dict[Figure, str] = {
+    "speedup": "Speed-up",
+    "peak_writes": "Busiest shard: fresh writes",
+    "busiest_reads": "Busiest shard: queries and updates",
+    "busiest_storage": "Busiest shard: storage",
 }
 _CARD: dict[str, Any] = {"width": 290, "height": 150}  # Four fit across a wide page.
 
@@ -53,8 +54,8 @@ def write_comparison(result: Comparison, path: Path, progress: Progress = SILENT
         ],
         curves=list(curves),
         scaling={
-            title: scaling_chart(curves, measure)
-            for measure, title in _MEASURES.items()
+            title: scaling_chart(curves, measure, len(result.shards))
+            for measure, title in _FIGURES.items()
             if _has(curves, measure)
         },
         routing=by_query(measured),
@@ -62,7 +63,7 @@ def write_comparison(result: Comparison, path: Path, progress: Progress = SILENT
     )
 
 
-def _has(curves: dict[str, list[ScalePoint]], measure: Measure) -> bool:
+def _has(curves: dict[str, list[ScalePoint]], measure: Figure) -> bool:
     return any(getattr(point, measure) for points in curves.values() for point in points)
 
 

@@ -1,7 +1,7 @@
-"""The scaling curve: the busiest shard's share as shards are added, against the ideal."""
+"""Curves by the number of shards, against the ideal. Both axes double, so the ideal is straight."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import pygal  # type: ignore[import-untyped]
@@ -10,30 +10,57 @@ from markupsafe import Markup
 from shardlab.advisor.results import ScalePoint
 from shardlab.reports.html.charts import chart_options, chart_text, inline_svg
 
-Measure = Literal["peak_writes", "busiest_writes", "busiest_reads", "busiest_storage"]
+Figure = Literal["speedup", "peak_writes", "busiest_reads", "busiest_storage"]
+Curves = Mapping[str, Mapping[int, float]]  # By label, and then by the number of shards.
 
 
-def scaling_chart(curves: Mapping[str, Sequence[ScalePoint]], measure: Measure = "peak_writes") -> Markup:
-    """A line for each key, coloured in the order given. Both axes double, so the ideal is straight."""
-    counts = sorted({point.shards for points in curves.values() for point in points})
+def scaling_chart(
+    curves: Mapping[str, Sequence[ScalePoint]], figure: Figure, first_colour: int = 0
+) -> Markup:
+    lines = {
+        label: {each.shards: getattr(each, figure) for each in points} for label, points in curves.items()
+    }
+    if figure == "speedup":
+        return speedup_chart(lines, first_colour)
+    description = "The busiest shard's share, by the number of shards"
+    return _chart(lines, range(-6, 1), lambda shards: 1 / shards, "{:.0%}".format, description, first_colour)
+
+
+def speedup_chart(curves: Curves, first_colour: int = 0) -> Markup:
+    factors = [factor for points in curves.values() for factor in points.values() if factor]
+    powers = range(math.floor(math.log2(min([1, *factors]))), math.ceil(math.log2(max([64, *factors]))) + 1)
+    description = "Times the load of one server, by the number of shards"
+    return _chart(curves, powers, float, "{:.3g}×".format, description, first_colour)
+
+
+def _chart(
+    curves: Curves,
+    powers: range,
+    ideal: Callable[[int], float],
+    spell: Callable[[float], str],
+    description: str,
+    first_colour: int,
+) -> Markup:
+    """The nth curve has the nth colour after `first_colour`, and a break wherever it has no figure."""
+    counts = sorted({shards for points in curves.values() for shards in points})
     chart = pygal.XY(
         **chart_options(
             height=220,
             margin_right=14,
             dots_size=2.5,
-            range=(-6.2, 0.2),
+            allow_interruptions=True,
+            range=(powers[0] - 0.2, powers[-1] + 0.2),
             x_labels=[{"value": power, "label": str(2**power)} for power in range(1, 7)],
-            y_labels=[{"value": -power, "label": f"{2**-power:.0%}"} for power in range(7)],
+            y_labels=[{"value": power, "label": spell(2**power)} for power in powers],
         )
     )
+
+    def point(label: str, shards: int, value: float | None) -> dict[str, object]:
+        tooltip = chart_text(f"{label}: {spell(value or 0)} on {shards} shards")
+        return {"value": (math.log2(shards), math.log2(value) if value else None), "tooltip": tooltip}
+
     for label, points in curves.items():
-        shares = [(point.shards, share) for point in points if (share := getattr(point, measure))]
-        chart.add(chart_text(label), [_point(label, *each) for each in shares])
-    chart.add("ideal", [_point("ideal", shards, 1 / shards) for shards in counts], show_dots=False)
-    svg = inline_svg(chart, "The busiest shard's share, by the number of shards")
-    return Markup(str(svg).replace(f"serie-{len(curves)} color-{len(curves)}", "ideal"))
-
-
-def _point(label: str, shards: int, share: float) -> dict[str, object]:
-    tooltip = chart_text(f"{label}: {share:.0%} on the busiest of {shards}")
-    return {"value": (math.log2(shards), math.log2(share)), "tooltip": tooltip}
+        chart.add(chart_text(label), [point(label, shards, points.get(shards)) for shards in counts])
+    chart.add("ideal", [point("ideal", shards, ideal(shards)) for shards in counts], show_dots=False)
+    colours = [*(f"color-{first_colour + place}" for place in range(len(curves))), "ideal"]
+    return inline_svg(chart, description, colours)

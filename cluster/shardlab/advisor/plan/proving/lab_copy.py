@@ -1,22 +1,22 @@
 """The user's collections as scratch databases in the lab: the only place where anything is replayed."""
 
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from random import Random
-from typing import Any
 
 from bson import ObjectId
 from msgspec.structs import replace
 from pymongo.client_session import ClientSession
 from pymongo.errors import BulkWriteError, DuplicateKeyError, ExecutionTimeout, OperationFailure
 
+from shardlab.advisor.inputs.values import matching_values, overlaid
 from shardlab.advisor.masking import mask_message
-from shardlab.advisor.plan.documents import matching_values, overlaid, template
 from shardlab.advisor.plan.source import Sampled
 from shardlab.common.changes.making import scratch_database
 from shardlab.common.connections import Client, Document, Documents, Namespace
 from shardlab.common.waiting import side_by_side
+from shardlab.keys.fields import field_value
 from shardlab.sharding.applying import apply_plan
 from shardlab.sharding.chunks import list_chunks
 from shardlab.sharding.explain import shards_reached
@@ -90,13 +90,10 @@ class LabCopy:
     def load(self) -> None:
         def load_one(name: str) -> None:
             each = self._sampled[name]
-            batches: Iterable[Sequence[Any]] = [each.picks] if each.picks else []
-            if each.replay and name in self.holders:
-                batches = each.replay.batches(range(len(each.replay)))
-            for batch in batches:
-                # A sample of a live collection may hold two documents with one unique value.
-                with suppress(BulkWriteError):
-                    self.documents(name).insert_many(batch, ordered=False)
+            # A sample of a live collection may hold two documents with one unique value.
+            with suppress(BulkWriteError):
+                if each.sample:
+                    self.documents(name).insert_many(each.sample.overview(), ordered=False)
 
         side_by_side(load_one, [name for name in self._sampled if name not in self.unbuilt])
 
@@ -116,10 +113,18 @@ class LabCopy:
             if has_match():
                 return True
             values = matching_values(query) | (holding or {})
-            picks = self._sampled[operation.collection].picks
-            self._put(documents, overlaid(template(picks, values, self._random), values))
+            self._put(documents, self.document_with(operation.collection, values))
             return has_match()
         return False
+
+    def document_with(self, name: str, values: Document) -> Document:
+        """A sampled document that had as many of the values as any, or at least their fields."""
+
+        def agreement(document: Document) -> float:
+            held = [(field_value(document, field), value) for field, value in values.items()]
+            return sum(2 if own == value else own is not None for own, value in held) + self._random.random()
+
+        return overlaid(max(self._sampled[name].picks or [{}], key=agreement), values)
 
     def make_room(self, operation: Operation) -> None:
         """Delete the documents whose unique values the insert would repeat."""

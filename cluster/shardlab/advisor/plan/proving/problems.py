@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from bson import Binary, ObjectId
 
-from shardlab.advisor.plan.deciding.together import Bond
+from shardlab.advisor.inputs.examples import subject_of
+from shardlab.advisor.model.database import Design
 from shardlab.advisor.plan.proving.remedies import cure, narrowing
 from shardlab.advisor.plan.proving.replay import Run, tally, worst
 from shardlab.advisor.plan.results import JoinResult, OperationResult, Problem, ProblemKind, TransactionResult
@@ -67,19 +68,17 @@ def _reason(run: Run) -> str:
 class Examiner:
     sampled: Mapping[str, Sampled]
     keys: Mapping[str, ShardKey]
-    bonds: Sequence[Bond]
+    design: Design
     for_shards: int
     total: float  # Operations in the workload.
 
-    def of_operation(self, result: OperationResult, runs: Sequence[Run]) -> Iterator[Problem]:
-        run = worst(runs)
-        shape = "" if result.kind == "insert" else f" {result.shape}"
-        subject = f"{result.kind} {result.collection}{shape}" + f" ({result.detail})" * bool(result.detail)
+    def of_operation(self, shape: Shape, result: OperationResult, runs: Sequence[Run]) -> Iterator[Problem]:
+        run, subject = worst(runs), subject_of(shape)
 
         def problem(kind: ProblemKind, effect: str, remedy: str, *, modelled: bool = False) -> Problem:
             found = self._problem(kind, subject, result.count, effect, remedy)
             found.evidence = "none" if kind == "not-judged" else "modelled" if modelled else "measured"
-            return found
+            return found.sent_by([shape])
 
         if result.outcome == "not-judged":
             yield problem(
@@ -191,17 +190,16 @@ class Examiner:
             crossing.evidence = "measured" if result.cross_shard else "modelled"
             yield crossing
 
-    def of_uniqueness(
-        self, results: Sequence[OperationResult], repeated: Mapping[str, bool]
-    ) -> Iterator[Problem]:
+    def of_uniqueness(self, shapes: Sequence[Shape], repeated: Mapping[str, bool]) -> Iterator[Problem]:
         """`repeated` tells, for each collection tried, whether the lab stored one _id twice."""
         random_ids = []
         for name, key in self.keys.items():
-            writes = sum(
-                each.count
-                for each in results
-                if each.collection == name and (each.kind == "insert" or "upsert" in each.detail)
-            )
+            own = [
+                each
+                for each in shapes
+                if each.collection == name and (each.kind == "insert" or each.examples[0].upsert)
+            ]
+            writes = round(sum(each.count for each in own))
             for index in self.sampled[name].schema.unenforced(key):
                 if index.is_id and all(
                     isinstance(each.get("_id"), ObjectId | Binary) for each in self.sampled[name].picks
@@ -218,27 +216,13 @@ class Examiner:
                 )
                 found = self._problem("uniqueness", f"{name} index {index.name}", writes, effect, remedy)
                 found.evidence = "measured" if index.is_id and repeated.get(name) else "modelled"
-                yield found
+                yield found.sent_by(own)
         if random_ids:
             effect = "_id is then unique only within each shard."
             remedy = "None, as long as every _id is a new ObjectId or UUID, like those in the sample."
             found = self._problem("uniqueness", f"_id in {', '.join(random_ids)}", 0, effect, remedy)
             found.evidence = "measured" if all(map(repeated.get, random_ids)) else "modelled"
             yield found
-
-    def of_primary_shard(self, results: Sequence[OperationResult]) -> Iterator[Problem]:
-        staying = [each for each in results if each.outcome == "unsharded"]
-        count = sum(each.count for each in staying)
-        if self.keys and count > 2 * self.total / self.for_shards:
-            names = ", ".join(dict.fromkeys(each.collection for each in staying))
-            effect = (
-                "Unsharded collections all lie on their database's primary shard, whose even share "
-                f"of all operations would be {1 / self.for_shards:.0%}."
-            )
-            remedy = (
-                "Cache what seldom changes. From 8.0, moveCollection can give each of them another shard."
-            )
-            yield self._problem("primary-shard", f"operations on {names}", count, effect, remedy)
 
     def _problem(self, kind: ProblemKind, subject: str, count: int, effect: str, remedy: str) -> Problem:
         share = count / self.total if self.total else 0
@@ -254,5 +238,5 @@ class Examiner:
 
     def _is_whole(self, part: Operation) -> bool:
         """Whether zones keep all that the operation can match on one shard."""
-        is_zoned = any(bond.zoned and part.collection in bond.fields for bond in self.bonds)
+        is_zoned = self.design[part.collection].zones is not None
         return is_zoned and has_equality(part.filter, self.keys[part.collection].fields[0])

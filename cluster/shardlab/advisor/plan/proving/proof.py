@@ -1,29 +1,19 @@
 """The whole replay: every shape and every transaction, and what they show."""
 
-from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from shardlab.advisor.plan.deciding.choosing import Choice
-from shardlab.advisor.plan.deciding.links import Link
-from shardlab.advisor.plan.deciding.together import Bond
+from shardlab.advisor.plan.decisions import Decisions
+from shardlab.advisor.plan.gains import Gains
 from shardlab.advisor.plan.proving.problems import Examiner, operation_result
 from shardlab.advisor.plan.proving.replay import Replayer
 from shardlab.advisor.plan.proving.transactions import TransactionReplayer
 from shardlab.advisor.plan.results import OperationResult, Problem, TransactionResult, Transactions
-from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import Progress
-from shardlab.workload.joins import resolve_view
-from shardlab.workload.operation import Shape, Workload
+from shardlab.workload.operation import Shape
+from shardlab.workload.shapes import shape_for
 
 # How many examples are replayed: in all, and the least and the most of one shape.
 _OPERATIONS, _TRANSACTIONS = (500, 2, 10), (200, 3, 100)
-
-
-class Decisions(NamedTuple):
-    choices: Mapping[str, Choice]
-    links: Sequence[Link]
-    bonds: Sequence[Bond]
-    for_shards: int
 
 
 class Proof(NamedTuple):
@@ -32,22 +22,20 @@ class Proof(NamedTuple):
     problems: list[Problem]
 
 
-def prove(
-    workload: Workload, replayer: Replayer, decisions: Decisions, lab_shards: int, progress: Progress
-) -> Proof:
-    shapes, groups = workload.shapes, workload.transactions
-    together = TransactionReplayer(replayer, decisions.links, decisions.bonds, decisions.for_shards)
+def prove(replayer: Replayer, decisions: Decisions, lab_shards: int, progress: Progress) -> Proof:
+    shapes, groups = decisions.measure.workload.shapes, decisions.measure.workload.transactions
+    together, gains = TransactionReplayer(replayer, decisions), Gains(decisions)
     runs, transactions = {}, []
     with progress.bar("Replaying the workload", len(shapes) + len(groups)) as advance:
-        for group in groups:
-            transactions.append(together.replay(group, _each_of(len(groups), *_TRANSACTIONS)))
+        for kind in range(len(groups)):
+            transactions.append(together.replay(kind, _each_of(len(groups), *_TRANSACTIONS)))
             advance(1)
         for place in sorted(range(len(shapes)), key=lambda place: _harm(shapes[place])):
             runs[place] = replayer.replay(shapes[place], _each_of(len(shapes), *_OPERATIONS))
             advance(1)
     total = sum(shape.count for shape in shapes)
     results = [
-        operation_result(shape, runs[place], total, _modelled_reach(shape, replayer, decisions.choices))
+        operation_result(shape, runs[place], total, _modelled_reach(shape, decisions))
         for place, shape in enumerate(shapes)
     ]
     repeated = {
@@ -55,13 +43,19 @@ def prove(
         for name in replayer.copy.holders
         if any(each.is_id for each in replayer.schemas[name].unenforced(replayer.keys[name]))
     }
-    examiner = Examiner(replayer.sampled, replayer.keys, decisions.bonds, decisions.for_shards, total)
-    problems = [
-        *(found for place, each in enumerate(results) for found in examiner.of_operation(each, runs[place])),
-        *(found for each in transactions for found in examiner.of_transaction(each, lab_shards)),
-        *examiner.of_uniqueness(results, repeated),
-        *examiner.of_primary_shard(results),
-    ]
+    examiner = Examiner(replayer.sampled, replayer.keys, decisions.design, decisions.measure.shards, total)
+    problems = [*examiner.of_uniqueness(shapes, repeated), *gains.problems(), *decisions.blocked.values()]
+    for place, shape in enumerate(shapes):
+        for found in examiner.of_operation(shape, results[place], runs[place]):
+            found.speedup_if_cured = (
+                gains.of_shape(shape) if found.kind in ("scatter", "fan-out", "wide") else None
+            )
+            problems.append(found)
+    for kind, result in enumerate(transactions):
+        for found in examiner.of_transaction(result, lab_shards):
+            found.speedup_if_cured = gains.of_transaction(kind) if found.kind == "cross-shard" else None
+            problems.append(found.sent_by([shape_for(each) for each in groups[kind].examples[0]]))
+    problems.sort(key=lambda each: -each.share)
     return Proof(results, _summed(transactions), problems)
 
 
@@ -71,18 +65,18 @@ def _each_of(shapes: int, total: int, least: int, most: int) -> int:
 
 def _harm(shape: Shape) -> tuple[bool, bool]:
     """Reads go before writes, and what may empty a collection goes last."""
-    return shape.kind == "delete" or "$out" in shape.detail, shape.kind in ("update", "findAndModify")
+    return shape.kind == "delete" or any(
+        "$out" in stage for stage in shape.examples[0].pipeline
+    ), shape.kind in ("update", "findAndModify")
 
 
-def _modelled_reach(shape: Shape, replayer: Replayer, choices: Mapping[str, Choice]) -> float | None:
+def _modelled_reach(shape: Shape, decisions: Decisions) -> float | None:
     """The mean number of shards for the shape's own operation, without its joins."""
-    own = resolve_view(shape.examples[0], replayer.schemas)
-    choice = choices.get(own.collection)
-    if not (choice and choice.key and choice.advice):
-        return None
-    key = ShardKey(choice.key.parts[:1]) if choice.scale else choice.key
-    pairs = zip(choice.advice.model.reads, choice.advice.of(key).reach, strict=True)
-    return next((reach.mean_shards for reads, reach in pairs if reads.shape.examples[0] == own), None)
+    for name, demands in decisions.measure.database.demands.items():
+        for row, each in enumerate(demands if decisions.choice(name).key and shape.kind != "insert" else ()):
+            if each.origin is shape and each.example.via in (None, "mapReduce"):
+                return round(float(decisions.load.parts[name].visits[row].sum() / each.shape.count), 3)
+    return None
 
 
 def _summed(shapes: list[TransactionResult]) -> Transactions:

@@ -1,13 +1,9 @@
 """What to change, for each thing that breaks. Pure."""
 
-from collections.abc import Iterator, Mapping, Sequence
-
-from shardlab.advisor.plan.deciding.choosing import Subject
-from shardlab.advisor.plan.results import CollectionPlan, Problem
 from shardlab.keys.ranges import named_fields
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
-from shardlab.workload.operation import Operation, Workload
+from shardlab.workload.operation import Operation
 from shardlab.workload.routing import Routing, routed_filter
 from shardlab.workload.stand_ins import replaced
 from shardlab.workload.updates import has_equality
@@ -23,6 +19,10 @@ def narrowing(part: Operation, key: ShardKey, schema: CollectionSchema) -> str:
         return f"No key narrows a text search: {_ALLOW}"
     if has_equality(query, first) and collation and collation["locale"] != "simple":
         return f'Give it the collation {{locale: "simple"}}, and store {first} in one spelling.'
+    if first in named_fields(query) and first not in named_fields(
+        replaced(routed_filter(part, key), lambda _: 0)
+    ):
+        return f"Move the $match on {first} to the start of the pipeline."
     if first in named_fields(query):
         return (
             f"Give {first} one value or a short list{'' if key.starts_hashed else ', or a range'}, in "
@@ -48,7 +48,10 @@ def cure(part: Operation, key: ShardKey, routing: Routing) -> str:
     if part.via == "out":
         return f"Use $merge, or leave {part.collection} unsharded."
     if part.via == "merge":
-        return f"Add {whole} to `on`, with a unique index on those fields, or leave `on` out."
+        return (
+            f"Add {whole} to `on`, with a unique index on those fields. It then merges only documents that "
+            "agree in those too."
+        )
     if part.kind == "insert":
         return f"Give {whole} one plain value, or pin another key with --key."
     if part.kind == "distinct":
@@ -62,44 +65,3 @@ def cure(part: Operation, key: ShardKey, routing: Routing) -> str:
         )
     missing = " and ".join(each for each in key.fields if not has_equality(part.filter, each))
     return f"Add {missing} to the filter{', or upgrade to 8.0' * bool(routing.refusal and not part.multi)}."
-
-
-def limits(
-    collections: Sequence[CollectionPlan],
-    subjects: Mapping[str, Subject],
-    workload: Workload,
-    for_shards: int,
-) -> Iterator[Problem]:
-    """The keys that stop well short of the planned number of shards."""
-    total = sum(shape.count for shape in workload.shapes)
-    for each in collections:
-        if not each.stalls_before(for_shards):
-            continue
-        subject, point = (
-            subjects[each.collection],
-            next(one for one in each.scale if one.shards == for_shards),
-        )
-        count, meta = sum(shape.count for shape in subject.shapes), subject.sampled.schema.meta_field
-        remedy = (
-            "Give the documents a field with many evenly used values, for the key and for the "
-            "busiest filters."
-        )
-        if subject.pinned:
-            remedy = "Pin another key, or leave out --key for it."
-        elif meta:
-            remedy = (
-                f"Put a finer field, such as a device or a bucket number, into {meta}, and add it to the key."
-            )
-        yield Problem(
-            kind="limit",
-            subject=f"the key of {each.collection}",
-            count=round(count),
-            share=min(1, count / total) if total else 0,
-            evidence="modelled",
-            effect=(
-                f"Shards past {each.useful_shards} do not help. Of {for_shards}, the busiest takes "
-                f"{point.peak_writes:.0%} of its new documents, {point.busiest_reads:.0%} of its queries and "
-                f"{point.busiest_storage:.0%} of its data."
-            ),
-            remedy=remedy,
-        )

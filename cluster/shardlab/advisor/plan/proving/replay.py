@@ -6,12 +6,11 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import cycle, islice, zip_longest
-from random import Random
 
 from msgspec.structs import replace
 from pymongo.errors import ExecutionTimeout, OperationFailure
 
-from shardlab.advisor.plan.documents import with_values
+from shardlab.advisor.inputs.values import with_values
 from shardlab.advisor.plan.proving.lab_copy import DUPLICATE_KEY, LabCopy
 from shardlab.advisor.plan.source import Sampled
 from shardlab.common.connections import Document
@@ -21,7 +20,15 @@ from shardlab.workload.joins import on_collections
 from shardlab.workload.operation import Operation, Shape
 from shardlab.workload.refusals import Version
 from shardlab.workload.routing import Outcome, Routing, route, routed_filter
-from shardlab.workload.updates import changed_fields, changes, equal_value, has_equality, replaces
+from shardlab.workload.updates import (
+    UNKNOWN,
+    Change,
+    equal_value,
+    has_equality,
+    saves_whole,
+    shape_changes,
+    written_value,
+)
 
 WORST_FIRST: tuple[Outcome, ...] = ("refused", "scatter", "not-judged", "targeted", "unsharded")
 _ATTEMPTS = 3
@@ -62,7 +69,7 @@ class Replayer:
     ) -> None:
         self.copy, self.sampled, self.keys, self.version = copy, sampled, keys, version
         self.schemas = {name: each.schema for name, each in sampled.items()}
-        self._stack, self.random = stack, Random(0)
+        self._stack = stack
 
     @cached_property
     def unsharded(self) -> LabCopy:
@@ -78,7 +85,11 @@ class Replayer:
         )
         examples = [each for pair in zip_longest(*sides) for each in pair if each]
         has_values = shape.has_values and (shape.kind != "insert" or examples[0].document)
-        return [self._one(each) for each in islice(examples if has_values else cycle(examples), count)]
+        key, width = self.keys.get(shape.collection), self._width(shape.collection)
+        changed = {shape_changes(shape, field, width) for field in key.fields} if key else set()
+        return [
+            self._one(each, changed) for each in islice(examples if has_values else cycle(examples), count)
+        ]
 
     def why_not(self, operation: Operation) -> str:
         """Why the operation cannot be replayed, if it cannot."""
@@ -96,8 +107,8 @@ class Replayer:
         return ""
 
     def filled(self, operation: Operation, given: Document | None = None) -> Operation:
-        parts = on_collections(operation, self.schemas)
-        return with_values(operation, self.sampled[parts[0].collection].picks, given or {}, self.random)
+        name = on_collections(operation, self.schemas)[0].collection
+        return with_values(operation, self.copy.document_with(name, given or {}), self.sampled[name].picks)
 
     def prepare(self, copy: LabCopy, operation: Operation, given: Document | None = None) -> bool:
         """Returns whether the operation has a document to find."""
@@ -113,7 +124,7 @@ class Replayer:
             return None, False
         return error, _error_of(lambda: attempt(self.unsharded)) is not None
 
-    def _one(self, example: Operation) -> Run:
+    def _one(self, example: Operation, changed: set[Change]) -> Run:
         if why := self.why_not(example):
             return Run(unjudged=why)
         operation, run = self.filled(example), Run()
@@ -125,9 +136,8 @@ class Replayer:
 
         own = on_collections(operation, self.schemas)[0]
         key = self.keys.get(own.collection)
-        may_change = bool(key) and any(changes(own, each) != "no" for each in key.fields)  # type: ignore[union-attr]
-        run.changes_key = may_change and not self._saves_whole(own)
-        if may_change and not operation.multi and not operation.transaction:
+        run.changes_key = "yes" in changed
+        if changed - {"no"} and not operation.multi and not operation.transaction:
             # Drivers send it as a retryable write, which may change a key just as a transaction may.
             operation = replace(operation, transaction="retryable")
         run.shards = self.copy.reached(operation) if key and own.kind != "insert" else None
@@ -158,29 +168,21 @@ class Replayer:
         alone = Operation(collection=join.collection, kind="find", filter=query, collation=join.collation)
         return self.copy.reached(self.filled(alone))
 
-    def _saves_whole(self, write: Operation) -> bool:
-        """Saving a whole document writes its key too, and nearly always with the value that it had."""
-        if write.multi or (key := self.keys.get(write.collection)) is None:
-            return False
-        if any(has_equality(write.filter, each) and changes(write, each) == "yes" for each in key.fields):
-            return False
-        usual = len(next(iter(self.sampled[write.collection].picks), {}))
-        return replaces(write) or write.upsert or len(changed_fields(write)) >= max(3, usual / 2)
+    def _width(self, name: str) -> int:
+        return len(next(iter(self.sampled[name].picks), {})) if name in self.sampled else 0
 
     def _key_before(self, write: Operation) -> Document:
         """The key that the document had before an update. A dump made after the log has only the new one."""
-        key, update = self.keys.get(write.collection), write.update
-        if key is None or not isinstance(update, Mapping):
+        if (key := self.keys.get(write.collection)) is None:
             return {}
-        written = update if replaces(write) else update.get("$set", {})
         before = {}
         for name in key.fields:
-            value = written.get(name, field_value(written, name))
-            if value is None or name == "_id":
+            value = written_value(write, name)
+            if value is UNKNOWN or value is None or name == "_id":
                 continue
             if has_equality(write.filter, name):
                 before[name] = equal_value(write.filter, name)
-            elif self._saves_whole(write):
+            elif saves_whole(write, self._width(write.collection)):
                 before[name] = value
             else:
                 others = (field_value(each, name) for each in self.sampled[write.collection].picks)

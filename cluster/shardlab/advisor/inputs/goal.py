@@ -2,23 +2,27 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shardlab.errors import ShardlabError
 from shardlab.keys.shard_key import ShardKey
+from shardlab.workload.joins import Schemas
 from shardlab.workload.operation import Shape
 
 GB = 1024**3
 DEFAULT_SHARDS, MOST_SHARDS = 16, 64
 # With no size given, a key must hold to the first, and is warned of unless it holds to the second.
 DEFAULT_SIZE, DEFAULT_HORIZON = 100 * GB, 2048 * GB
+ONE_SERVER = 256 * GB  # So much is easy for one server to hold, back up and copy.
 _UNITS = "KMGTP"
 _SIZE = re.compile(rf"\s*(\d{{1,9}}(?:\.\d+)?)\s*([{_UNITS}])(?:i?B)?\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Brief:
-    shapes: Sequence[Shape] = ()
+class Goal:
+    collection: str = "data.documents"  # As the shapes name it.
+    shapes: Sequence[Shape] = ()  # Those of other collections and views count where they reach this one.
+    schemas: Schemas = field(default_factory=dict)  # Of those others.
     keys: Sequence[ShardKey] = ()  # Judged whether or not the search comes upon them.
     search: bool = True
     most_searched: int = 120

@@ -21,7 +21,7 @@ from shardlab.sharding.catalog import shard_names
 
 
 @dataclass(frozen=True)
-class Venue:
+class TrialCluster:
     name: str = DEFAULT_CLUSTER
     settings: Mapping[str, Any] = field(default_factory=dict)  # For a lab that has to be started.
     uri: str | None = None

@@ -1,26 +1,26 @@
 import pytest
 from bson import Int64
 
-from shardlab.advisor.inputs.sample import DocumentStream, replay_of
+from shardlab.advisor.inputs.sample import DocumentStream, sample_of
 from shardlab.errors import ShardlabError
 
 
 def replayed(documents, sample=None, seed=1):
-    with replay_of(DocumentStream("data", documents, sample, find_order=False), seed) as replay:
-        return [dict(each) for batch in replay.batches(range(len(replay))) for each in batch], replay
+    with sample_of(DocumentStream("data", documents, sample, find_order=False), seed) as sample:
+        return [dict(each) for batch in sample.batches(range(len(sample))) for each in batch], sample
 
 
 def test_documents_keep_their_order_and_get_rising_ids():
-    documents, replay = replayed(({"n": n} for n in range(4500)), sample=4500)
+    documents, sample = replayed(({"n": n} for n in range(4500)), sample=4500)
     assert [each["n"] for each in documents] == list(range(4500))
     assert [each["_id"] for each in documents] == sorted({each["_id"] for each in documents})
-    assert replay.notes == []
+    assert sample.notes == []
 
 
 def test_a_sample_is_even_ordered_seeded_and_declared():
     def sampled(seed):
-        documents, replay = replayed(({"n": n} for n in range(10_000)), sample=1000, seed=seed)
-        assert replay.source_documents == 10_000 and "Sampled: 1,000 of 10,000" in replay.notes[0]
+        documents, sample = replayed(({"n": n} for n in range(10_000)), sample=1000, seed=seed)
+        assert sample.source_documents == 10_000 and "Sampled: 1,000 of 10,000" in sample.notes[0]
         return [each["n"] for each in documents]
 
     kept = sampled(1)
@@ -32,9 +32,9 @@ def test_a_sample_is_even_ordered_seeded_and_declared():
 
 def test_repeated_ids_are_left_out_and_counted():
     repeats = [{"_id": 3}, {"_id": 4.0}, {"_id": Int64(5)}]
-    documents, replay = replayed([{"_id": n} for n in range(-2, 30)] + repeats + [{"_id": "3"}])
+    documents, sample = replayed([{"_id": n} for n in range(-2, 30)] + repeats + [{"_id": "3"}])
     assert [each["_id"] for each in documents] == [*range(-2, 30), "3"]
-    assert "Left out: 3 documents" in replay.notes[0]
+    assert "Left out: 3 documents" in sample.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -3,15 +3,17 @@
 A logged filter keeps its values, so it is routed as it really would be. It is the sample that gives way.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from datetime import datetime, timedelta
-from random import Random
 from typing import Any
 
 from msgspec.structs import replace
 
 from shardlab.common.connections import Document
+from shardlab.common.extended_json import spell
+from shardlab.errors import ShardlabError
 from shardlab.keys.fields import field_value
 from shardlab.keys.order import sort_key
 from shardlab.workload.operation import Operation
@@ -21,50 +23,41 @@ from shardlab.workload.updates import equal_value, has_equality
 _BOUNDS = {"$gt": 1, "$gte": 0, "$lt": -1, "$lte": 0}
 
 
-def with_values(
-    operation: Operation, sample: Sequence[Document], given: Document, random: Random
-) -> Operation:
-    """Stand-ins take the `given` values, or else those of one sampled document, as does a bare insert."""
-    source = overlaid(template(sample, given, random), given)
+def with_values(operation: Operation, document: Document, others: Sequence[Document] = ()) -> Operation:
+    """Each stand-in takes the document's value, and an insert that lacks one takes the document.
 
-    def value_of(field: str, operator: str) -> object:
-        own = field_value(source, field)
-        if operator not in _BOUNDS:
-            return own[0] if isinstance(own, list) and own else own
-        # The two ends of a range must differ, or mongos would route it as one value.
-        values = sorted((field_value(each, field) for each in (source, *sample)), key=sort_key)
-        return values[len(values) * (9 if operator.startswith("$g") else 11) // 20]
+    A range between two stand-ins that are alike ends a tenth of the way further on among `others`.
+    """
 
-    def fill(value: Any, operator: str = "") -> Any:
+    def fill(value: Any) -> Any:
         if is_stand_in(value):
-            return value_of(value["$sample"], operator)
-        if isinstance(value, Mapping):
-            return {name: fill(inner, name) for name, inner in value.items()}
-        return [fill(inner) for inner in value] if isinstance(value, list) else value
+            own = field_value(document, value["$sample"])
+            return _shifted(own[0] if isinstance(own, list) and own else own, value)
+        if not isinstance(value, Mapping):
+            return [fill(inner) for inner in value] if isinstance(value, list) else value
+        found = {name: fill(inner) for name, inner in value.items()}
+        for name in found.keys() & {"$lt", "$lte"}:
+            if others and is_stand_in(value[name]) and value[name] in (value.get("$gt"), value.get("$gte")):
+                row = sorted((field_value(each, value[name]["$sample"]) for each in others), key=sort_key)
+                place = bisect_left(row, sort_key(found[name]), key=sort_key) + 1 + len(row) // 10
+                found[name] = row[min(place, len(row) - 1)]
+        return found
 
+    parts = {name: fill(getattr(operation, name)) for name in ("filter", "pipeline", "update", "options")}
     is_bare = operation.kind == "insert" and operation.document is None
-    return replace(
-        operation,
-        filter=fill(operation.filter),
-        pipeline=fill(operation.pipeline),
-        update=fill(operation.update),
-        options=fill(operation.options),
-        document=source if is_bare else fill(operation.document),
-    )
+    return replace(operation, **parts, document=document if is_bare else fill(operation.document))
 
 
-def template(sample: Sequence[Document], wanted: Document, random: Random) -> Document:
-    """A sampled document that has as many of the wanted values as any, or at least their fields."""
-    if not wanted or not sample:
-        return random.choice(sample or [{}])
-
-    def agreement(document: Document) -> float:
-        held = [(field_value(document, field), value) for field, value in wanted.items()]
-        return (
-            sum(1 if own == value else 0.1 * (own is not None) for own, value in held) + random.random() / 20
-        )
-
-    return max(sample, key=agreement)
+def _shifted(value: Any, stand_in: Document) -> Any:
+    if value is None or not (plus := stand_in.get("plus")):
+        return value
+    try:
+        return value + (timedelta(seconds=plus) if isinstance(value, datetime) else plus)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ShardlabError(
+            f"Cannot add {plus} to {stand_in['$sample']}, which holds {spell(value)}. "
+            "`plus` adds to a number, or adds seconds to a date."
+        ) from error
 
 
 def overlaid(document: Document, values: Mapping[str, Any]) -> Document:

@@ -1,7 +1,6 @@
 """How a scenario file and --query spell operations and zones."""
 
 from collections.abc import Iterator, Mapping
-from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,14 +11,24 @@ from shardlab.common.connections import Document
 from shardlab.common.extended_json import parse_document, spell
 from shardlab.data.generators import bson_value
 from shardlab.errors import ShardlabError
-from shardlab.keys.fields import field_value
 from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.commands import pipeline_operation
 from shardlab.workload.operation import Operation, Shape
 from shardlab.workload.shapes import shape_for
-from shardlab.workload.stand_ins import is_stand_in, replaced
+from shardlab.workload.stand_ins import is_stand_in
 
-_QUERY_OPTIONS = ("name", "sort", "limit", "weight", "update", "upsert", "multi", "collation", "pipeline")
+_QUERY_OPTIONS = (
+    "name",
+    "sort",
+    "limit",
+    "weight",
+    "update",
+    "upsert",
+    "multi",
+    "collation",
+    "pipeline",
+    "delete",
+)
 
 
 class _Spelling(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -85,15 +94,21 @@ class Query(_Spelling, kw_only=True):
 
 
 class Update(_Spelling, kw_only=True):
-    """An update of one document, or of `many`. It is explained, not applied."""
+    """An `update` or a `delete` of one document, or of `many`. It is explained, not applied."""
 
-    update: dict[str, Any] | list[dict[str, Any]]
+    update: dict[str, Any] | list[dict[str, Any]] = {}
+    delete: bool = False
+    sort: dict[str, Literal[1, -1]] = {}  # Takes the first document in this order, as findAndModify does.
     many: bool = False
     upsert: bool = False
 
     def __post_init__(self) -> None:
         self.update = bson_value(self.update)
-        if not self.update or (
+        if self.delete and (self.update or self.upsert):
+            raise ValueError("`delete` goes with neither `update` nor `upsert`")
+        if self.sort and self.many:
+            raise ValueError("`sort` picks one document, and so does not go with a write of many")
+        if not (self.update or self.delete) or (
             isinstance(self.update, dict)
             and not all(name.startswith("$") and isinstance(body, dict) for name, body in self.update.items())
         ):
@@ -102,14 +117,21 @@ class Update(_Spelling, kw_only=True):
         super().__post_init__()
 
     def _options(self) -> Document:
-        return {"$update": self.update, "$upsert": self.upsert, "$multi": self.many}
+        return {
+            "$update": self.update,
+            "$delete": self.delete,
+            "$sort": self.sort,
+            "$upsert": self.upsert,
+            "$multi": self.many,
+        }
 
     def _operation(self, collection: str) -> Operation:
         return Operation(
             collection=collection,
-            kind="update",
+            kind="findAndModify" if self.sort else "delete" if self.delete else "update",
             filter=self.filter,
-            update=self.update,
+            sort=self.sort,
+            update=self.update or None,
             multi=self.many,
             upsert=self.upsert,
         )
@@ -145,14 +167,15 @@ def parse_query(query: str | Mapping[str, Any], collection: str = "") -> Shape:
     text = query if isinstance(query, str) else spell(query)
     document = parse_document(text, "--query")
     options = {name: document.pop(f"${name}") for name in _QUERY_OPTIONS if f"${name}" in document}
-    misplaced = {"sort", "limit", "pipeline"} if "update" in options else {"upsert", "multi"}
-    if odd := sorted(misplaced & options.keys()):
-        goes = "does not go with" if "update" in options else "needs"
-        raise ShardlabError(f"--query {text}: ${odd[0]} {goes} $update.")
+    writes = "update" in options or "delete" in options
+    if odd := sorted(({"limit", "pipeline"} if writes else {"upsert", "multi"}) & options.keys()):
+        raise ShardlabError(
+            f"--query {text}: ${odd[0]} {'does not go with' if writes else 'needs'} $update or $delete."
+        )
     if "multi" in options:
         options["many"] = options.pop("multi")
     try:
-        spelling = msgspec.convert({"filter": document, **options}, Update if "update" in options else Query)
+        spelling = msgspec.convert({"filter": document, **options}, Update if writes else Query)
     except msgspec.ValidationError as error:
         message = str(error).replace("`$.many", "`$multi").replace("`$.", "`$")
         raise ShardlabError(f"--query {text}: {message}.") from error
@@ -174,20 +197,3 @@ def sampled_fields(template: Any) -> Iterator[str]:
     elif isinstance(template, dict | list):
         for child in template.values() if isinstance(template, dict) else template:
             yield from sampled_fields(child)
-
-
-def filled(template: Any, document: Mapping[str, Any]) -> Any:
-    """The template, with each {$sample: FIELD} replaced by the document's value."""
-    return replaced(template, lambda each: _shifted(field_value(document, each["$sample"]), each))
-
-
-def _shifted(value: Any, placeholder: Document) -> Any:
-    if value is None or not (plus := placeholder.get("plus")):
-        return value
-    try:
-        return value + (timedelta(seconds=plus) if isinstance(value, datetime) else plus)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise ShardlabError(
-            f"Cannot add {plus} to {placeholder['$sample']}, which holds {spell(value)}. "
-            "`plus` adds to a number, or adds seconds to a date."
-        ) from error

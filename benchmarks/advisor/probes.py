@@ -1,0 +1,127 @@
+"""What single kinds of operation cost the shards, from which the constants of the measure come.
+
+No application is run here, so that the applications can disagree with the constants.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from itertools import count
+from random import Random
+
+from benchmarks.figures import Figures
+from shardlab import Cluster
+from shardlab.common.connections import Client, Document, Namespace
+from shardlab.progress import Progress
+from shardlab.sharding.chunks import spread
+
+_SHARDS, _EACH, _REQUESTS = 4, 5000, 200
+_DOCUMENTS = _SHARDS * _EACH
+_MANY, _SCANNED, _JOINED = 200, 2000, 10
+
+
+def probes(runs: int, progress: Progress) -> Figures:
+    figures = Figures("The shards' CPU time for one request, on four one-member shards")
+    with ExitStack() as stack:
+        cluster = stack.enter_context(Cluster.start(runtime="native", profile="ci", shards=_SHARDS))
+        client = stack.enter_context(cluster.client())
+        shards = [stack.enter_context(cluster.shard_client(name)) for name in cluster.shard_names]
+        _load(cluster, client)
+        requests = _requests(client, Random(1))
+        for _ in range(runs):
+            idle = sum(_spent(shards, lambda: time.sleep(2))) / 2
+            for name, request in requests.items():
+                progress.say(name)
+                began = time.perf_counter()
+                spent = _spent(shards, lambda: [request() for _ in range(_REQUESTS)])  # noqa: B023
+                busy = sum(spent) - idle * (time.perf_counter() - began)
+                figures.record(name, {"µs": busy / _REQUESTS, "busiest share": max(spent) / sum(spent)})
+    return figures
+
+
+def _spent(shards: list[Client], work: Callable[[], object]) -> list[float]:
+    def read() -> list[int]:
+        usage = [shard.admin.command("serverStatus")["extra_info"] for shard in shards]
+        return [each["user_time_us"] + each["system_time_us"] for each in usage]
+
+    before = read()
+    work()
+    return [end - start for start, end in zip(before, read(), strict=True)]
+
+
+def _document(number: int) -> Document:
+    return {"k": number, "other": number, "far": (number + _EACH) % _DOCUMENTS, "n": 0, "text": "x" * 200}
+
+
+def _load(cluster: Cluster, client: Client) -> None:
+    for name in ("sharded", "indexed", "plain"):
+        documents = client.probes[name]
+        documents.create_index("k")
+        for field in ("other", *(f"more{each}" for each in range(4 * (name == "indexed")))):
+            documents.create_index(field)
+        if name != "plain":
+            cluster.shard(documents.full_name, "k:1")
+            spread(client, Namespace("probes", name), [{"k": _EACH * part} for part in range(1, _SHARDS)])
+        documents.insert_many(map(_document, range(_DOCUMENTS)))
+    client.probes.small.insert_many(map(_document, range(_SCANNED)))
+
+
+def _requests(client: Client, random: Random) -> dict[str, Callable[[], object]]:
+    database, new = client.probes, count(_DOCUMENTS)
+    sharded, change = database.sharded, {"$inc": {"n": 1}}
+    total = {"_id": None, "n": {"$sum": "$n"}}
+
+    def on(shard: int) -> int:
+        return shard * _EACH + random.randrange(_EACH - _MANY)
+
+    def anywhere() -> int:
+        return random.randrange(_DOCUMENTS)
+
+    def span(length: int) -> Document:
+        return {"k": {"$gte": (start := on(1)), "$lt": start + length}}
+
+    def transaction(writes: tuple[int, ...], reads: tuple[int, ...] = (), by: str = "k") -> None:
+        with client.start_session() as session, session.start_transaction():
+            for shard in writes:
+                sharded.update_one({"k": on(shard)}, change, session=session)
+            for shard in reads:
+                sharded.find_one({by: on(shard)}, session=session)
+
+    def join(outer: str, inner: str, documents: int, field: str = "other") -> object:
+        lookup = {"from": inner, "localField": field, "foreignField": "k", "as": "found"}
+        return list(database[outer].aggregate([{"$match": span(documents)}, {"$lookup": lookup}]))
+
+    return {
+        "read": lambda: sharded.find_one({"k": on(0)}),
+        "read, unsharded": lambda: database.plain.find_one({"k": anywhere()}),
+        "read, on any shard": lambda: sharded.find_one({"k": anywhere()}),
+        "update, unsharded": lambda: database.plain.update_one({"k": anywhere()}, change),
+        "update, on any shard": lambda: sharded.update_one({"k": anywhere()}, change),
+        "4 updates, any 1 shard": lambda: transaction((random.randrange(_SHARDS),) * 4),
+        "2 updates, 2 reads to every shard": lambda: transaction((0, 0), (0, 0), "other"),
+        "read, to every shard": lambda: list(sharded.find({"other": on(0)})),
+        f"read of {_MANY}": lambda: list(sharded.find(span(_MANY), batch_size=2 * _MANY)),
+        f"scan of {_SCANNED}": lambda: list(database.small.find({"n": -1})),
+        f"group of {_MANY}": lambda: list(sharded.aggregate([{"$match": span(_MANY)}, {"$group": total}])),
+        "update": lambda: sharded.update_one({"k": on(0)}, change),
+        "update without the key": lambda: sharded.update_one({"other": on(0)}, change),
+        "insert": lambda: sharded.insert_one(_document(next(new))),
+        "insert of 20": lambda: sharded.insert_many([_document(next(new)) for _ in range(20)]),
+        "insert of 20, four more indexes": lambda: database.indexed.insert_many(
+            [_document(next(new)) for _ in range(20)]
+        ),
+        "2 updates, 1 shard": lambda: transaction((0, 0)),
+        "4 updates, 1 shard": lambda: transaction((0, 0, 0, 0)),
+        "4 updates, 2 shards": lambda: transaction((0, 0, 1, 1)),
+        "4 updates, 4 shards": lambda: transaction((0, 1, 2, 3)),
+        "2 updates, 2 reads, 1 shard": lambda: transaction((0, 0), (0, 0)),
+        "2 updates, 2 reads elsewhere": lambda: transaction((0, 0), (1, 1)),
+        "join of 1, unsharded": lambda: join("plain", "plain", 1),
+        f"join of {_JOINED}, unsharded": lambda: join("plain", "plain", _JOINED),
+        "join of 1, sharded to unsharded": lambda: join("sharded", "plain", 1),
+        f"join of {_JOINED}, sharded to unsharded": lambda: join("sharded", "plain", _JOINED),
+        "join of 1, sharded": lambda: join("sharded", "indexed", 1),
+        f"join of {_JOINED}, sharded": lambda: join("sharded", "indexed", _JOINED),
+        "join of 1, to another shard": lambda: join("sharded", "indexed", 1, "far"),
+        f"join of {_JOINED}, to another shard": lambda: join("sharded", "indexed", _JOINED, "far"),
+    }

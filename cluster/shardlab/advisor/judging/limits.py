@@ -1,0 +1,241 @@
+"""What speaks against a key, whatever its speed-up. A problem is a limit; a warning breaks a tie. Pure."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from msgspec.structs import replace
+
+from shardlab.advisor.inputs.examples import quoted_title
+from shardlab.advisor.inputs.goal import DEFAULT_HORIZON, DEFAULT_SIZE
+from shardlab.advisor.model.collection import CollectionModel
+from shardlab.advisor.model.demands import Demand
+from shardlab.advisor.model.growth import JUMBO_IN_CHUNKS, Growth, growth_of
+from shardlab.advisor.model.layout import KeyOrder, combined
+from shardlab.advisor.results import Finding, Limit
+from shardlab.common.extended_json import short_text
+from shardlab.common.wording import counted, size
+from shardlab.keys.fields import field_names, field_value, overlap, why_absent
+from shardlab.keys.profile import TOO_FEW_VALUES, KeyProfile, scarcity
+from shardlab.keys.shard_key import ShardKey
+from shardlab.sharding.balancer import DEFAULT_CHUNK_SIZE_MB, MB
+from shardlab.workload.operation import Operation
+from shardlab.workload.refusals import Version
+from shardlab.workload.routing import route
+from shardlab.workload.updates import Change, shape_changes
+
+CHUNK_BYTES = DEFAULT_CHUNK_SIZE_MB * MB
+REFUSED = "refused-update"
+_RARE = 0.01  # Of operations, or of documents.
+_ROOM_TO_GROW = 4  # Times the planned size: two doublings.
+
+
+@dataclass(frozen=True)
+class Production:
+    """What a key is judged for."""
+
+    shards: int
+    given_size: int | None
+    present_size: float  # Of the source.
+    version: Version
+
+    @property
+    def size(self) -> int:
+        return self.given_size or max(DEFAULT_SIZE, round(10 * self.present_size))
+
+    @property
+    def horizon(self) -> float:
+        return max(_ROOM_TO_GROW * self.size, 0 if self.given_size else DEFAULT_HORIZON)
+
+    def jumbo_at(self, growth: Growth) -> int | None:
+        """The collection's size when one value has more documents than MongoDB will move."""
+        if growth.held * self.present_size > JUMBO_IN_CHUNKS * CHUNK_BYTES:
+            return round(JUMBO_IN_CHUNKS * CHUNK_BYTES / growth.held)
+        return round(JUMBO_IN_CHUNKS * CHUNK_BYTES / growth.rate) if growth.rate else None
+
+
+class Limits:
+    def __init__(self, model: CollectionModel, production: Production) -> None:
+        self._model, self._production, self._overview = model, production, model.sample.overview()
+        self._known = {name for each in self._overview for name in field_names(each)}
+        self._known |= {field for each in model.schema.binding_indexes for field in each.fields}
+        self._writes = [each for each in model.demands if each.shape.kind != "find" and each.origin]
+        self._changes = cache(self._changes_of)
+
+    def obstacle(self, key: ShardKey) -> str | None:
+        """Why the schema or the data rules the key out, if one does."""
+        schema = self._model.schema
+        if len(rivals := {index.fields[0]: index.name for index in schema.binding_indexes}) > 1:
+            return (
+                f"The unique indexes {' and '.join(rivals.values())} begin differently, and each must "
+                "start with the key, so no key fits. Keep one: the others' values could then repeat, unless "
+                "the application prevents that."
+            )
+        if obstacles := schema.obstacles(key):
+            return str(obstacles[0])
+        present = self._model.sample.current_key
+        if self._model.sample.repeats_ids and present and key != present and not key.extends(present):
+            return "The same _id is on several shards, and MongoDB cannot reshard such a collection."
+        for field in key.fields:
+            column = self._model.columns[field]
+            if column.first_array is not None:
+                return (
+                    f"A shard key cannot hold an array or reach into one, and {field} does, "
+                    f"first in document {column.first_array + 1:,}."
+                )
+            if column.missing.all() and field not in self._known:
+                return f"No document has a value for {field}. {why_absent(field, self._overview)}"
+        return None
+
+    def of(self, key: ShardKey) -> list[Finding]:
+        order = self._model.order(key)
+        return [*self._values(order), *self._jumbo(order), *self._operations(key), *self._doubts(order)]
+
+    def profile(self, key: ShardKey) -> KeyProfile:
+        order = self._model.order(key)
+        places = np.flatnonzero(order.value_of == order.counts.argmax())
+        example = self._model.sample.document(int(places[0]))
+        return KeyProfile(
+            cardinality=len(order.counts),
+            unhashed_cardinality=_unhashed_values(order),
+            top_value=short_text({field: field_value(example, field) for field in key.fields}),
+            top_share=len(places) / len(order),
+            top_bytes=int(self._model.sizes[places].sum()),
+            monotonicity=order.monotonicity,
+            write_points=self._model.future(key).write_points,
+            missing_share=_missing_share(order),
+        )
+
+    def first_limit(self, key: ShardKey) -> Limit:
+        if (limit := self._production.jumbo_at(growth_of(self._model.order(key)))) is not None:
+            text = f"Its first limit is a jumbo chunk, when the collection reaches {size(limit)}."
+            return Limit("jumbo", limit, text)
+        unique = [("_id",), *(each.fields for each in self._model.schema.binding_indexes if each.is_plain)]
+        if any(set(fields) <= set(key.fields) for fields in unique):
+            text = "It has no limit of size: its values are unique, so any chunk can be split."
+            return Limit("none", None, text)
+        # A value with a smaller share may well show fewer than a handful of documents.
+        seen_to = round(JUMBO_IN_CHUNKS * CHUNK_BYTES * len(self._model.sample) / 10)
+        text = f"No value keeps growing, so none is a jumbo chunk. The sample can tell up to {size(seen_to)}."
+        return Limit("none-seen", seen_to, text)
+
+    def _values(self, order: KeyOrder) -> Iterator[Finding]:
+        values, unhashed, first = len(order.counts), _unhashed_values(order), order.columns[0]
+        limit = f"can never use more than {counted(values, 'shard')}"
+        if values < unhashed:
+            hashes = "one hash" if values == 1 else f"{values:,} hashes"
+            text = (
+                f"Hashing truncates each float to a whole number, so the {unhashed:,} values of "
+                f"{order.key.hashed_field} collide in {hashes}"
+            )
+            is_few = values < TOO_FEW_VALUES
+            yield Finding(
+                "hash-collision", "problem" if is_few else "warning", f"{text}{f': it {limit}' * is_few}."
+            )
+        # A clock has more values to come, and another fault.
+        elif not first.direction and (severity := scarcity(values, len(order))):
+            lead = "Too few values: with only" if severity == "problem" else "Few values: with"
+            yield Finding("few-values", severity, f"{lead} {values}, it {limit}.")
+        if len(first.values) == 1 and values > 1 and not first.direction:
+            text = (
+                f"{first.name} has one value in the whole sample, which cannot tell what it does later. "
+                "If it moves on, as a date or a batch number does, each new value starts on one shard."
+            )
+            yield Finding("constant-field", "warning", text)
+        if (missing := _missing_share(order)) >= _RARE:
+            text = f"{missing:.0%} of documents lack a field of the key, which then counts as null."
+            yield Finding("missing-field", "warning", text)
+
+    def _jumbo(self, order: KeyOrder) -> Iterator[Finding]:
+        production, growth = self._production, growth_of(order)
+        if (limit := production.jumbo_at(growth)) is None or limit > production.horizon:
+            return
+        text = (
+            f"one value {'keeps receiving' if growth.rate else 'holds'} "
+            f"{float(f'{100 * JUMBO_IN_CHUNKS * CHUNK_BYTES / limit:.2g}'):g}% of the documents and "
+            "cannot be "
+            f"split. It fills a {DEFAULT_CHUNK_SIZE_MB} MB chunk when the collection reaches "
+            f"{size(limit / JUMBO_IN_CHUNKS)}, and is too large to move from {size(limit)}."
+        )
+        if limit <= max(production.size, production.present_size):
+            yield Finding("jumbo", "problem", f"Jumbo chunk: {text}")
+        else:
+            yield Finding("frequent-value", "warning", f"Jumbo risk: {text}")
+
+    def _operations(self, key: ShardKey) -> Iterator[Finding]:
+        model, changing, saving = self._model, list[Demand](), list[Demand]()
+        for each in self._writes:
+            changes = {self._changes(each, field) for field in key.fields}
+            # Some are refused only in a transaction.
+            example = next((one for one in each.shape.examples if one.transaction), each.example)
+            example = example if "yes" in changes else _sparing(example, key)
+            routing = route(example, key, model.schema, self._production.version)
+            if routing.refusal and (routing.refusal.always or routing.changes_key == "no"):
+                when = "" if routing.refusal.always else ", once its documents lie on two shards"
+                text = f"MongoDB refuses {quoted_title(each.shape)}{when}: {routing.refusal.reason}."
+                yield Finding(REFUSED, "problem", text)
+            (changing if "yes" in changes else saving if "maybe" in changes else []).append(each)
+        if changing:
+            yield Finding(
+                "changes-key",
+                "problem" if sum(map(model.weight, changing)) >= _RARE else "warning",
+                f"{quoted_title(changing[0].shape)} changes a field of the key. MongoDB allows that for one "
+                "document at a time, and moves it between shards in a transaction.",
+            )
+        elif fields := " or ".join(field for field in key.fields if field.partition(".")[0] != "_id"):
+            unseen = f"It could not be seen whether {fields} ever changes, which a key should not"
+            if saving:
+                text = f"{unseen}: {quoted_title(saving[0].shape)} saves whole documents."
+                yield Finding("may-change", "note", text)
+            elif not any(each.example.update is not None for each in self._writes):
+                yield Finding("may-change", "note", f"{unseen}: the workload shows no update here.")
+
+    def _changes_of(self, demand: Demand, field: str) -> Change:
+        return shape_changes(demand.shape, field, len(self._overview[0]))
+
+    def _doubts(self, order: KeyOrder) -> Iterator[Finding]:
+        key, first, model = order.key, order.columns[0], self._model
+        is_serial = 2 * len(first.values) > len(order) and not first.direction
+        if model.sample.order_in_doubt and is_serial and not key.starts_hashed:
+            text = (
+                f"The data may not be in arrival order, so {first.name} may rise unseen. Check with "
+                "--order-by."
+            )
+            yield Finding("order-unknown", "warning", text)
+        if (own := model.future(key).newcomer) is not None:
+            text = (
+                f"A new {first.name} takes {own.mean():.0%} of fresh writes. "
+                "They go to one shard until the balancer has split and moved its chunk."
+            )
+            yield Finding("newcomer", "warning", text)
+        if (time := model.schema.time_field) in key.fields:
+            text = f"MongoDB 8.0 deprecates a time series' time field, {time}, in a key."
+            yield Finding("deprecated", "warning", text)
+        for index in model.schema.unenforced(key):
+            if not index.is_id:
+                text = f"The unique index {index.name} would then be enforced only within each shard."
+                yield Finding("unenforced", "warning", text)
+
+
+def _sparing(operation: Operation, key: ShardKey) -> Operation:
+    """Without the part that gives the key's fields the values that they have."""
+    if not isinstance(update := operation.update, Mapping) or "$set" not in update:
+        return operation
+    kept = {
+        path: value
+        for path, value in update["$set"].items()
+        if not any(overlap(path, each) for each in key.fields)
+    }
+    return replace(operation, update={**update, "$set": kept})
+
+
+def _unhashed_values(order: KeyOrder) -> int:
+    collide = any(
+        len(each.hashes) < len(each.values) for each in order.columns if each.name == order.key.hashed_field
+    )
+    return len(np.unique(combined([each.ranks for each in order.columns]))) if collide else len(order.counts)
+
+
+def _missing_share(order: KeyOrder) -> float:
+    return float(np.logical_or.reduce([each.missing for each in order.columns]).mean())

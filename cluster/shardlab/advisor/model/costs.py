@@ -1,0 +1,90 @@
+"""What operations cost a shard, in microseconds of CPU time. Pure.
+
+The constants come from `./lab bench --part probes`, which times single kinds of operation on real shards.
+Only their ratios decide anything.
+"""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean, median
+from typing import NamedTuple
+
+from shardlab.workload.operation import Effort, Shape
+
+WRITES = ("insert", "update", "delete", "findAndModify")
+
+# On each shard that an operation reaches.
+READ, PIPELINE, WRITE = 220.0, 400.0, 320.0
+SHARDED = 1.15  # Times as much, for any operation on a collection that is spread over shards.
+UNLOGGED = 100.0  # The part of those that cpuNanos leaves out: the network, and parsing.
+# For each document.
+SCANNED, FETCHED, RETURNED, WRITTEN, INDEXED = 0.2, 0.8, 0.3, 8.0, 2.0
+# On every shard that is asked, if a write of one document has to look for it on several.
+WITHOUT_KEY = 1000.0
+# On each shard of a transaction or a lone write; more on each that writes, if several do; and on the first.
+COMMIT, PREPARE, COORDINATE = 550.0, 800.0, 1400.0
+# For each document that a $lookup starts from: within one shard, and on each side of the network.
+LOCAL_JOIN, REMOTE_JOIN = 20.0, 280.0
+
+
+class Cost(NamedTuple):
+    """Of one operation on one unsharded server."""
+
+    fixed: float  # Every shard that it reaches pays this,
+    reading: float  # and these fall where its documents lie.
+    writing: float
+    examined: float  # Documents.
+    needed: float  # Those that it returns or writes.
+    commit: float = 0  # On each shard that it writes to, unless it is in a transaction.
+
+    @property
+    def total(self) -> float:
+        return self.fixed + self.reading + self.writing + self.commit
+
+    def times(self, fixed: float, documents: float) -> "Cost":
+        return Cost(
+            self.fixed * fixed,
+            self.reading * documents,
+            self.writing * documents,
+            self.examined,
+            self.needed,
+            self.commit * fixed,
+        )
+
+
+def counted_cost(shape: Shape, effort: Effort, indexes: int) -> Cost:
+    """By the documents that it examines and writes. `indexes` is how many its collection has."""
+    examined, keys, returned, written, upserted = (
+        each / max(1, effort.operations)
+        for each in (effort.examined, effort.keys_examined, effort.returned, effort.written, effort.upserted)
+    )
+    new = written if shape.kind in ("insert", "delete") else upserted
+    alone = fmean(not each.transaction for each in shape.examples)
+    return Cost(
+        WRITE if shape.kind in WRITES else PIPELINE if shape.kind == "aggregate" else READ,
+        SCANNED * max(examined, keys) + FETCHED * min(examined, keys) + RETURNED * returned,
+        WRITTEN * written + INDEXED * indexes * new,
+        max(examined, keys),
+        max(returned, written),
+        COMMIT * alone * min(1, written),
+    )
+
+
+def logged_factors(
+    shapes: Sequence[Shape], counted: Sequence[tuple[float, float]]
+) -> Iterator[tuple[float, float]]:
+    """How much dearer each shape's two parts, fixed and for documents, were by cpuNanos than counted.
+
+    The log's server may be faster or slower, so the usual shape counts as neither dearer nor cheaper.
+    """
+    ratios = [
+        1e6 * shape.effort.cpu_seconds / max(1, shape.effort.operations) / (sum(parts) - UNLOGGED)
+        for shape, parts in zip(shapes, counted, strict=True)
+    ]
+    # A rare shape is timed with its caches cold, so the commoner half tells the server's speed.
+    timed = sorted((-shape.count, ratio) for shape, ratio in zip(shapes, ratios, strict=True) if ratio)
+    usual = median(ratio for _, ratio in timed[: len(timed) // 2 + 1]) if timed else 1
+    for (fixed, documents), ratio in zip(counted, ratios, strict=True):
+        more = (fixed + documents - UNLOGGED) * (ratio / usual - 1) if ratio else 0
+        # The larger part is the likelier to have been counted too low: this is least squares.
+        up, down = more / (fixed**2 + documents**2), 1 + more / (fixed + documents)
+        yield (1 + up * fixed, 1 + up * documents) if more > 0 else (down, down)

@@ -1,0 +1,402 @@
+"""The measure and the search of a whole database, on written-out data and workloads with no server."""
+
+from datetime import datetime, timedelta
+from random import Random
+
+import pytest
+from bson import ObjectId
+from msgspec.structs import replace
+
+from advisor_support import advised, decided
+from shardlab.advisor.inputs.goal import GB
+from shardlab.advisor.inputs.values import matching_values, overlaid, with_values
+from shardlab.advisor.model import costs
+from shardlab.advisor.plan.gains import Gains
+from shardlab.advisor.plan.sizes import GivenSizes
+from shardlab.advisor.plan.steps import roll_back, roll_out
+from shardlab.advisor.plan.verdict import why_not_yet
+from shardlab.advisor.plan.writing import file_of
+from shardlab.errors import ShardlabError
+from shardlab.keys.bounds import split_bounds
+from shardlab.keys.schema import CollectionSchema
+from shardlab.workload.commands import pipeline_operation
+from shardlab.workload.operation import Effort, Operation, TransactionShape, Workload
+from shardlab.workload.shapes import shape_for
+from shardlab.workload.updates import shape_changes
+
+IDEAL = 4 / costs.SHARDED
+START = datetime(2025, 1, 1)
+
+
+def things(count=600, **fields):
+    """Each field is made from the document's number and a seeded Random."""
+    random = Random(1)
+    return [
+        {"_id": random.getrandbits(40)} | {k: make(n, random) for k, make in fields.items()}
+        for n in range(count)
+    ]
+
+
+def anyone(count):
+    return lambda _, random: f"v{random.randrange(count)}"
+
+
+def token(_, random):
+    return random.randbytes(6).hex()
+
+
+def op(name, kind="find", **parts):
+    return Operation(collection=f"d.{name}", kind=kind, **parts)
+
+
+def shape(examples, count=100, **effort):
+    """`effort` is of one operation."""
+    found = replace(shape_for(examples[0], count), examples=examples)
+    return replace(found, effort=Effort(operations=1, **effort)) if effort else found
+
+
+def asking(name, documents, *fields, kind="find", **parts):
+    picked = Random(2).choices(documents, k=100)
+    return [op(name, kind, filter={field: each[field] for field in fields}, **parts) for each in picked]
+
+
+def logged(*shapes, transactions=(), seconds=1):
+    kinds = [TransactionShape(count=len(each), examples=each) for each in transactions]
+    return Workload(shapes=list(shapes), transactions=kinds, is_complete=True, seconds=seconds)
+
+
+def keys(decisions):
+    return {name[2:]: str(each.key) for name, each in decisions.design.items() if each.key}
+
+
+def plans(decisions):
+    return {each.collection[2:]: each for each in decisions.collections}
+
+
+def unique(*fields):
+    return {"indexes": [{"key": dict.fromkeys(fields, 1), "name": "only_one", "unique": True}]}
+
+
+INC = {"$inc": {"n": 1}}
+
+
+def test_work_decides_what_is_sharded_and_not_growth():
+    stock, log, rates = things(sku=token), things(text=token), things(30, code=token)
+    workload = logged(
+        shape(asking("stock", stock, "sku", kind="update", update=INC), 900),
+        shape([op("log", "insert")], 100),
+        shape(asking("rates", rates, "code"), 2),
+    )
+    with decided({"d.stock": stock, "d.log": log, "d.rates": rates}, workload) as decisions:
+        assert keys(decisions) == {"stock": "sku:hashed", "log": "_id:hashed"}
+        assert decisions.score.speedup == pytest.approx(IDEAL, rel=0.02)
+        assert [each.why for each in plans(decisions).values()] == ["busy", "busy", "small"]
+        assert sum(each.work_share for each in decisions.collections) == pytest.approx(1, abs=0.001)
+
+
+@pytest.mark.parametrize(("share", "is_sharded"), [(0.007, False), (0.022, True)])
+def test_of_plans_about_equal_the_one_that_shards_less_wins(share, is_sharded):
+    big, small = things(k=token), things(k=token)
+    workload = logged(shape(asking("big", big, "k"), 1000), shape(asking("small", small, "k"), 1000 * share))
+    with decided({"d.big": big, "d.small": small}, workload, size="1GB") as decisions:
+        assert ("small" in keys(decisions)) == is_sharded
+
+
+def test_a_cold_collection_is_sharded_only_when_one_shard_cannot_hold_it():
+    hot, cold = things(k=token), things(k=token)
+    data, workload = {"d.hot": hot, "d.cold": cold}, logged(shape(asking("hot", hot, "k")))
+    for size, why in (("200GB", "gains nothing"), ("400GB", "large")):
+        with decided(data, workload, size=[f"d.cold={size}"]) as decisions:
+            assert plans(decisions)["cold"].why == why
+    for size, is_sharded in (("0.8TB", False), ("1.5TB", True)):  # The primary shard has 0.6 TB of the other.
+        with decided(data, workload, size=[f"d.cold={size}", "d.hot=2.4TB"]) as decisions:
+            assert ("cold" in keys(decisions)) == is_sharded
+
+
+def test_one_scan_outweighs_many_point_reads_and_divides_without_the_key():
+    documents = things(a=token, b=token)
+    points = shape(asking("c", documents, "a"), 100, examined=1, keys_examined=1, returned=1)
+    scan = shape([pipeline_operation("d.c", [{"$group": {"_id": "$b"}}])], 1, examined=10**6)
+    stray = shape(asking("c", documents, "b"), 100, examined=1, keys_examined=1, returned=1)
+    with decided({"d.c": documents}, logged(points, scan, stray), size="1GB") as with_scan:
+        assert with_scan.score.speedup > 2.5
+    with decided({"d.c": documents}, logged(points, stray), size="1GB") as without:
+        assert without.score.speedup == pytest.approx(1.6 / costs.SHARDED, rel=0.02)
+
+
+def test_logged_cpu_time_outranks_counts():
+    documents = things(a=token, b=token, c=token)
+    shapes = [
+        shape(asking("c", documents, field), count, examined=1, cpu_seconds=seconds)
+        for field, count, seconds in (("a", 100, 0.001), ("c", 90, 0.001), ("b", 50, 0.02))
+    ]
+    with decided({"d.c": documents}, logged(*shapes)) as decisions:
+        assert keys(decisions) == {"c": "b:hashed"}
+
+
+def test_point_reads_that_scatter_gain_nothing():
+    with advised(things(a=token, b=token), "b:hashed", queries=[{"a": {"$sample": "a"}}]) as advice:
+        point = advice.point(advice.ranked[0].key, 16)
+        assert (point.speedup < 1.25, point.busiest_reads, advice.ranked[0].rating) == (True, 1, "poor")
+
+
+def warehouses(names=("W", "S_W", "H_W")):
+    """Loaded one warehouse after another. The log lacks the inserted history, as a real one does."""
+    random, moment = Random(3), iter(range(10**6))
+
+    def made(**fields):
+        return {
+            "_id": ObjectId(ObjectId.from_datetime(START).binary[:4] + next(moment).to_bytes(8)),
+            **fields,
+        }
+
+    w, s_w, h_w = names
+    data = {
+        "d.warehouse": [made(**{w: n}) for n in range(1, 9)],
+        "d.stock": [made(**{s_w: n}, item=item) for n in range(1, 9) for item in range(100)],
+        "d.history": [
+            made(**{h_w: n}, district=random.randint(1, 20)) for n in range(1, 9) for _ in range(100)
+        ],
+    }
+    examples = [
+        [
+            op("warehouse", "update", filter={w: n}, update=INC, transaction="t"),
+            op(
+                "stock", "update", filter={s_w: n, "item": random.randrange(100)}, update=INC, transaction="t"
+            ),
+            op("history", "insert", transaction="t"),
+        ]
+        for n in [*range(1, 9)] * 12
+    ]
+    shapes = [shape(list(steps), len(examples)) for steps in zip(*examples, strict=True)]
+    return data, logged(*shapes, transactions=[examples]), {"d.stock": unique(s_w, "item")}
+
+
+@pytest.mark.parametrize("names", [("W", "S_W", "H_W"), ("lager", "depot", "site")])
+def test_a_transactions_collections_are_zoned_together_whatever_the_loader_and_the_names(names):
+    with decided(*warehouses(names)) as decisions:
+        assert {each.key.parts[0] for each in decisions.design.values()} == {(name, 1) for name in names}
+        assert decisions.load.crossing.tolist() == [0]
+        assert decisions.score.speedup == pytest.approx(IDEAL, rel=0.02)
+        [group] = file_of(decisions).together
+        assert (len(group.collections), group.split_at) == (3, [3, 5, 7])
+        assert decisions.measure.load(decisions.design, 32).speedup < 8
+        assert Gains(decisions).obstacle(64) == "transactions fall on few shards"
+
+
+def test_pinned_keys_that_a_loader_made_look_rising_are_not_condemned():
+    pins = {"d.warehouse": "W:1", "d.stock": "S_W:1,item:1", "d.history": "H_W:1,_id:1"}
+    with decided(*warehouses(), pinned=pins) as decisions:
+        assert {each.why for each in decisions.collections} == {"pinned"}
+        assert all(each.zones for each in decisions.design.values())
+
+
+def test_keys_that_only_start_alike_do_not_hold_a_transaction_together():
+    with decided(*warehouses()) as decisions:
+        apart = decisions.measure.load(
+            {name: each._replace(zones=None) for name, each in decisions.design.items()}
+        )
+        assert apart.crossing[0] == pytest.approx(15 / 16, abs=0.07)
+        assert apart.speedup < decisions.score.speedup / 2
+
+
+def test_a_null_field_of_a_unique_index_can_be_in_the_key():
+    alerts = things(env=lambda n, _: "ab"[n % 2], customer=lambda *_: None, host=token)
+    workload = logged(shape(asking("alerts", alerts, "env", "customer", "host")))
+    with decided(
+        {"d.alerts": alerts}, workload, {"d.alerts": unique("env", "customer", "host")}
+    ) as decisions:
+        key = decisions.design["d.alerts"].key
+        assert key.fields == ("env", "customer", "host") and decisions.score.speedup > 3
+        assert len(split_bounds(key, file_of(decisions).collections["d.alerts"].split_at)) == 3
+
+
+def test_a_unique_index_in_the_way_is_named_with_its_gain_and_what_would_be_lost():
+    users = things(mail=token, login=token)
+    workload = logged(shape(asking("users", users, "login")))
+    with decided({"d.users": users}, workload, {"d.users": unique("mail")}, size="1GB") as decisions:
+        problem = decisions.blocked["d.users"]
+        assert plans(decisions)["users"].why == "unique index" and problem.speedup_if_cured > 3
+        assert "only_one" in problem.effect and "accept the same value twice" in problem.remedy
+
+
+def test_a_key_that_mongodb_would_refuse_is_not_advised_at_any_speed():
+    documents = things(store=token)
+    rename = [op("c", "update", filter={"store": "a"}, update={"$set": {"store": "b"}}, multi=True)]
+    with decided(
+        {"d.c": documents}, logged(shape(asking("c", documents, "store"), 999), shape(rename, 1))
+    ) as decisions:
+        assert "store" not in keys(decisions)["c"] and decisions.blocked["d.c"].kind == "refused"
+
+
+@pytest.mark.parametrize("field", ["last_name", "statusId", "updated"])
+def test_names_decide_nothing(field):
+    with advised(things(**{field: token}), queries=[{field: {"$sample": field}}]) as advice:
+        assert advice.winner.key.fields == (field,)
+        assert [each.kind for each in advice.winner.findings] == ["may-change"]
+
+
+def test_reads_through_a_view_or_a_join_count_in_compare():
+    lines = things(order=token, sku=token)
+    lookup = {"$lookup": {"from": "lines", "localField": "_id", "foreignField": "order", "as": "x"}}
+    view = {"d.open": CollectionSchema(options={"viewOn": "lines", "pipeline": []})}
+    direct = shape(asking("lines", lines, "sku"), 10)
+    for indirect in (
+        shape([pipeline_operation("d.orders", [lookup])]),
+        shape(asking("open", lines, "order")),
+    ):
+        with advised(lines, shapes=[indirect, direct], collection="d.lines", schemas=view) as advice:
+            assert advice.ranked[0].key.fields == ("order",)
+
+
+WHOLE = {"tenant": 1, "a": 1, "b": 1, "c": 1}
+HIDDEN = {"$sample": "tenant"}
+
+
+@pytest.mark.parametrize(
+    ("writes", "expected"),
+    [
+        ([({"_id": 1}, {"$set": WHOLE}), ({"_id": 2}, {"$set": WHOLE | {"tenant": 2}})], "maybe"),
+        ([({"_id": 1}, WHOLE)], "maybe"),
+        ([({"_id": 1}, {"$set": WHOLE}), ({"_id": 1}, {"$set": WHOLE | {"tenant": 2}})], "yes"),
+        ([({"tenant": {"$ne": 1}}, {"$set": WHOLE})], "yes"),
+        ([({"_id": 1}, {"$set": {"tenant": 1}})], "yes"),
+        ([({"tenant": 1}, {"$set": {"tenant": 1}})], "no"),
+        ([({"tenant": HIDDEN}, {"$set": {"tenant": HIDDEN}})], "yes"),
+        ([({"_id": 1}, {"$set": {"a": 1}})], "no"),
+    ],
+)
+def test_one_test_for_a_change_of_key(writes, expected):
+    examples = [op("c", "update", filter=query, update=update) for query, update in writes]
+    assert shape_changes(shape(examples), "tenant", usual_fields=5) == expected
+
+
+def test_a_few_huge_documents_make_no_key_hot():
+    documents = things(3000, text=lambda n, _: "x" * (1_500_000 if n % 1000 == 7 else 20))
+    with advised(documents, "_id:hashed", "_id:1") as advice:
+        assert [each.rating for each in advice.ranked] == ["good", "good"]
+
+
+def test_one_array_among_many_values_is_pointed_out():
+    documents = things(5000, k=lambda n, random: [1] if n == 4320 else token(n, random))
+    with advised(documents, queries=[{"k": {"$sample": "k"}}]) as advice:
+        assert advice.arrays == ["k holds an array, first in document 4,321, so no key can use it."]
+
+
+@pytest.mark.parametrize(
+    ("options", "kind"),
+    [({"$delete": True, "$multi": True}, "delete"), ({"$sort": {"n": 1}, "$update": INC}, "findAndModify")],
+)
+def test_a_query_can_delete_or_update_the_first(options, kind):
+    with advised(things(k=token), queries=[{"k": {"$sample": "k"}} | options]) as advice:
+        assert ([each.shape.kind for each in advice.model.filters], str(advice.winner.key)) == (
+            [kind],
+            "k:hashed",
+        )
+
+
+def test_split_points_keep_values_whole_where_that_is_even_and_follow_a_constant_field():
+    data = {"d.a": things(2400, t=lambda n, _: n % 24, n=token), "d.b": things(t=lambda *_: "one", n=token)}
+    with decided(data, Workload(), pinned={"d.a": "t:1,n:1", "d.b": "t:1,n:hashed"}) as decisions:
+        a, b = (each.split_at for each in file_of(decisions).collections.values())
+        assert a == [6, 12, 18] and [list(each) for each in b] == [["t", "n"]] * 3
+
+
+@pytest.mark.parametrize(("other", "action"), [(0.88, "keep"), (1.25, "reshard")])
+def test_a_present_key_is_changed_only_for_a_gain_that_is_worth_a_copy(other, action):
+    documents = things(a=token, b=token)
+    workload = logged(
+        shape(asking("c", documents, "a"), 100), shape(asking("c", documents, "b"), 140 * other)
+    )
+    with decided({"d.c": documents}, workload, present={"d.c": "a:hashed"}) as decisions:
+        [plan] = decisions.collections
+        assert (plan.action, plan.present_key) == (action, {"a": "hashed"})
+        steps = [*roll_out([plan], "p.yaml", 4, zoned=False), *roll_back([plan], (8, 0), zoned=False)]
+        commands = [
+            command.partition(" ")[2] for step in steps for command in step.commands if "reshard" in command
+        ]
+        there_and_back = [f'reshard --collection d.c --key {each}:hashed --uri "$URI"' for each in "ba"]
+        assert commands == there_and_back * (action == "reshard")
+        assert plan.gets_worse == ["{a: ?}"] * (action == "reshard")
+        assert not any("replica set" in step.text for step in steps)
+
+
+def test_a_present_key_with_jumbo_values_is_refined():
+    documents = things(2000, t=anyone(200))
+    with decided(
+        {"d.c": documents}, logged(shape(asking("c", documents, "t"))), present={"d.c": "t:1"}
+    ) as decisions:
+        [plan] = decisions.collections
+        assert (plan.action, plan.cost.moved_bytes, len(plan.cost.indexes)) == ("refine", 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("size", "seconds", "waits"),
+    [("5GB", 3, True), ("200GB", 3, True), ("300GB", 3, False), ("5GB", 1.5, False), (None, 3, True)],
+)
+def test_small_data_on_an_idle_server_is_not_sharded_yet(size, seconds, waits):
+    documents = things(k=token)
+    workload = logged(shape(asking("c", documents, "k"), cpu_seconds=1), seconds=seconds)
+    with decided({"d.c": documents}, workload, size=size) as decisions:
+        assert bool(why_not_yet(decisions)) == waits and keys(decisions) == {"c": "k:hashed"}
+
+
+def projected(data, *shapes, size="1TB", schemas=None):
+    with decided(
+        {f"d.{name}": each for name, each in data.items()}, logged(*shapes), schemas, size=size
+    ) as found:
+        return {name[2:]: round(each / GB / 1024, 2) for name, each in found.measure.sizes.projected.items()}
+
+
+def test_growth_comes_from_inserts_and_upserts_less_deletes():
+    data = {name: things(50) for name in ("inserted", "upserted", "queue", "still")}
+    shapes = [
+        shape([op("inserted", "insert")], 3000),
+        shape(
+            [op("upserted", "update", filter={"_id": 1}, update=INC, upsert=True)],
+            1000,
+            written=1,
+            upserted=1,
+        ),
+        *(shape([op("queue", kind)], 500) for kind in ("insert", "delete")),
+    ]
+    assert projected(data, *shapes) == {"inserted": 0.75, "upserted": 0.25, "queue": 0, "still": 0}
+    assert projected(data, shape([op("inserted", "insert")], 30))["inserted"] == pytest.approx(
+        0.625, abs=0.01
+    )
+    assert projected(data, *shapes, size=["1TB", "d.still=512GB"])["inserted"] == 0.37
+
+
+def test_size_goes_to_what_arrives_now_and_what_expires_keeps_its_part():
+    def dated(first, last):
+        return things(100, at=lambda n, _: START + timedelta(days=first + (last - first) * n / 100))
+
+    data = {
+        "archive": dated(0, 100),
+        "old": dated(0, 400),
+        "new": dated(350, 400),
+        "sessions": dated(399, 400),
+    }
+    expiring = {"d.sessions": {"indexes": [{"key": {"at": 1}, "name": "ttl", "expireAfterSeconds": 1}]}}
+    found = projected(data, shape([op("sessions", "insert")], 9000), schemas=expiring)
+    assert (found["archive"], found["sessions"]) == (0, 0.25) and found["new"] > 1.5 * found["old"] > 0
+
+
+def test_a_size_is_given_once():
+    assert GivenSizes.parse(["a.b=1GB", "2GB"]) == (2 * GB, {"a.b": GB}) and GivenSizes.parse(5) == (5, {})
+    with pytest.raises(ShardlabError, match="twice"):
+        GivenSizes.parse(["1GB", "2GB"])
+
+
+def test_a_document_is_made_to_match_a_filter():
+    query = {"a.b": 1, "$or": [{"c": {"$in": [4, 5]}}, {"d": 0}], "e": {"$gt": 7}, "f": {"$ne": 2}}
+    assert overlaid({"a": 3, "f": 0}, matching_values(query)) == {"a": {"b": 1}, "c": 4, "e": 8, "f": 0}
+
+
+def test_stand_ins_take_one_documents_values_and_leave_a_range_open():
+    sample = [{"a": number, "c": number} for number in range(100)]
+    query = {"a": {"$sample": "a"}, "c": {"$gte": {"$sample": "c"}, "$lte": {"$sample": "c"}}}
+    assert with_values(op("c", filter=query), sample[7], sample).filter == {
+        "a": 7,
+        "c": {"$gte": 7, "$lte": 18},
+    }
