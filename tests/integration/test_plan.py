@@ -186,12 +186,12 @@ def test_the_files(planned):
     plan, folder, _ = planned
     collections = read_plan(folder / "plan.yaml").collections
     assert {name.partition(".")[2]: each.key or each.leave for name, each in collections.items()} == PINS | {
-        "counters": "small",
+        "counters": "unique index",
         "recent": "capped",
         "totals": "written by $out",
     }
     assert collections["plan_source.names"].create["collation"]["strength"] == 2
-    assert len(collections["plan_source.names"].split_at) == 3
+    assert len(collections["plan_source.names"].split_at) == 15
     page = (folder / "plan.html").read_text()
     assert SECRET not in page + str(plan) and not re.search(r"shardlab_plan_\w", page)
 

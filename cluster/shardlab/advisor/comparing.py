@@ -21,7 +21,7 @@ from shardlab.advisor.results import Comparison
 from shardlab.advisor.trial_cluster import TrialCluster
 from shardlab.advisor.trials.runner import run_experiment
 from shardlab.cluster import Cluster
-from shardlab.common.connections import Namespace, connect
+from shardlab.common.connections import APPLICATION_NAME, Namespace, connect
 from shardlab.common.hints import DEFAULT_CLUSTER
 from shardlab.data.readers.records import ReadOptions
 from shardlab.errors import ShardlabError
@@ -74,7 +74,9 @@ def compare(
             views = sources.views_beside(origin) if logged else {}
         else:
             address = uri or lab_uri or Cluster.attach(name).uri
-            client = stack.enter_context(connect(address, serverSelectionTimeoutMS=5000))
+            client = stack.enter_context(
+                connect(address, serverSelectionTimeoutMS=5000, appname=APPLICATION_NAME)
+            )
             source = sources.collection_source(client, origin, sample, order_by, progress)
             destination = Destination(origin, elsewhere=bool(uri or lab_uri))
             views = sources.views_in(client, origin.database) if logged else {}

@@ -12,7 +12,7 @@ from shardlab.advisor.inputs.experiment import safe_name
 from shardlab.cluster import Cluster
 from shardlab.common.changes.making import scratch_database
 from shardlab.common.changes.undoing import undo_left_changes
-from shardlab.common.connections import Client, connect
+from shardlab.common.connections import APPLICATION_NAME, Client, connect
 from shardlab.common.hints import DEFAULT_CLUSTER, hints_for
 from shardlab.errors import ShardlabError
 from shardlab.lifecycle.state import cluster_folder
@@ -39,6 +39,7 @@ class TrialCluster:
             options: dict[str, Any] = {
                 "retryWrites": False,
                 "readPreference": "primary",
+                "appname": APPLICATION_NAME,
                 "serverSelectionTimeoutMS": 5000,
             }
             with connect(self.uri, "--lab-uri", **options) as client, hints_for(None):
@@ -57,7 +58,7 @@ class TrialCluster:
                 "Let it finish, or use another cluster with --name."
             ) from None
         try:
-            with cluster.client(retryWrites=False) as client, hints_for(self.name):
+            with cluster.client(retryWrites=False, appname=APPLICATION_NAME) as client, hints_for(self.name):
                 yield client, wanted
         finally:
             lock.release()

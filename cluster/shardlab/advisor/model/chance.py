@@ -41,12 +41,12 @@ def at_least(share: float, draws: float, rivals: int) -> float:
     return low
 
 
-def shares_of(counts: Shares, draws: float) -> Shares:
-    """Each shard's share of so many draws: even, unless the busiest has more than luck would give it."""
-    shares, even = counts / counts.sum(), np.full(len(counts), 1 / len(counts))
-    if at_least(shares.max(), draws, len(counts)) <= even[0]:
+def shares_of(counts: Shares, draws: float, even: Shares) -> Shares:
+    """Each shard's share of so many draws: `even`, unless the busiest has more than luck would give it."""
+    shares, each = counts / counts.sum(), even.max()
+    if at_least(shares.max(), draws, len(counts)) <= each:
         return even
-    return without_chance(shares, even, even[0] * (1 - even[0]) / draws)
+    return without_chance(shares, even, each * (1 - each) / draws)
 
 
 def busiest_share(work: Mapping[str, float] | Iterable[float]) -> float:

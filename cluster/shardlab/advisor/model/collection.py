@@ -130,7 +130,7 @@ class CollectionModel:
         counts = matched.sum(axis=1, keepdims=True)
         holds, asked, reading = matched / counts, matched, np.full(counts.shape, cost.reading)
         if operation.multi:  # mongos sends it to one shard or to all.
-            asked = np.where(counts > 1, np.isin(np.arange(layout.shards), layout.owners), matched)
+            asked = np.where(counts > 1, layout.even > 0, matched)
         stages = operation.pipeline
         limit = operation.limit or next((each["$limit"] for each in stages if "$limit" in each), 0)
         if isinstance(limit, int) and limit > 1 and cost.examined <= 2 * limit:

@@ -55,7 +55,7 @@ def demands_of(
     origins = [origin for origin, _, _ in parts]
     found: dict[str, list[Demand]] = defaultdict(list)
     for origin, pieces, factors in zip(origins, split, logged_factors(origins, counted), strict=True):
-        first = None
+        first: Demand | None = None
         for shape, cost, times in pieces:
             outer = first if shape.examples[0].via in ("lookup", "graphLookup") else None
             cost = cost.times(factors[1], factors[1]) if first else cost.times(*factors)

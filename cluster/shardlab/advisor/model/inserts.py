@@ -47,7 +47,7 @@ class Future:
         counts = np.bincount(shards, minlength=layout.shards).astype(float)
         if self.clock == 0 and not self._order.key.starts_hashed:  # That leaves nothing to chance.
             return Inserts(counts / counts.sum(), 0, shards)
-        shares = shares_of(counts, self._draws)
+        shares = shares_of(counts, self._draws, layout.even)
         peak = max(
             at_least(*self._at_one_place, layout.shards),
             even if self.takes_turns else _in_bursts(shards, layout.shards, self._stride),
@@ -155,5 +155,6 @@ def _in_bursts(writes: Integers, shards: int, stride: float) -> float:
         cells = np.arange(moments * moment) // moment * shards + writes[: moments * moment]
         counts = np.bincount(cells, minlength=moments * shards).reshape(moments, shards)
         later = counts[2:][np.arange(moments - 2), counts[:-2].argmax(axis=1)] / moment
-        found = max(found, float(later.mean() - 3 * later.std(ddof=1) / math.sqrt(len(later))))
+        if at_least(later.mean(), later.size * moment, shards) > 1 / shards:
+            found = max(found, float(later.mean() - 3 * later.std(ddof=1) / math.sqrt(len(later))))
     return found

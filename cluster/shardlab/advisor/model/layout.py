@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +31,11 @@ class Layout:
     @classmethod
     def in_turn(cls, starts: Integers, shards: int) -> "Layout":
         return cls(starts, np.arange(len(starts) + 1) % shards, shards)
+
+    @property
+    def even(self) -> Shares:
+        """An equal share for each shard that has a range."""
+        return np.array(np.sign(self._before[-1]) / np.count_nonzero(self._before[-1]))
 
     def shard_of(self, points: Points) -> Integers:
         return self.owners[self._range_of(points)]
@@ -97,7 +101,7 @@ class KeyOrder:
             before = self._bytes[np.append(firsts, len(self.ranks))]
             cuts = np.array(even_cuts(before.data, shards), np.int64)
             held = np.diff(before[[0, *cuts, -1]]).astype(float)
-            if len(held) == shards and not np.ptp(shares_of(held, len(self))):
+            if len(held) == shards and not np.ptp(shares_of(held, len(self), np.full(shards, 1 / shards))):
                 break
         starts = self.ranks[firsts[cuts]]
         starts[:, length:] = LOWEST
@@ -106,8 +110,8 @@ class KeyOrder:
     def storage(self, layout: Layout) -> Shares:
         """Each shard's share of the bytes."""
         edges = [0, *self.points.searchsorted(packed(layout.starts)), len(self.points)]
-        held: Any = np.bincount(layout.owners, np.diff(self._bytes[edges]), layout.shards)
-        return held / held.sum() if len(self) < layout.shards else shares_of(held, len(self))
+        held = np.bincount(layout.owners, np.diff(self._bytes[edges]), layout.shards).astype(float)
+        return shares_of(held, len(self), layout.even)
 
     def documents_within(self, low: Points, high: Points) -> Integers:
         below, above = self.points.searchsorted(low), self.points.searchsorted(high, side="right")

@@ -19,7 +19,7 @@ from shardlab.advisor.inputs.sample import CODEC, Sample
 from shardlab.common.connections import Document, Documents
 from shardlab.common.waiting import side_by_side
 from shardlab.keys.fields import field_value
-from shardlab.keys.order import sort_key
+from shardlab.keys.order import hashed, sort_key
 from shardlab.keys.times import is_period
 
 Integers: TypeAlias = NDArray[np.int64]
@@ -127,6 +127,12 @@ def server_sorter(rows: Documents) -> Sorter:
             rows.delete_many(mine)
 
     return sort
+
+
+def local_sorter(values: Sequence[Any]) -> Iterator[tuple[int, int]]:
+    """Slower, for a small sample where nothing may be written. Tests hold it to a server's."""
+    for place in sorted(range(len(values)), key=lambda place: sort_key(values[place])):
+        yield place, hashed(values[place])
 
 
 def _packed(values: Sequence[Any], start: int = 0) -> Iterator[Document]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 from zlib import crc32
 
@@ -89,8 +90,8 @@ class Commits:
 
     def work(self, parts: Iterable[Participants], shards: int, factor: float) -> tuple[Work, Shares]:
         """A row for each kind of transaction, and the share of each kind that crosses shards."""
-        reached, written, first = np.array([np.zeros((3, len(self._kinds), shards), bool), *parts]).any(
-            axis=0
+        reached, written, first = reduce(
+            np.logical_or, map(np.array, parts), np.zeros((3, len(self._kinds), shards), bool)
         )
         two_phase = written * costs.PREPARE + first * costs.COORDINATE / first.sum(
             axis=1, keepdims=True
@@ -99,7 +100,7 @@ class Commits:
         mean, counts = self._mean @ cost, self.counts[:, None]
         spread = (self._mean @ (cost - mean[self._kinds]) ** 2).mean(axis=1).round(6)
         variances = self.counts**2 * spread * self._mean.max(axis=1, initial=0)
-        even = np.full(shards, 1 / shards)
+        even = reached.any(axis=0) / max(1, reached.any(axis=0).sum())
         work = Work(factor * counts * mean, counts * (self._mean @ reached), 0 * self.counts, variances, even)
         return work, self._mean @ (reached.sum(axis=1) > 1)
 

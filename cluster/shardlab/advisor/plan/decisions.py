@@ -224,7 +224,7 @@ class Decisions:
         measure, advice = self.measure, self.measure.advice.get(name)
         share, held = measure.work_share(name), measure.sizes.projected[name]
         stays = f"It stays on one shard, with {share:.1%} of the work and {size(held)}."
-        if obstacles := measure.schemas[name].obstacles(None, name="It"):
+        if obstacles := measure.schemas[name].obstacles(None, name=name):
             return obstacles[0].kind, [obstacles[0].reason, stays]
         if any(each.example.via == "out" for each in measure.database.demands[name]):
             return "written by $out", [

@@ -72,7 +72,11 @@ class Measure:
         )
         self.advice: dict[str, Advice] = {}
         small = set(self._negligible(wanted))
-        judged = [name for name in samples if name not in small and not self.schemas[name].obstacles(None)]
+        judged = [
+            name
+            for name in samples
+            if name not in small and not self.schemas[name].obstacles(None, name=name)
+        ]
         with progress.bar("Judging the keys", len(judged)) as advance:
             for name in judged:
                 models[name] = CollectionModel(

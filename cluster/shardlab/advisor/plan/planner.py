@@ -23,7 +23,7 @@ from shardlab.advisor.plan.verdict import verdict_of
 from shardlab.advisor.plan.writing import design_of, file_of
 from shardlab.advisor.trial_cluster import TrialCluster
 from shardlab.common import wording
-from shardlab.common.connections import Namespace, connect
+from shardlab.common.connections import APPLICATION_NAME, Namespace, connect
 from shardlab.common.hints import DEFAULT_CLUSTER, hint
 from shardlab.common.output_files import PLAN
 from shardlab.errors import ShardlabError
@@ -133,7 +133,7 @@ def _source(dump: _Path | None, uri: str | None, database: str | None, stack: Ex
         return DumpSource(Path(dump), database)
     if uri is None or dump is not None:
         raise ShardlabError("Give the data as either --dump FOLDER-OR-ARCHIVE or --uri URI.")
-    client = stack.enter_context(connect(uri, serverSelectionTimeoutMS=5000))
+    client = stack.enter_context(connect(uri, serverSelectionTimeoutMS=5000, appname=APPLICATION_NAME))
     return ServerSource(client, "the server at --uri", database)
 
 

@@ -58,7 +58,10 @@ class Source:
     def __init__(self, name: str, schemas: dict[Namespace, CollectionSchema], database: str | None) -> None:
         self.name, self.notes = name, list[str]()
         self.schemas = {
-            str(each): schemas[each] for each in sorted(schemas) if database in (None, each.database)
+            str(each): schemas[each]
+            for each in sorted(schemas)
+            # Queryable Encryption keeps its own state in these.
+            if database in (None, each.database) and not each.collection.startswith("enxcol_.")
         }
         if not self.schemas:
             databases = sorted({each.database for each in schemas})
