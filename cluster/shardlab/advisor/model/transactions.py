@@ -100,7 +100,7 @@ class Commits:
         mean, counts = self._mean @ cost, self.counts[:, None]
         spread = (self._mean @ (cost - mean[self._kinds]) ** 2).mean(axis=1).round(6)
         variances = self.counts**2 * spread * self._mean.max(axis=1, initial=0)
-        even = reached.any(axis=0) / max(1, reached.any(axis=0).sum())
+        even = np.array(reached.any(axis=0) / max(1, reached.any(axis=0).sum()))
         work = Work(factor * counts * mean, counts * (self._mean @ reached), 0 * self.counts, variances, even)
         return work, self._mean @ (reached.sum(axis=1) > 1)
 
