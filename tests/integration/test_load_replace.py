@@ -14,6 +14,8 @@ from shardlab.data.server_cache import room_for
 from shardlab.errors import ShardlabError
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
+from shardlab.sharding.balancer import set_collection_balancing, set_collection_chunk_size
+from shardlab.sharding.catalog import find_sharded
 from shardlab.sharding.collections import current_key
 from shardlab.sharding.zones import add_shard_to_zone, pin_range, remove_zone
 from support import SHARDLAB, succeeds
@@ -70,8 +72,13 @@ def test_the_key_and_the_zones_stay(load, state, key):
     assert state() == before | {"documents": [{"_id": 1, "k": 2}], "indexes": ["_id_", "k_1"]}
 
 
-def test_a_unique_key_stays_unique(client, namespace, load):
+def test_a_key_stays_unique_and_keeps_its_balancing(client, namespace, load):
     client.admin.command("shardCollection", str(namespace), key={"k": 1}, unique=True)
+    set_collection_chunk_size(client, namespace, 2)
+    set_collection_balancing(client, namespace, enabled=False)
+    load('{"k": 1}', drop=True)
+    kept = find_sharded(client, namespace)
+    assert (kept.chunk_size_bytes, kept.balanced_by_balancer) == (2 * 2**20, False)
     with pytest.raises(ShardlabError, match=r"duplicate key.*was not dropped"):
         load('{"k": 1}', '{"k": 1}', drop=True)
 

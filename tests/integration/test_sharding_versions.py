@@ -11,17 +11,33 @@ from shardlab.keys.shard_key import ShardKey
 from shardlab.partitioning import plan_partitions
 from shardlab.sharding.chunks import spread
 from shardlab.sharding.collections import shard_collection
+from shardlab.sharding.rekeying import reshard_operation
+from shardlab.sharding.rekeying.key_change import reshard
 from shardlab.sharding.schemas import read_schema
 from support import reports
 
 
+def check_reshard_is_finished(lab, client, monkeypatch):
+    """7.0 reshards a key of two values into one chunk, and then spreads it. A kill may come in between."""
+    namespace, key = Namespace("rekey", "things"), ShardKey.parse("half")
+    shard_collection(client, namespace, ShardKey.parse("n"))
+    namespace.on(client).insert_many({"n": n, "half": n % 2} for n in range(200))
+    with monkeypatch.context() as patch:
+        patch.setattr(reshard_operation, "spread_in_runs", lambda *arguments: None)
+        first = reshard(client, namespace, key, connect=lab.shard_client)
+    again = reshard(client, namespace, key, connect=lab.shard_client)
+    assert again.after.documents_by_shard == {"shard1": 100, "shard2": 100}
+    assert again.changed == (first.after.chunks == 1)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("version", ["7.0", "8.3"])
-def test_other_versions_agree(version):
+def test_other_versions_agree(version, monkeypatch):
     with Cluster.start(profile="ci", runtime="native", mongo_version=version) as lab, lab.client() as client:
         assert misjudged(client.schemas) == []
         check_time_series(client.series)
         check_copies(client.copies)
+        check_reshard_is_finished(lab, client, monkeypatch)
         key, namespace = ShardKey.parse("a,b"), Namespace("rule", "things")
         shard_collection(client, namespace, key)
         spread(client, namespace, bounds_of(key))

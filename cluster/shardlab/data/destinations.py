@@ -23,6 +23,7 @@ from shardlab.keys.indexes import SIMPLE_COLLATION
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import Progress
+from shardlab.sharding.balancer import MB, set_collection_balancing, set_collection_chunk_size
 from shardlab.sharding.catalog import BUCKETS, ShardedCollection, find_sharded
 from shardlab.sharding.collections import shard_collection
 from shardlab.sharding.schemas import NOT_ALLOWED, create_like, read_schema
@@ -124,6 +125,10 @@ class Destination:
         except (ShardlabError, OperationFailure) as error:
             advice = "" if is_asked else f" {key} is the key that it has now. To change that, give --key."
             raise ShardlabError(self.named(brief(error)) + advice) from error
+        if old and old.chunk_size_bytes:
+            set_collection_chunk_size(client, self.filled, old.chunk_size_bytes // MB)
+        if old and not old.balanced_by_balancer:
+            set_collection_balancing(client, self.filled, enabled=False)
         for warning in result.warnings if is_asked and not self.replaces else ():
             progress.warn(self.named(warning))
 

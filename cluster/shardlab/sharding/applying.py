@@ -94,6 +94,7 @@ def apply_plan(
     elif work and start_lab and not problems:
         problems, skipped = rehearse(client, work, start_lab, progress)
         not_checked += skipped
+        problems += ["If the target has a feature that a lab lacks, add --skip-rehearsal."] * bool(problems)
     if problems:
         raise ShardlabError("\n".join(["The plan cannot be applied, so nothing was changed.", *problems]))
     if not dry_run:

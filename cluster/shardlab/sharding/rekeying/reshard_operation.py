@@ -9,7 +9,7 @@ from shardlab.common.connections import Client, Document, Namespace, ShardConnec
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import Progress
 from shardlab.sharding.catalog import receiving_shards, require_sharded, server_version
-from shardlab.sharding.chunks import even_bounds
+from shardlab.sharding.chunks import even_bounds, list_chunks
 from shardlab.sharding.placing import bounds_to_spread_at, spread_in_runs
 from shardlab.sharding.rekeying.collection_copy import CollectionCopy
 
@@ -45,10 +45,13 @@ class ReshardOperation:
     def finish_spreading(self) -> bool:
         """On 7.0 a key of few values is resharded into one chunk and then spread. A kill can part them."""
         sharded = require_sharded(self.client, self.namespace)
-        was_resharded = {"what": "reshardCollection.end", "ns": str(self.namespace)}
+        was_resharded = {"what": "resharding.coordinator.transition", "ns": str(self.namespace)}
         if server_version(self.client) >= (8, 0) or sharded.key != self.key:
             return False
-        if not self.client.config.changelog.find_one(was_resharded):
+        holders = {chunk.shard for chunk in list_chunks(self.client, self.namespace)}
+        if holders >= {*receiving_shards(self.client)} or not self.client.config.changelog.find_one(
+            was_resharded
+        ):
             return False
         if bounds := bounds_to_spread_at(self.client, self.namespace):
             spread_in_runs(self.client, self.namespace, bounds, self.progress)
