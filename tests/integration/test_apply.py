@@ -9,7 +9,7 @@ from shardlab.sharding.applying import ZONE_PREFIX, apply_plan
 from shardlab.sharding.chunks import list_chunks
 from shardlab.sharding.collections import current_key
 from shardlab.sharding.explain import explain_find
-from shardlab.sharding.plan_file import CollectionPlan, PlanFile, read_plan
+from shardlab.sharding.plan_file import PlanFile, PlannedCollection, read_plan
 from support import reports
 
 SHOP = """
@@ -110,7 +110,9 @@ together:
 
 def plan_of(database, **collections):
     return PlanFile(
-        collections={f"{database.name}.{name}": CollectionPlan(**each) for name, each in collections.items()}
+        collections={
+            f"{database.name}.{name}": PlannedCollection(**each) for name, each in collections.items()
+        }
     )
 
 

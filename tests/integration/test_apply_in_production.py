@@ -14,7 +14,7 @@ from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding import applying, placing
 from shardlab.sharding.applying import apply_plan
 from shardlab.sharding.chunks import list_chunks
-from shardlab.sharding.plan_file import CollectionPlan, PlanFile, Together, write_plan
+from shardlab.sharding.plan_file import PlanFile, PlannedCollection, Together, write_plan
 from shardlab.sharding.rekeying.key_change import reshard
 from shardlab.sharding.steps.privileges import Privileges
 from shardlab.sharding.zones import list_zones
@@ -62,10 +62,10 @@ def test_privileges_are_judged_as_the_server_judges_them(
 ):
     own = [{"resource": {"db": database.name, "collection": ""}, "actions": actions}] * bool(actions)
     roles = [{"role": role, "db": "admin" if "cluster" in role else database.name} for role in roles]
-    series = CollectionPlan(
+    series = PlannedCollection(
         key="a,t", indexes=["b"], create={"timeseries": {"timeField": "t", "metaField": "a"}}
     )
-    collections = {f"{database.name}.one": CollectionPlan(key="a"), f"{database.name}.two": series}
+    collections = {f"{database.name}.one": PlannedCollection(key="a"), f"{database.name}.two": series}
     plan = PlanFile(collections=collections, together=[Together(collections=[*collections], split_at=[3])])
     with MongoClient(login(client, database.name, roles, READS + own)) as limited:
         if lacks is None:
@@ -93,7 +93,7 @@ def test_a_user_who_cannot_see_the_key_replaces_only_what_has_none(secured, clie
 @pytest.mark.parametrize("split_at", [[], [200, 400]])
 def test_a_spread_that_was_cut_short_is_finished(client, database, monkeypatch, split_at):
     database.logs.insert_many({"k": n} for n in range(600))
-    plan = PlanFile(collections={database.logs.full_name: CollectionPlan(key="k", split_at=split_at)})
+    plan = PlanFile(collections={database.logs.full_name: PlannedCollection(key="k", split_at=split_at)})
 
     def move_and_die(*arguments, move=placing.move_range, **options):
         move(*arguments, **options)
@@ -109,7 +109,7 @@ def test_a_spread_that_was_cut_short_is_finished(client, database, monkeypatch, 
 
 def test_an_index_that_a_killed_run_left_building_is_waited_for(secured, client, database, tmp_path):
     database.logs.insert_one({"k": 1})
-    plan = PlanFile(collections={database.logs.full_name: CollectionPlan(key="k")})
+    plan = PlanFile(collections={database.logs.full_name: PlannedCollection(key="k")})
     write_plan(plan, tmp_path / "plan.yaml")
     with secured.shard_client(client.config.databases.find_one(database.name)["primary"]) as holder:
         holder.admin.command("configureFailPoint", "hangAfterStartingIndexBuildUnlocked", mode="alwaysOn")
@@ -131,7 +131,7 @@ def test_a_draining_shard_is_given_nothing(secured, client, database):
     database.alone.insert_many({"k": n, "other": -n} for n in range(100))
     client.admin.command("removeShard", "shard3")
     collections = {
-        database[name].full_name: CollectionPlan(key="k:hashed") for name in ("one", "two", "alone")
+        database[name].full_name: PlannedCollection(key="k:hashed") for name in ("one", "two", "alone")
     }
     apply_plan(
         client,

@@ -15,7 +15,7 @@ from pymongo.errors import OperationFailure
 from shardlab import ShardlabError
 from shardlab.harness.rehearsal_lab import rehearsal_lab
 from shardlab.sharding.applying import ZONE_PREFIX, apply_plan
-from shardlab.sharding.plan_file import CollectionPlan, PlanFile, Together, check_plan
+from shardlab.sharding.plan_file import PlanFile, PlannedCollection, Together, check_plan
 from shardlab.sharding.zones import remove_zone
 
 SERIES = {"timeseries": {"timeField": "t", "metaField": "a"}}
@@ -118,7 +118,7 @@ def random_collection(chance, collection):
             if chance.random() < 0.1:  # Its indexes stay multikey.
                 collection.delete_one({"_id": collection.insert_one({"a": [1, 2], "b": -1}).inserted_id})
             if chance.random() < 0.2:
-                key = CollectionPlan(key=plan.get("key", "a")).shard_key.document()
+                key = PlannedCollection(key=plan.get("key", "a")).shard_key.document()
                 collection.database.client.admin.command("shardCollection", collection.full_name, key=key)
     elif chance.random() < 0.7:
         plan["create"] = chance.choice(OPTIONS[7:] + REFUSED_OPTIONS)
@@ -130,7 +130,7 @@ def random_collection(chance, collection):
     ):
         if chance.random() < share:
             plan[name] = value
-    return CollectionPlan(**plan)
+    return PlannedCollection(**plan)
 
 
 def random_plan(chance, database):
@@ -140,7 +140,7 @@ def random_plan(chance, database):
         collections = {database[name].full_name: random_collection(chance, database[name]) for name in names}
         together = [Together(collections=[*collections], split_at=chance.choice([[], [3], [2, 4]]))]
         if chance.random() < 0.05:
-            collections[f"{database.name.upper()}.three"] = CollectionPlan(key="a")
+            collections[f"{database.name.upper()}.three"] = PlannedCollection(key="a")
         for groups in ([together] if len(names) == 2 else []) + [[]]:
             with suppress(ShardlabError):
                 check_plan(plan := PlanFile(collections=collections, together=groups))
@@ -206,8 +206,8 @@ def test_a_known_trap_is_avoided_or_refused(
     if options is not None:
         make(database.trap, options, indexes, documents)
     collections = {
-        database.first.full_name: CollectionPlan(key="a"),
-        database.trap.full_name: CollectionPlan(**planned),
+        database.first.full_name: PlannedCollection(key="a"),
+        database.trap.full_name: PlannedCollection(**planned),
     }
     together = [Together(collections=[*collections], split_at=[3])] if options == SERIES else []
     assert (
@@ -220,7 +220,7 @@ def test_a_database_whose_name_differs_in_case_is_refused(database, start_lab):
     database.things.insert_one({})
     plan = PlanFile(
         collections={
-            f"{name}.new": CollectionPlan(key="a") for name in (database.name, database.name.upper())
+            f"{name}.new": PlannedCollection(key="a") for name in (database.name, database.name.upper())
         }
     )
     assert outcome(database, plan, start_lab) == "refused in the rehearsal"

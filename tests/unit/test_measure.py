@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from advisor_support import advised, decided
 from shardlab.advisor.inputs.goal import GB
-from shardlab.advisor.inputs.values import matching_values, overlaid, with_values
 from shardlab.advisor.model import costs
 from shardlab.advisor.plan.gains import Gains
+from shardlab.advisor.plan.reasons import collection_plans
 from shardlab.advisor.plan.sizes import GivenSizes
 from shardlab.advisor.plan.steps import roll_back, roll_out
 from shardlab.advisor.plan.verdict import why_not_yet
@@ -23,6 +23,7 @@ from shardlab.workload.commands import pipeline_operation
 from shardlab.workload.operation import Effort, Operation, TransactionShape, Workload
 from shardlab.workload.shapes import shape_for
 from shardlab.workload.updates import shape_changes
+from shardlab.workload.values import matching_values, overlaid, with_values
 
 IDEAL = 4 / costs.SHARDED
 START = datetime(2025, 1, 1)
@@ -70,7 +71,11 @@ def keys(decisions):
 
 
 def plans(decisions):
-    return {each.collection[2:]: each for each in decisions.collections}
+    return {each.collection[2:]: each for each in collection_plans(decisions)}
+
+
+def written(decisions):
+    return file_of(decisions, list(collection_plans(decisions)))
 
 
 def unique(*fields):
@@ -91,7 +96,7 @@ def test_work_decides_what_is_sharded_and_not_growth():
         assert keys(decisions) == {"stock": "sku:hashed", "log": "_id:hashed"}
         assert decisions.score.speedup == pytest.approx(IDEAL, rel=0.02)
         assert [each.why for each in plans(decisions).values()] == ["busy", "busy", "small"]
-        assert sum(each.work_share for each in decisions.collections) == pytest.approx(1, abs=0.001)
+        assert sum(each.work_share for each in collection_plans(decisions)) == pytest.approx(1, abs=0.001)
 
 
 @pytest.mark.parametrize(("share", "is_sharded"), [(0.007, False), (0.022, True)])
@@ -178,7 +183,7 @@ def test_a_transactions_collections_are_zoned_together_whatever_the_loader_and_t
         assert {each.key.parts[0] for each in decisions.design.values()} == {(name, 1) for name in names}
         assert decisions.load.crossing.tolist() == [0]
         assert decisions.score.speedup == pytest.approx(IDEAL, rel=0.02)
-        [group] = file_of(decisions).together
+        [group] = written(decisions).together
         assert (len(group.collections), group.split_at) == (3, [3, 5, 7])
         assert decisions.measure.load(decisions.design, 32).speedup < 8
         assert Gains(decisions).obstacle(64) == "transactions fall on few shards"
@@ -187,7 +192,7 @@ def test_a_transactions_collections_are_zoned_together_whatever_the_loader_and_t
 def test_pinned_keys_that_a_loader_made_look_rising_are_not_condemned():
     pins = {"d.warehouse": "W:1", "d.stock": "S_W:1,item:1", "d.history": "H_W:1,_id:1"}
     with decided(*warehouses(), pinned=pins) as decisions:
-        assert {each.why for each in decisions.collections} == {"pinned"}
+        assert {each.why for each in collection_plans(decisions)} == {"pinned"}
         assert all(each.zones for each in decisions.design.values())
 
 
@@ -208,7 +213,7 @@ def test_a_null_field_of_a_unique_index_can_be_in_the_key():
     ) as decisions:
         key = decisions.design["d.alerts"].key
         assert key.fields == ("env", "customer", "host") and decisions.score.speedup > 3
-        assert len(split_bounds(key, file_of(decisions).collections["d.alerts"].split_at)) == 3
+        assert len(split_bounds(key, written(decisions).collections["d.alerts"].split_at)) == 3
 
 
 def test_a_unique_index_in_the_way_is_named_with_its_gain_and_what_would_be_lost():
@@ -226,7 +231,7 @@ def test_a_key_that_mongodb_would_refuse_is_not_advised_at_any_speed():
     with decided(
         {"d.c": documents}, logged(shape(asking("c", documents, "store"), 999), shape(rename, 1))
     ) as decisions:
-        assert "store" not in keys(decisions)["c"] and decisions.blocked["d.c"].kind == "refused"
+        assert "store" not in keys(decisions)["c"] and "MongoDB refuses" in decisions.blocked["d.c"].effect
 
 
 @pytest.mark.parametrize("field", ["last_name", "statusId", "updated"])
@@ -298,7 +303,7 @@ def test_a_query_can_delete_or_update_the_first(options, kind):
 def test_split_points_keep_values_whole_where_that_is_even_and_follow_a_constant_field():
     data = {"d.a": things(2400, t=lambda n, _: n % 24, n=token), "d.b": things(t=lambda *_: "one", n=token)}
     with decided(data, Workload(), pinned={"d.a": "t:1,n:1", "d.b": "t:1,n:hashed"}) as decisions:
-        a, b = (each.split_at for each in file_of(decisions).collections.values())
+        a, b = (each.split_at for each in written(decisions).collections.values())
         assert a == [6, 12, 18] and [list(each) for each in b] == [["t", "n"]] * 3
 
 
@@ -309,7 +314,7 @@ def test_a_present_key_is_changed_only_for_a_gain_that_is_worth_a_copy(other, ac
         shape(asking("c", documents, "a"), 100), shape(asking("c", documents, "b"), 140 * other)
     )
     with decided({"d.c": documents}, workload, present={"d.c": "a:hashed"}) as decisions:
-        [plan] = decisions.collections
+        [plan] = list(collection_plans(decisions))
         assert (plan.action, plan.present_key) == (action, {"a": "hashed"})
         steps = [*roll_out([plan], "p.yaml", 4, zoned=False), *roll_back([plan], (8, 0), zoned=False)]
         commands = [
@@ -326,7 +331,7 @@ def test_a_present_key_with_jumbo_values_is_refined():
     with decided(
         {"d.c": documents}, logged(shape(asking("c", documents, "t"))), present={"d.c": "t:1"}
     ) as decisions:
-        [plan] = decisions.collections
+        [plan] = list(collection_plans(decisions))
         assert (plan.action, plan.cost.moved_bytes, len(plan.cost.indexes)) == ("refine", 0, 1)
 
 

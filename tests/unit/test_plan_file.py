@@ -8,8 +8,8 @@ from bson import Int64, MaxKey, MinKey, ObjectId
 from shardlab import ShardlabError
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.plan_file import (
-    CollectionPlan,
     PlanFile,
+    PlannedCollection,
     Together,
     as_bson,
     read_plan,
@@ -29,9 +29,9 @@ def test_a_written_plan_reads_back_with_every_value_of_its_type(tmp_path):
     values = [ObjectId(b"m" * 12), datetime(2025, 1, 2, 3), "007", "no", "1e3", "2025-01-02", "é", 2**40, 0.5]
     plan = PlanFile(
         collections={
-            "a.x": CollectionPlan(key="t:1,n:hashed", indexes=["t:1,at:-1"], why="yes: # it is"),
-            "a.y": CollectionPlan(key={"t": 1}, unique=True),
-            "a.z": CollectionPlan(leave="small"),
+            "a.x": PlannedCollection(key="t:1,n:hashed", indexes=["t:1,at:-1"], why="yes: # it is"),
+            "a.y": PlannedCollection(key={"t": 1}, unique=True),
+            "a.z": PlannedCollection(leave="small"),
         },
         together=[Together(collections=["a.x", "a.y"], split_at=values)],
     )
@@ -80,6 +80,6 @@ def test_a_bad_plan_is_refused_with_its_file_and_cause(tmp_path, text, cause):
 
 
 def test_two_databases_cannot_bring_the_same_name_into_one():
-    plan = PlanFile(collections={name: CollectionPlan(key="k") for name in ("a.x", "b.x")})
+    plan = PlanFile(collections={name: PlannedCollection(key="k") for name in ("a.x", "b.x")})
     with pytest.raises(ShardlabError, match="cannot share one database"):
         plan.in_database("test")

@@ -38,8 +38,8 @@ def test_sampling_a_misspelt_field_is_refused():
     ],
 )
 def test_a_value_of_the_wrong_kind_is_shown_the_right_spelling(query, spelling):
-    (slip,) = mismatches(parse_query(query), ORDERS)
-    assert slip.endswith(f"Write the value as in {spelling}.")
+    [(slip, value)] = mismatches(parse_query(query), ORDERS)
+    assert slip.endswith("cannot match.") and value == spelling
 
 
 @pytest.mark.parametrize(

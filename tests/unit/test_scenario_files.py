@@ -6,9 +6,9 @@ import yaml
 
 from shardlab.advisor.inputs.scenario_format import json_schema
 from shardlab.advisor.inputs.scenarios import load_scenario
-from shardlab.advisor.inputs.values import with_values
 from shardlab.errors import ShardlabError
 from shardlab.workload.operation import Operation
+from shardlab.workload.values import with_values
 from support import ROOT, refuses, reports
 
 MINIMAL = {"fields": {"user": {"type": "text"}}, "keys": ["user:1"]}

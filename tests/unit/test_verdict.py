@@ -13,7 +13,6 @@ from shardlab.advisor.inputs.expectations import Expectation
 from shardlab.advisor.inputs.experiment import Destination, Experiment, Fleet
 from shardlab.advisor.inputs.spellings import Zone
 from shardlab.advisor.judging.verdict import judge
-from shardlab.advisor.masking import masked, recorded_command
 from shardlab.advisor.results import QueryCost, ZoneCheck
 from shardlab.advisor.trials.records import KeyRecord, Record
 from shardlab.common.connections import Namespace
@@ -21,6 +20,7 @@ from shardlab.keys.indexes import Index
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.reports.comparison import comparison_view, reached_text
+from shardlab.reports.masking import masked, recorded_command
 from shardlab.reports.terminal import console
 
 MB = 2**20
@@ -239,16 +239,10 @@ def test_a_masked_result_holds_no_value_and_no_password():
     named = msgspec.structs.replace(
         query(refusal='No: { k: "ann@x" }.'), name='{"k": "ann@x"}', filter='{"k": "ann@x"}'
     )
-    refused = KeyRecord(key=ShardKey.parse("u:1"), obstacle='MongoDB refused it: dup key: { u: "ann@x" }.')
-    words = (
-        "compare",
-        "--uri=mongodb://me:secret@host/",
-        "--query",
-        '{"k": "ann@x"}',
-        '--query={"u": "ann@x"}',
-    )
-    result = judged(trial(queries=[named]), refused, prefix="ann@x")
-    result = msgspec.structs.replace(result, command=recorded_command(words))
+    queries = '{"k": "ann@x"}', '{"u": "ann@x"}'
+    words = "compare", "--uri=mongodb://me:secret@host/", "--query", queries[0], f"--query={queries[1]}"
+    result = judged(trial(queries=[named]), prefix="ann@x")
+    result = msgspec.structs.replace(result, command=recorded_command(words, queries))
     assert "secret" not in result.command and "ann@x" in result.candidates[0].profile.top_value
     assert b"ann@x" not in msgspec.json.encode(masked(result))
 

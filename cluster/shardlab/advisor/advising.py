@@ -11,7 +11,6 @@ from pymongo.errors import OperationFailure
 from shardlab.advisor.inputs.examples import examples_for
 from shardlab.advisor.inputs.goal import Goal
 from shardlab.advisor.inputs.sample import Sample
-from shardlab.advisor.inputs.values import known_values
 from shardlab.advisor.judging.advice import Advice
 from shardlab.advisor.model.collection import FRESH_SHARE, CollectionModel
 from shardlab.advisor.model.costs import WRITES
@@ -23,6 +22,7 @@ from shardlab.sharding.explain import explain_command
 from shardlab.workload.commands import command_of
 from shardlab.workload.operation import Effort, Operation, Shape
 from shardlab.workload.refusals import Version
+from shardlab.workload.values import known_values
 
 _FIRST_BATCH = 101  # MongoDB's own. A query that is only written down is taken to ask for no more.
 _RUNS = 3

@@ -15,7 +15,7 @@ _EXPLAINED = (
     "no possible key",
     "refused",
     "gains nothing",
-    "present key fails",
+    "better key",
     "pinned, not the best",
 )
 _STYLES = {

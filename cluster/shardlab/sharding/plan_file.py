@@ -40,7 +40,7 @@ SplitPoints = Annotated[
 ]
 
 
-class CollectionPlan(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+class PlannedCollection(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
     """Has either a key, or the reason to leave it unsharded."""
 
     key: Annotated[Fields, Meta(description="The shard key, as tenant:1,number:hashed")] | None = None
@@ -77,7 +77,7 @@ class PlanFile(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=T
     """A sharding plan, for `shardlab apply`."""
 
     format: Literal[1] = 1
-    collections: Annotated[dict[str, CollectionPlan], Meta(description="By DATABASE.COLLECTION")]
+    collections: Annotated[dict[str, PlannedCollection], Meta(description="By DATABASE.COLLECTION")]
     together: list[Together] = []
 
     def group_of(self, name: str) -> Together | None:
@@ -173,7 +173,7 @@ def check_plan(plan: PlanFile) -> None:
         _check_group(group, [key for name in group.collections if (key := plan.collections[name].shard_key)])
 
 
-def _check_collection(plan: CollectionPlan, *, grouped: bool) -> None:
+def _check_collection(plan: PlannedCollection, *, grouped: bool) -> None:
     key = plan.shard_key
     if (key is None) == (plan.leave is None):
         raise ShardlabError("Give either `key`, or `leave` with the reason.")

@@ -10,16 +10,15 @@ from bson import DatetimeMS, Decimal128, ObjectId
 
 from shardlab.advisor.inputs.sample import Sample
 from shardlab.advisor.inputs.spellings import sampled_fields
-from shardlab.advisor.inputs.values import with_values
 from shardlab.common.connections import Document
-from shardlab.common.extended_json import spell
+from shardlab.common.extended_json import short_text
 from shardlab.common.wording import did_you_mean
 from shardlab.errors import ShardlabError
 from shardlab.keys.fields import field_names, field_value, why_absent
 from shardlab.workload.operation import Operation, Shape
+from shardlab.workload.values import with_values
 
 RUNS = 7  # Of a query that takes values from the data; odd, so that one is the median.
-SPELLING_ADVICE = " Write the value as in "  # What follows it is a value from the data.
 
 _COMPARISONS = ("$eq", "$gt", "$gte", "$lt", "$lte", "$in")
 # MongoDB compares a value only with those of its own kind. bool comes first, as Python counts it an int.
@@ -85,17 +84,15 @@ def quoted(title: str) -> str:
     return title if "{" in title else f'"{title}"'
 
 
-def mismatches(shape: Shape, sample: Sequence[Document]) -> Iterator[str]:
-    """Values of a kind that their field never holds in `sample`, such as a date written as text."""
+def mismatches(shape: Shape, sample: Sequence[Document]) -> Iterator[tuple[str, str]]:
+    """Values of a kind that their field never holds, such as a date as text. Each with one that it holds."""
     for field, condition in _conditions(shape.examples[0].filter):
         held = [value for each in sample if (value := field_value(each, field)) is not None]
         kinds = set(map(_kind, held))
         odd = [value for value in _operands(condition) if _kind(value) not in (None, *kinds)]
         if odd and held and None not in kinds:
-            yield (
-                f"The query {title_of(shape)} compares {field} with {_kind(odd[0])}, but the data holds "
-                f"{_kind(held[0])} there, so it cannot match.{SPELLING_ADVICE}{spell(held[0])[:80]}."
-            )
+            slip = f"The query {title_of(shape)} compares {field} with {_kind(odd[0])}, but the data holds"
+            yield f"{slip} {_kind(held[0])} there, so it cannot match.", short_text(held[0])
 
 
 def _has(document: Document, fields: Iterable[str]) -> bool:

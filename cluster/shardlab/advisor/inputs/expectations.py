@@ -77,7 +77,8 @@ def outcome(expectation: Expectation, candidates: list[Candidate], winner: Candi
     subject = next(each for each in candidates if ShardKey.parse(each.key) == key) if key else winner
     low, high = expectation.min, expectation.max
     bounds = [f"{word} {bound:g}" for word, bound in (("least", low), ("most", high)) if bound is not None]
-    of_query = f' of "{expectation.query}"' if expectation.query else ""
+    titles = {query.name: query.title for each in candidates for query in each.queries}
+    of_query = f' of "{titles.get(expectation.query, expectation.measure)}"' if expectation.query else ""
     what = f"{expectation.measure}{of_query} under {key or 'the recommended key'}"
     expected = f"{what} is at {' and at '.join(bounds)}"
     if subject is None:

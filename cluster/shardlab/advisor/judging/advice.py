@@ -64,8 +64,12 @@ class Assessment:
         return self.rating in ("good", "fair")
 
     @property
+    def broken(self) -> list[Finding]:
+        return [each for each in self.limits if each.severity == "problem"]
+
+    @property
     def score(self) -> Score:
-        problems = {each.kind for each in self.limits if each.severity == "problem"}
+        problems = {each.kind for each in self.broken}
         return Score(
             (REFUSED in problems) + 2 * (self.speedup is None), int(bool(problems)), self.speedup or 0
         )

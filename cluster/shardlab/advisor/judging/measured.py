@@ -82,7 +82,7 @@ def _query_work(queries: list[QueryCost]) -> Iterator[Finding]:
             text = f"{quoted(query.title)} {' and '.join(faults)}, for want of an index."
             yield Finding("scan" if scans else "in-memory-sort", "note", text)
         if query.refusal:
-            yield Finding(REFUSED, "problem", f"MongoDB refuses {quoted(query.title)}: {query.refusal}")
+            yield Finding(REFUSED, "problem", f"MongoDB refuses {quoted(query.title)} in the trial.")
 
 
 def _zones(trial: KeyRecord, experiment: Experiment) -> Iterator[Finding]:

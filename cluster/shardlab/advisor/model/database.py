@@ -31,6 +31,10 @@ class Zones(NamedTuple):
     hashed: bool
     split_at: tuple[Any, ...] = ()  # The user's own. Otherwise they are cut anew for each number of shards.
 
+    def start(self, collection: str) -> tuple[str | None, int | str]:
+        """The part with which the collection's key must start."""
+        return self.link.field(collection), "hashed" if self.hashed else 1
+
     def __hash__(self) -> int:
         return hash((self.link, self.hashed, sort_key(self.split_at)))
 
@@ -107,9 +111,9 @@ class Database:
         )
         return Load(parts, self.one_server, crossing)
 
-    def stored(self, load: Load) -> Shares:
-        """Each shard's bytes, at the planned size."""
-        return np.sum([load.parts[name].storage * size for name, size in self.sizes.items()], axis=0)  # type: ignore[no-any-return]
+    def fullest(self, load: Load) -> float:
+        """The most bytes on one shard, at the planned size."""
+        return float(np.max(sum(load.parts[name].storage * size for name, size in self.sizes.items())))
 
     def zone_layout(self, name: str, choice: Choice, shards: int) -> Layout | None:
         if choice.key is None or choice.zones is None:
@@ -135,13 +139,8 @@ class Database:
         own, other = (chosen[name] for name in names)
         row, outer_row = self.demands[names[0]].index(join), self.demands[names[1]].index(outer)
         visits, senders = parts[names[0]].visits[row], parts[names[1]].visits[outer_row]
-        is_local = (
-            own.key is not None
-            and other.key is not None
-            and own.zones is not None
-            and own.zones == other.zones
-            and join.example.options["on"].get(own.key.fields[0]) == other.key.fields[0]
-        )
+        on, zones = join.example.options["on"], own.zones if own.zones == other.zones else None
+        is_local = zones is not None and on.get(zones.link.field(names[0])) == zones.link.field(names[1])
         rows = parts[names[0]].rows.copy()
         if own.key:
             rows[row] += costs.REMOTE_JOIN * (-visits if is_local else visits.sum() * senders / senders.sum())

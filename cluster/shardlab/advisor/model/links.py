@@ -9,12 +9,12 @@ from random import Random
 from typing import Any, NamedTuple
 
 from shardlab.advisor.inputs.arrival import columns_of
-from shardlab.advisor.inputs.values import known_values
 from shardlab.common.connections import Document
 from shardlab.keys.ranges import named_fields
 from shardlab.workload.joins import Schemas, on_collections
 from shardlab.workload.operation import Operation, Shape, TransactionShape
 from shardlab.workload.routing import routed_filter
+from shardlab.workload.values import known_values
 
 Field = tuple[str, str]  # A collection, and a field of it.
 _Seen = dict[Field, list[list[Any]]]  # For each example of a transaction, the values that it gives.

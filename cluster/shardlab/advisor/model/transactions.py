@@ -10,7 +10,6 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from shardlab.advisor.inputs.values import overlaid, with_values
 from shardlab.advisor.model import costs
 from shardlab.advisor.model.collection import CollectionModel, Work
 from shardlab.advisor.model.filters import Filters
@@ -22,6 +21,7 @@ from shardlab.keys.indexes import SIMPLE_COLLATION
 from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.joins import Schemas, on_collections
 from shardlab.workload.operation import Operation
+from shardlab.workload.values import overlaid, with_values
 
 
 class Participants(NamedTuple):

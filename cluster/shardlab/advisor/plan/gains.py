@@ -2,135 +2,90 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
-
-import numpy as np
 
 from shardlab.advisor.inputs.examples import subject_of
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL
 from shardlab.advisor.model import costs
 from shardlab.advisor.model.database import COMMITS, Load
 from shardlab.advisor.plan.decisions import Decisions
-from shardlab.advisor.plan.results import Problem, ProblemKind
+from shardlab.advisor.plan.results import Problem
 from shardlab.workload.operation import Shape
 
-Rows = list[tuple[str, int]]  # Of a load: each is a part's name, and a row in it.
+_CACHE = "Cache what seldom changes. From 8.0, moveCollection can give each of them another shard."
+_NEW_FIELD = "Give new documents a field with many evenly used values, for the key."
+_DIVIDE = "Cache its busiest documents, or divide each of them into several."
 
 
-class Gains(NamedTuple):
-    decisions: Decisions
+class Gains:
+    def __init__(self, decisions: Decisions) -> None:
+        self._decisions, self._measure, database = decisions, decisions.measure, decisions.measure.database
+        # By a part's name and a row in it.
+        self._demands = {
+            (name, row): each for name, own in database.demands.items() for row, each in enumerate(own)
+        }
+        self._alone = {place: each.work for place, each in self._demands.items()}
+        self._alone |= {
+            (COMMITS, row): each * costs.COMMIT for row, each in enumerate(database.commits.counts)
+        }
 
     def of_shape(self, shape: Shape) -> float | None:
-        demands = self.decisions.measure.database.demands
-        return self._cured(
-            [
-                (name, row)
-                for name in demands
-                for row, each in enumerate(demands[name])
-                if each.origin is shape
-            ]
-        )
+        return self._cured([place for place, each in self._demands.items() if each.origin is shape])
 
     def of_transaction(self, kind: int) -> float | None:
         return self._cured([(COMMITS, kind)])
 
     def problems(self) -> Iterator[Problem]:
         """Work that lies on few shards, which no replay shows as a fault."""
-        decisions, measure = self.decisions, self.decisions.measure
-        demands, total = measure.database.demands, sum(each.count for each in measure.workload.shapes) or 1
-        left = [name for name in demands if demands[name] and not decisions.choice(name).key]
-        gain = self._cured([(name, row) for name in left for row in range(len(demands[name]))])
-        if gain and any(each.key for each in decisions.design.values()):
-            left.sort(key=measure.work_share, reverse=True)
-            shapes = [each.origin for name in left for each in demands[name] if each.origin]
+        measure = self._measure
+        left = [place for place in self._demands if not self._decisions.choice(place[0]).key]
+        if len(left) < len(self._demands) and (gain := self._cured(left)):
+            names = sorted(dict(left), key=measure.work_share, reverse=True)
             effect = (
-                "Unsharded collections lie on their database's primary shard, with "
-                f"{sum(map(measure.work_share, left)):.0%} of all work."
+                f"They lie on the primary shard, with {sum(map(measure.work_share, names)):.0%} of all work."
             )
-            remedy = (
-                "Cache what seldom changes. From 8.0, moveCollection can give each of them another shard."
-            )
-            yield _problem(
-                "primary-shard", f"operations on {', '.join(left)}", shapes, total, effect, remedy, gain
-            )
-        for name in (name for name in demands if name not in left):
-            work = decisions.load.parts[name]
-            for row, each in enumerate(demands[name]):
-                share = work.busiest([row]) / (work.total([row]) or 1)
-                if each.origin and share * measure.shards >= 2 and (gain := self._cured([(name, row)])):
-                    effect = f"One of {measure.shards} shards takes {share:.0%} of its work."
-                    remedy = (
-                        "Give new documents a field with many evenly used values, for the key."
-                        if each.shape.kind == "insert"
-                        else "Cache its busiest documents, or divide each of them into several."
-                    )
-                    yield _problem("hot", subject_of(each.origin), [each.origin], total, effect, remedy, gain)
+            subject, shapes = f"operations on {', '.join(names)}", measure.origins(names)
+            yield measure.problem("primary-shard", subject, shapes, effect, _CACHE, gain)
+        for (name, row), each in self._demands.items():
+            work = self._decisions.load.parts[name]
+            share = work.busiest([row]) / (work.total([row]) or 1)
+            is_hot = self._decisions.choice(name).key and share >= min(2 / measure.shards, 3 / 4)
+            if each.origin and is_hot and (gain := self._cured([(name, row)])):
+                effect = f"One of {measure.shards} shards takes {share:.0%} of its work."
+                remedy = _NEW_FIELD if each.shape.kind == "insert" else _DIVIDE
+                yield measure.problem("hot", subject_of(each.origin), [each.origin], effect, remedy, gain)
 
     def obstacle(self, shards: int) -> str:
         """What adds most to the busiest of so many shards, as a clause."""
-        decisions, measure = self.decisions, self.decisions.measure
-        load = measure.load(decisions.design, shards)
-        busiest = load.by_shard.argmax()
-        excess = {
-            (name, row): part.rows[row, busiest] + part.roaming[row] - self._alone(name, row) / shards
-            for name, part in load.parts.items()
-            for row in range(len(part.rows))
+        load = self._measure.load(self._decisions.design, shards)
+        over = {
+            name: each.rows[:, load.by_shard.argmax()] + each.roaming for name, each in load.parts.items()
         }
-        name = max(load.parts, key=lambda name: sum(each for (own, _), each in excess.items() if own == name))
+        for (name, row), work in self._alone.items():
+            over[name][row] -= work / shards
+        name = max(over, key=lambda name: over[name].sum())
+        key, zones = self._decisions.choice(name)
         if name == COMMITS:
-            return (
-                "transactions cross shards"
-                if load.crossing.max() > 1 / 2
-                else "transactions fall on few shards"
-            )
-        if not (key := decisions.choice(name).key):
+            return "transactions " + ("cross shards" if load.crossing.max() > 1 / 2 else "fall on few shards")
+        if key is None:
             return f"{name} stays on one shard"
-        row = max(range(len(load.parts[name].rows)), key=lambda row: excess[name, row])
-        demand, visits = measure.database.demands[name][row], load.parts[name].visits[row]
-        if visits.sum() > 2 * demand.shape.count:
-            return f"{subject_of(demand.shape)} asks {'many shards' if np.ptp(visits) else 'every shard'}"
-        if decisions.choice(name).zones:
-            return f"zones keep each {key.fields[0]} on one shard"
-        return f"{subject_of(demand.shape)} falls on few shards"
-
-    def _alone(self, name: str, row: int) -> float:
-        database = self.decisions.measure.database
+        row = int(over[name].argmax())
+        shape, visits = self._demands[name, row].shape, load.parts[name].visits[row]
+        if visits.sum() > 2 * shape.count:
+            return f"{subject_of(shape)} asks {'every shard' if len(set(visits)) == 1 else 'many shards'}"
         return (
-            float(database.commits.counts[row] * costs.COMMIT)
-            if name == COMMITS
-            else database.demands[name][row].work
+            f"zones keep each {key.fields[0]} on one shard"
+            if zones
+            else f"{subject_of(shape)} falls on few shards"
         )
 
-    def _cured(self, rows: Rows) -> float | None:
+    def _cured(self, places: list[tuple[str, int]]) -> float | None:
         """The speed-up if these cost what they do on one server, evenly shared. None for no gain."""
-        load = self.decisions.load
+        load = self._decisions.load
         parts = dict(load.parts)
-        for name, row in rows:
-            work, roaming, variances = (
-                each.copy() for each in (parts[name].rows, parts[name].roaming, parts[name].variances)
-            )
-            work[row], roaming[row], variances[row] = (
-                costs.SHARDED * self._alone(name, row) / work.shape[1],
-                0,
-                0,
-            )
-            parts[name] = replace(parts[name], rows=work, roaming=roaming, variances=variances)
+        for name, row in places:
+            own = {each: getattr(parts[name], each).copy() for each in ("rows", "roaming", "variances")}
+            own["rows"][row] = costs.SHARDED * self._alone[name, row] / self._measure.shards
+            own["roaming"][row] = own["variances"][row] = 0
+            parts[name] = replace(parts[name], **own)
         speedup = Load(parts, load.one_server, load.crossing).speedup
         return round(speedup, 2) if speedup > load.speedup * ABOUT_EQUAL else None
-
-
-def _problem(
-    kind: ProblemKind, subject: str, shapes: list[Shape], total: float, effect: str, remedy: str, gain: float
-) -> Problem:
-    count = sum(each.count for each in shapes)
-    problem = Problem(
-        kind=kind,
-        subject=subject,
-        count=round(count),
-        share=min(1, count / total),
-        evidence="modelled",
-        effect=effect,
-        remedy=remedy,
-        speedup_if_cured=gain,
-    )
-    return problem.sent_by(shapes)

@@ -6,14 +6,15 @@ from copy import copy
 
 from shardlab.advisor.advising import Replayed, least_effort, used_fields
 from shardlab.advisor.inputs.goal import ONE_SERVER, Goal
-from shardlab.advisor.judging.advice import Advice
+from shardlab.advisor.judging.advice import Advice, Assessment
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL, Score
 from shardlab.advisor.model.collection import CollectionModel
-from shardlab.advisor.model.database import Database, Design, Load
+from shardlab.advisor.model.database import Choice, Database, Design, Load
 from shardlab.advisor.model.demands import assumed_inserts, demands_of, work_to_assume
 from shardlab.advisor.model.links import Linking
 from shardlab.advisor.model.survey import Sorter
 from shardlab.advisor.model.transactions import Commits
+from shardlab.advisor.plan.results import Problem, ProblemKind
 from shardlab.advisor.plan.sizes import GivenSizes, sizes_of
 from shardlab.advisor.plan.source import Sampled
 from shardlab.common.connections import Documents
@@ -88,24 +89,49 @@ class Measure:
     @property
     def most_stored(self) -> float:
         """On one shard: twice an even share, which with few shards is too near to all of it."""
-        return max(ONE_SERVER, sum(self.sizes.projected.values()) * min(2 / self.shards, 3 / 4))
+        return max(ONE_SERVER, self.sizes.total * min(2 / self.shards, 3 / 4))
 
     def load(self, design: Design, shards: int | None = None) -> Load:
         return self.database.load(design, shards or self.shards)
 
+    def assessed(self, design: Design) -> list[tuple[str, Assessment]]:
+        keys = ((name, design.get(name, Choice()).key) for name in self.advice)
+        return [(name, self.advice[name].of(key)) for name, key in keys if key]
+
     def score(self, design: Design) -> Score:
-        load = self.load(design)
-        scores = [
-            self.advice[name].of(each.key).score
-            for name, each in design.items()
-            if each.key and name in self.advice
-        ]
+        load, scores = self.load(design), [each.score for _, each in self.assessed(design)]
         # In steps, so that a search is led towards less of it.
-        overflow = math.ceil(max(0, self.database.stored(load).max() / self.most_stored - 1))
-        return Score(
-            sum(each.refusals for each in scores),
-            sum(each.limits for each in scores) + overflow,
-            load.speedup,
+        overflow = math.ceil(max(0, self.database.fullest(load) / self.most_stored - 1))
+        limits = sum(each.limits for each in scores) + overflow
+        return Score(sum(each.refusals for each in scores), limits, load.speedup)
+
+    def origins(self, names: Sequence[str]) -> list[Shape]:
+        """The workload's shapes that reach these collections."""
+        demands = (each for name in names for each in self.database.demands[name])
+        return list({id(each.origin): each.origin for each in demands if each.origin}.values())
+
+    def problem(
+        self,
+        kind: ProblemKind,
+        subject: str,
+        shapes: Sequence[Shape],
+        effect: str,
+        remedy: str,
+        gain: float | None = None,
+    ) -> Problem:
+        """A modelled one, that concerns these shapes."""
+        count = sum(each.count for each in shapes)
+        return Problem(
+            kind=kind,
+            subject=subject,
+            count=round(count),
+            share=min(1, count / (sum(each.count for each in self.workload.shapes) or 1)),
+            evidence="modelled",
+            effect=effect,
+            remedy=remedy,
+            speedup_if_cured=gain,
+            applications=list(dict.fromkeys(name for each in shapes for name in each.applications)),
+            comments=list(dict.fromkeys(comment for each in shapes for comment in each.comments)),
         )
 
     def work_share(self, name: str) -> float:

@@ -14,6 +14,7 @@ from shardlab.advisor.plan.measuring import Measure
 from shardlab.advisor.plan.proving.lab_copy import LabCopy
 from shardlab.advisor.plan.proving.proof import prove
 from shardlab.advisor.plan.proving.replay import Replayer
+from shardlab.advisor.plan.reasons import collection_plans
 from shardlab.advisor.plan.results import Plan
 from shardlab.advisor.plan.search import best_design
 from shardlab.advisor.plan.sizes import GivenSizes
@@ -31,7 +32,7 @@ from shardlab.keys.fields import field_names
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
 from shardlab.sharding.catalog import server_version, shard_names
-from shardlab.sharding.plan_file import PlanFile, Together, read_plan, write_plan
+from shardlab.sharding.plan_file import PlanFile, read_plan, write_plan
 from shardlab.workload.operation import Workload
 from shardlab.workload.reading import read_workload
 
@@ -85,9 +86,6 @@ def plan(
         sampled = source.sample(sample, stack, lambda each: (client, desk.namespace(each)), progress)
         _check_keys("--key", pinned, sampled)
         _check_keys("--against:", rivals, sampled)
-        keys_now = {
-            each: key for each, own in sampled.items() if own.sample and (key := own.sample.current_key)
-        }
         wanted = {each: [own[each] for own in (pinned, rivals) if each in own] for each in pinned | rivals}
         version, sorter = server_version(client), server_sorter(desk.documents("shardlab.survey"))
         probes = LabCopy(client, stack, {}).documents
@@ -96,12 +94,10 @@ def plan(
             for each in given.keys() & measure.advice.keys():
                 if obstacle := measure.advice[each].limits.obstacle(given[each]):
                     raise ShardlabError(f"{flag} {each}={given[each]} cannot work. {obstacle}")
-        groups = [
-            Together(collections=names) for names in source.zoned_together() if set(names) <= keys_now.keys()
-        ]
-        present = design_of(keys_now, groups)
+        present = design_of(*source.present())
         decisions = Decisions(measure, best_design(measure, pinned, present), pinned, present)
-        file = file_of(decisions)
+        collections = list(collection_plans(decisions))
+        file = file_of(decisions, collections)
         progress.say("Building the plan in the lab")
         copy = LabCopy(client, stack, sampled)
         copy.create()
@@ -109,7 +105,7 @@ def plan(
         copy.load()
         chosen = {each: choice.key for each, choice in decisions.design.items() if choice.key}
         proof = prove(Replayer(copy, stack, sampled, chosen, version), decisions, shards, progress)
-        result = summary(decisions, proof, Path(out).name if out else "plan.yaml", version)
+        result = summary(decisions, collections, proof, Path(out).name if out else "plan.yaml", version)
         result.source, result.lab_shards, result.server_version = (
             source.name,
             shards,

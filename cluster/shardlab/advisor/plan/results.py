@@ -1,13 +1,12 @@
 """A plan, as --json prints it. It holds no value from the user's data. Shares run from 0 to 1."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct, field
 
 from shardlab.advisor.results import ScalePoint
 from shardlab.keys.shard_key import KeyDocument
-from shardlab.workload.operation import Kind, Shape
+from shardlab.workload.operation import Kind
 from shardlab.workload.routing import Outcome
 
 ProblemKind = Literal[
@@ -136,11 +135,6 @@ class Problem(Struct, kw_only=True):
     speedup_if_cured: float | None = None  # The whole plan's, at the planned number of shards.
     applications: list[str] = []  # The clients' appName.
     comments: list[str] = []
-
-    def sent_by(self, shapes: Sequence[Shape]) -> "Problem":
-        self.applications = list(dict.fromkeys(name for each in shapes for name in each.applications))
-        self.comments = list(dict.fromkeys(comment for each in shapes for comment in each.comments))
-        return self
 
 
 class Step(Struct, frozen=True):

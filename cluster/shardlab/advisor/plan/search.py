@@ -62,7 +62,7 @@ def best_design(measure: Measure, pinned: Mapping[str, ShardKey], present: Desig
         best = found or best
     zoned = [each.zones for each in best.values()]
     design = {name: each if zoned.count(each.zones) > 1 else Choice(each.key) for name, each in best.items()}
-    return {name: Choice(key) for name, key in pinned.items()} | design
+    return {**present, **{name: Choice(key) for name, key in pinned.items()}, **design}
 
 
 def _options(
@@ -87,11 +87,9 @@ def _options(
         Zones(link, hashed) for link in measure.linking.links[:_MOST_STARTS] for hashed in (True, False)
     )
     for zones in dict.fromkeys([*(each.zones for each in present.values() if each.zones), *groups]):
-        start = zones.link.field(name), "hashed" if zones.hashed else 1
-        if (
-            own := [each.key for each in keys if each.key.parts[0] == start]
-        ) and measure.database.zone_starts(zones, measure.shards):
-            yield Choice(own[0], zones)
+        fitting = [each.key for each in keys if each.key.parts[0] == zones.start(name)]
+        if fitting and measure.database.zone_starts(zones, measure.shards):
+            yield Choice(fitting[0], zones)
 
 
 def _best_alone(measure: Measure, name: str, options: list[Choice]) -> Choice:

@@ -39,6 +39,10 @@ class Sizes(NamedTuple):
     growth: dict[str, float]  # Each collection's share of new data.
     notes: list[str]
 
+    @property
+    def total(self) -> int:
+        return sum(self.projected.values())
+
 
 def sizes_of(
     sampled: Mapping[str, Sampled], demands: Mapping[str, Sequence[Demand]], given: GivenSizes

@@ -25,8 +25,11 @@ from shardlab.errors import ShardlabError
 from shardlab.keys.fields import field_value
 from shardlab.keys.order import sort_key
 from shardlab.keys.schema import CollectionSchema
+from shardlab.keys.shard_key import ShardKey
 from shardlab.keys.times import moment
 from shardlab.progress import Progress
+from shardlab.sharding.catalog import users_sharded
+from shardlab.sharding.plan_file import Together
 from shardlab.sharding.schemas import NOT_ALLOWED, create_like, read_schema
 from shardlab.sharding.steps.laying_out import ZONE_PREFIX
 
@@ -97,9 +100,9 @@ class Source:
         """Each collection's documents, with its bytes where they are known."""
         raise NotImplementedError
 
-    def zoned_together(self) -> list[list[str]]:
-        """The collections that an earlier plan's zones hold together."""
-        return []
+    def present(self) -> tuple[dict[str, ShardKey], list[Together]]:
+        """The keys that it has, and the groups that an earlier plan's zones hold together."""
+        return {}, []
 
 
 class ServerSource(Source):
@@ -133,14 +136,20 @@ class ServerSource(Source):
                     yield name, collection_source(self._client, namespace, most, progress=progress), None
                 advance(1)
 
-    def zoned_together(self) -> list[list[str]]:
-        starts: dict[str, list[object]] = defaultdict(list)
+    def present(self) -> tuple[dict[str, ShardKey], list[Together]]:
+        keys, starts = {}, defaultdict(list)
         with suppress(OperationFailure):  # Sampling has said what this user may not read.
-            for each in self._client.config.tags.find({"ns": {"$in": list(self.schemas)}}).sort("min"):
+            found = (each for each in users_sharded(self._client) if str(each.namespace) in self.schemas)
+            keys = {str(each.namespace): each.key for each in found}
+            for each in self._client.config.tags.find({"ns": {"$in": list(keys)}}).sort("min"):
                 if each["tag"].startswith(ZONE_PREFIX):
-                    starts[each["ns"]].append((each["tag"], sort_key(next(iter(each["min"].values())))))
-        groups = {tuple(own): [name for name in starts if starts[name] == own] for own in starts.values()}
-        return [names for names in groups.values() if len(names) > 1]
+                    starts[each["ns"]].append(next(iter(each["min"].values())))
+        groups = {sort_key(own): [name for name in starts if starts[name] == own] for own in starts.values()}
+        return keys, [
+            Together(collections=names, split_at=[] if keys[names[0]].starts_hashed else starts[names[0]][1:])
+            for names in groups.values()
+            if len(names) > 1
+        ]
 
 
 class DumpSource(Source):

@@ -10,16 +10,20 @@ from shardlab.advisor.model.database import COMMITS
 from shardlab.advisor.model.demands import ASSUMED_INSERTS
 from shardlab.advisor.plan.decisions import Decisions
 from shardlab.advisor.plan.proving.proof import Proof
-from shardlab.advisor.plan.results import Expense, Plan
+from shardlab.advisor.plan.reasons import groups_of
+from shardlab.advisor.plan.results import CollectionPlan, Expense, Plan
 from shardlab.advisor.plan.steps import roll_back, roll_out
 from shardlab.advisor.plan.verdict import why_not_yet
+from shardlab.advisor.results import ScalePoint
 from shardlab.workload.refusals import Version
 
 
-def summary(decisions: Decisions, proof: Proof, file_name: str, version: Version) -> Plan:
+def summary(
+    decisions: Decisions, collections: list[CollectionPlan], proof: Proof, file_name: str, version: Version
+) -> Plan:
     """The caller adds the verdict, and what only it knows of the source and the lab."""
-    measure, design, collections = decisions.measure, decisions.design, decisions.collections
-    total, costs = sum(measure.sizes.projected.values()), [each.cost for each in collections if each.cost]
+    measure, design = decisions.measure, decisions.design
+    total, costs = measure.sizes.total, [each.cost for each in collections if each.cost]
     useful = useful_shards(lambda shards: measure.load(design, shards).speedup)
     enough = min(measure.shards, max(2, useful, math.ceil(total / DEFAULT_HORIZON)))
     zoned = any(each.zones and each != decisions.present.get(name) for name, each in design.items())
@@ -37,11 +41,11 @@ def summary(decisions: Decisions, proof: Proof, file_name: str, version: Version
         sampled_documents=sum(len(each.sample or ()) for each in measure.sampled.values()),
         verdict="",
         collections=collections,
-        groups=list(decisions.groups()),
+        groups=list(groups_of(decisions)),
         operations=proof.operations,
         transactions=proof.transactions,
         problems=proof.problems,
-        scale=decisions.whole_scale(),
+        scale=[_whole(decisions, collections, place) for place in range(len(decisions.counts))],
         roll_out=roll_out(collections, file_name, measure.shards, zoned=zoned),
         roll_back=roll_back(collections, version, zoned=zoned),
         skipped=measure.workload.skipped,
@@ -65,6 +69,24 @@ def summary(decisions: Decisions, proof: Proof, file_name: str, version: Version
             free_bytes_per_shard=sum(each.free_bytes_per_shard for each in costs),
         ),
     )
+
+
+def _whole(decisions: Decisions, collections: list[CollectionPlan], place: int) -> ScalePoint:
+    """Its shares are as if one shard were the busiest for every collection."""
+    measure, shards = decisions.measure, decisions.counts[place]
+    work = {each.collection: each.work_share for each in collections}
+    weights = dict.fromkeys(("busiest_writes", "peak_writes"), measure.sizes.growth)
+    weights |= {
+        "busiest_reads": work,
+        "shards_per_read": work,
+        "busiest_storage": {**measure.sizes.projected},
+    }
+    points = {each.collection: each.scale[place] for each in collections if each.scale}
+    shares = {
+        figure: sum(getattr(points.get(name), figure, 1) * by[name] for name in by) / (sum(by.values()) or 1)
+        for figure, by in weights.items()
+    }
+    return ScalePoint(shards=shards, speedup=measure.load(decisions.design, shards).speedup, **shares)
 
 
 def _of_workload(decisions: Decisions) -> Iterator[str]:

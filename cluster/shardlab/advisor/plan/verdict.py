@@ -16,10 +16,8 @@ _IDLE_CORES = 0.5  # Any server that would be sharded has several.
 def why_not_yet(decisions: Decisions) -> str:
     """Only a log of every operation can show that a server is idle."""
     measure, workload = decisions.measure, decisions.measure.workload
-    held = sum(
-        measure.sizes.projected.values()
-        if measure.is_size_given
-        else (each.bytes for each in measure.sampled.values())
+    held = (
+        measure.sizes.total if measure.is_size_given else sum(one.bytes for one in measure.sampled.values())
     )
     if decisions.present or held > ONE_SERVER or not (workload.is_complete and workload.seconds):
         return ""

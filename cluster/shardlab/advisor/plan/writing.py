@@ -1,6 +1,6 @@
 """A design as a plan file, with split points that give the layout that was scored. Pure."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -9,23 +9,23 @@ from shardlab.advisor.model.layout import KeyOrder, Layout
 from shardlab.advisor.model.links import Link
 from shardlab.advisor.model.survey import LOWEST, Column
 from shardlab.advisor.plan.decisions import Decisions
+from shardlab.advisor.plan.results import CollectionPlan
 from shardlab.keys.bounds import hash_bounds
 from shardlab.keys.order import sort_key
 from shardlab.keys.shard_key import ShardKey
-from shardlab.sharding import plan_file
-from shardlab.sharding.plan_file import PlanFile, as_bson
+from shardlab.sharding.plan_file import PlanFile, PlannedCollection, Together, as_bson
 
 # What a collection must be created with, if it is missing, to behave as it did in the replay.
 _BEARING_ON_KEYS = ("collation", "timeseries")
 _IMPLIED_BY_GRANULARITY = ("bucketMaxSpanSeconds", "bucketRoundingSeconds")
 
 
-def file_of(decisions: Decisions) -> PlanFile:
-    measure, collections, groups = decisions.measure, {}, dict[Zones, list[str]]()
-    for each in decisions.collections:
+def file_of(decisions: Decisions, collections: Sequence[CollectionPlan]) -> PlanFile:
+    measure, planned = decisions.measure, {}
+    for each in collections:
         name, (key, zones) = each.collection, decisions.choice(each.collection)
         if key is None:
-            collections[name] = plan_file.CollectionPlan(leave=each.why)
+            planned[name] = PlannedCollection(leave=each.why)
             continue
         options = measure.schemas[name].options
         create = {option: options[option] for option in _BEARING_ON_KEYS if option in options}
@@ -33,22 +33,18 @@ def file_of(decisions: Decisions) -> PlanFile:
             create["timeseries"] = {k: v for k, v in series.items() if k not in _IMPLIED_BY_GRANULARITY}
         if "collation" in create:  # Its version is that of the source's server.
             create["collation"] = {k: v for k, v in create["collation"].items() if k != "version"}
-        is_cut = name in measure.advice and not zones
+        is_cut = name in measure.advice and not zones and each.action == "shard"
         split_at = _split_points(measure.advice[name].model.order(key), measure.shards) if is_cut else []
-        collections[name] = plan_file.CollectionPlan(key=key.spelled(), split_at=split_at, create=create)
-        if zones:
-            groups.setdefault(zones, []).append(name)
-    together = [
-        plan_file.Together(
-            collections=names,
-            split_at=[] if zones.hashed else measure.database.zone_starts(zones, measure.shards),
-        )
-        for zones, names in groups.items()
+        planned[name] = PlannedCollection(key=key.spelled(), split_at=split_at, create=create)
+    starts = {each: measure.database.zone_starts(each, measure.shards) for each in decisions.zones}
+    groups = [
+        Together(collections=list(decisions.members(each)), split_at=[] if each.hashed else starts[each])
+        for each in decisions.zones
     ]
-    return PlanFile(collections=collections, together=together)
+    return PlanFile(collections=planned, together=groups)
 
 
-def design_of(keys: Mapping[str, ShardKey], groups: list[plan_file.Together]) -> Design:
+def design_of(keys: Mapping[str, ShardKey], groups: list[Together]) -> Design:
     design = {name: Choice(key) for name, key in keys.items()}
     for group in groups:
         link = Link(tuple(sorted((name, keys[name].fields[0]) for name in group.collections)))

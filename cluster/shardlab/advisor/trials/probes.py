@@ -121,3 +121,10 @@ def server_words(error: OperationFailure) -> str:
     details = error.details or {}
     message = str((details.get("writeErrors") or [details])[0].get("errmsg", error))
     return message.rpartition(":: caused by ::")[2].strip().rstrip(".")[:400] + "."
+
+
+def error_name(error: OperationFailure) -> str:
+    """For what is shared, since the server's own words may quote the user's values."""
+    details = error.details or {}
+    details = (details.get("writeErrors") or [details])[0]
+    return f"{details.get('codeName', 'an error')} (code {details.get('code', error.code)})"

@@ -128,9 +128,9 @@ def _slips(experiment: Experiment, sample: Sample, progress: Progress) -> list[s
     overview = sample.overview() if experiment.goal.shapes else []
     own = [each for each in experiment.goal.shapes if each.collection in ("", experiment.goal.collection)]
     slips = [slip for shape in own[:MAX_OPERATIONS] for slip in mismatches(shape, overview)]
-    for slip in slips:
-        progress.warn(slip)
-    return slips
+    for slip, value in slips:
+        progress.warn(f"{slip} Write the value as in {value}.")
+    return [slip for slip, _ in slips]
 
 
 def _new_record(client: Client, experiment: Experiment, sample: Sample, balancer: BalancerState) -> Record:

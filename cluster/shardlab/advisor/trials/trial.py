@@ -14,7 +14,7 @@ from shardlab.advisor.results import ChunkSpan, PerShard
 from shardlab.advisor.trials.balancing import BalancerGate
 from shardlab.advisor.trials.context import TrialContext
 from shardlab.advisor.trials.placement import Placer, same_bound, zone_range, zoned_ranges
-from shardlab.advisor.trials.probes import chunk_sizes, query_cost, server_words, zone_check
+from shardlab.advisor.trials.probes import chunk_sizes, error_name, query_cost, server_words, zone_check
 from shardlab.advisor.trials.records import KeyRecord
 from shardlab.common.connections import Document, Namespace
 from shardlab.common.extended_json import short_text
@@ -63,7 +63,7 @@ class Trial:
             write_errors = (error.details or {}).get("writeErrors")
             if (write_errors[0]["code"] if write_errors else error.code) not in _REFUSALS:
                 raise ShardlabError(f"Trying {self._key} failed: {server_words(error)}") from error
-            self.record = KeyRecord(key=self._key, obstacle=f"MongoDB refused it: {server_words(error)}")
+            self.record = KeyRecord(key=self._key, obstacle=f"MongoDB refused it: {error_name(error)}.")
             self._context.scratch.drop(self._namespace.collection)
 
     @property
@@ -109,9 +109,8 @@ class Trial:
                 )
                 self.record.queries.append(cost)
             except OperationFailure as error:
-                why = f"error {error.code}, {(error.details or {}).get('codeName')}"
                 self._context.record.notes.append(
-                    f"{title_of(demand.shape)} is only modelled: the lab cannot run it ({why})."
+                    f"{title_of(demand.shape)} is only modelled: the lab fails with {error_name(error)}."
                 )
         self.record.zones = [zone_check(self._client, self._namespace, z) for z in self._experiment.zones]
 

@@ -1,12 +1,13 @@
 """Which shard key? Scenarios, and the comparison on the user's own data."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from shardlab.cli.command import Exit, command
-from shardlab.cli.flags import FROM_ENVIRONMENT, INSTEAD_OF_URI
+from shardlab.cli.flags import FROM_ENVIRONMENT, INSTEAD_OF_URI, WRITTEN
 from shardlab.cli.launch import Launch
 from shardlab.cli.options import Lab, Output, Target
 from shardlab.cli.tasks.load import Reading
@@ -31,7 +32,7 @@ class Judging:
 
 @dataclass
 class Presentation(Output):
-    report: Annotated[Path | None, "Also write the result as one HTML page"] = None
+    report: Annotated[Path | None, "Also write the result as one HTML page", WRITTEN] = None
     show_values: Annotated[bool, "Leave values from the data in the HTML page"] = False
     details: Annotated[bool, "Also print each query's cost and every finding"] = False
 
@@ -42,18 +43,19 @@ class Presentation(Output):
         if self.report:
             REPORT.check(self.report, "--report", inputs)
 
-    def present(self, result: "Comparison") -> None:
+    def present(self, result: "Comparison", queries: Sequence[str] = ()) -> None:
         """The report is written first, so that it does not depend on anyone reading the rest."""
         from msgspec.structs import replace
 
-        from shardlab.advisor.masking import masked, recorded_command
         from shardlab.reports.comparison import commands_text, comparison_view
+        from shardlab.reports.masking import masked, recorded_command
 
         result = replace(result, command=recorded_command(sys.argv[1:]))
         if self.report:
             from shardlab.reports.html import write_comparison
 
-            write_comparison(result if self.show_values else masked(result), self.report, self.progress)
+            hidden = replace(masked(result), command=recorded_command(sys.argv[1:], queries))
+            write_comparison(result if self.show_values else hidden, self.report, self.progress)
         self.show(result, lambda result: comparison_view(result, details=self.details))
         if result.commands and not self.json:
             print(commands_text(result))
@@ -161,7 +163,7 @@ def compare(
         read_flags=_as_flags(reading),
         progress=output.progress,
     )
-    output.present(result)
+    output.present(result, query)
 
 
 def _as_flags(reading: Reading) -> tuple[str, ...]:

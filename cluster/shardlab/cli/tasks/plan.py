@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from shardlab.cli.command import command
-from shardlab.cli.flags import INSTEAD_OF_URI
+from shardlab.cli.flags import INSTEAD_OF_URI, WRITTEN
 from shardlab.cli.launch import Launch
 from shardlab.cli.options import Output, Target
 from shardlab.cli.tasks.advisor import Judging
@@ -19,8 +19,8 @@ def plan(
     workload: Annotated[list[Path], "A server log, a profile or $queryStats; repeatable"],
     key: Annotated[list[str], "Pin a key, as shop.orders=tenant:1,number:1; repeatable"],
     sample: Annotated[int, "Documents to sample in all, but up to 5,000 of each collection"] = 50_000,
-    report: Annotated[Path | None, "Also write the plan as one HTML page"] = None,
-    out: Annotated[Path | None, "Write the plan file that apply takes"] = None,
+    report: Annotated[Path | None, "Also write the plan as one HTML page", WRITTEN] = None,
+    out: Annotated[Path | None, "Write the plan file that apply takes", WRITTEN] = None,
     against: Annotated[Path | None, "A plan file of your own, to score beside the advised one"] = None,
     size: Annotated[
         list[str], "The database's size, as 2TB, or a collection's, as shop.orders=500GB; repeatable"
@@ -35,9 +35,9 @@ def plan(
     The data comes from --dump, or from --uri, which is only read. The
     replay runs in scratch databases of the lab, which it starts if need be, or of --lab-uri.
     """
-    from shardlab.advisor.masking import recorded_command
     from shardlab.advisor.plan import planner
     from shardlab.common.output_files import REPORT
+    from shardlab.reports.masking import recorded_command
     from shardlab.reports.plan import plan_view
 
     if report:

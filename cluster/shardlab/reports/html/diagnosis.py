@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from shardlab.advisor.masking import MASK
 from shardlab.diagnosis.results import ChunkRun, ClusterDiagnosis
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
 from shardlab.reports.diagnosis import headline, subject_of, unchecked_lines
 from shardlab.reports.html.page import write_page
+from shardlab.reports.masking import MASK
 
 _TONES = {"problem": "poor", "warning": "fair", "note": "plain"}
 # A stripe narrower than about two pixels cannot be seen.

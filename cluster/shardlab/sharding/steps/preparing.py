@@ -18,7 +18,7 @@ from shardlab.sharding.chunks import with_any_date
 from shardlab.sharding.collections import check_same, shard_command, vet_key
 from shardlab.sharding.key_checks.index import build_index, index_for_key, multikey_indexes
 from shardlab.sharding.key_checks.obstacles import array_paths, check_index_fits, check_request
-from shardlab.sharding.plan_file import CollectionPlan, as_bson
+from shardlab.sharding.plan_file import PlannedCollection, as_bson
 from shardlab.sharding.steps.step import PlanStep
 from shardlab.sharding.steps.target import TargetCollection
 
@@ -29,7 +29,7 @@ class Preparation:
 
     client: Client
     target: TargetCollection
-    plan: CollectionPlan
+    plan: PlannedCollection
 
     def warnings(self) -> list[str]:
         """Refuses a key that cannot work."""

@@ -10,9 +10,8 @@ from msgspec.structs import replace
 from pymongo.client_session import ClientSession
 from pymongo.errors import BulkWriteError, DuplicateKeyError, ExecutionTimeout, OperationFailure
 
-from shardlab.advisor.inputs.values import matching_values, overlaid
-from shardlab.advisor.masking import mask_message
 from shardlab.advisor.plan.source import Sampled
+from shardlab.advisor.trials.probes import error_name
 from shardlab.common.changes.making import scratch_database
 from shardlab.common.connections import Client, Document, Documents, Namespace
 from shardlab.common.waiting import side_by_side
@@ -26,6 +25,7 @@ from shardlab.workload.commands import command_of
 from shardlab.workload.joins import in_databases
 from shardlab.workload.operation import Operation
 from shardlab.workload.routing import routed_filter
+from shardlab.workload.values import matching_values, overlaid
 
 DUPLICATE_KEY = 11000
 _OPERATION_MILLISECONDS = 3000
@@ -65,7 +65,7 @@ class LabCopy:
             try:
                 create_like(self.client, places[name], each.schema, **unchecked)
             except OperationFailure as error:
-                self.unbuilt[name] = self.message(error)
+                self.unbuilt[name] = error_name(error)
 
         places = {name: self.namespace(name) for name in self._sampled}
         side_by_side(create_one, list(places))
@@ -198,13 +198,6 @@ class LabCopy:
                 documents.delete_many({"_id": {"$eq": document.get("_id")}})
                 documents.insert_one(document | {"_id": identity})
         return documents.count_documents({"_id": identity}) > 1
-
-    def message(self, error: OperationFailure) -> str:
-        """The server's words, with the user's names and without the user's values."""
-        text = str((error.details or {}).get("errmsg") or error).rpartition("caused by :: ")[2]
-        for name, scratch in reversed(self._names.items()):
-            text = text.replace(scratch, name)
-        return f"{mask_message(text).rstrip('.')} (code {error.code})"
 
 
 def _never_idle(update: Document | list[Document]) -> Document | list[Document]:

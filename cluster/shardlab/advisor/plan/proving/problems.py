@@ -4,20 +4,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from bson import Binary, ObjectId
+from msgspec.structs import replace
 
 from shardlab.advisor.inputs.examples import subject_of
-from shardlab.advisor.model.database import Design
+from shardlab.advisor.plan.decisions import Decisions
 from shardlab.advisor.plan.proving.remedies import cure, narrowing
 from shardlab.advisor.plan.proving.replay import Run, tally, worst
 from shardlab.advisor.plan.results import JoinResult, OperationResult, Problem, ProblemKind, TransactionResult
-from shardlab.advisor.plan.source import Sampled
 from shardlab.keys.shard_key import ShardKey
-from shardlab.workload.operation import Operation, Shape
+from shardlab.workload.operation import Shape
 from shardlab.workload.routing import route
 from shardlab.workload.shapes import shape_of
 from shardlab.workload.updates import has_equality
 
 _RACING = "Without the key, two of these upserts at once can each insert a document, on different shards."
+_OWN_DOCUMENTS = "Each shard checks only its own documents"
+_NEW_IDS = "Make every _id from a source that cannot repeat, and do not count on a duplicate key error."
 _NARROWER = "Ask for a narrower range or fewer values, or give more of the key."
 
 
@@ -66,19 +68,16 @@ def _reason(run: Run) -> str:
 
 @dataclass(frozen=True)
 class Examiner:
-    sampled: Mapping[str, Sampled]
+    decisions: Decisions
     keys: Mapping[str, ShardKey]
-    design: Design
-    for_shards: int
-    total: float  # Operations in the workload.
 
     def of_operation(self, shape: Shape, result: OperationResult, runs: Sequence[Run]) -> Iterator[Problem]:
-        run, subject = worst(runs), subject_of(shape)
+        run, subject, measure = worst(runs), subject_of(shape), self.decisions.measure
 
         def problem(kind: ProblemKind, effect: str, remedy: str, *, modelled: bool = False) -> Problem:
-            found = self._problem(kind, subject, result.count, effect, remedy)
+            found = measure.problem(kind, subject, [shape], effect, remedy)
             found.evidence = "none" if kind == "not-judged" else "modelled" if modelled else "measured"
-            return found.sent_by([shape])
+            return found
 
         if result.outcome == "not-judged":
             yield problem(
@@ -94,42 +93,28 @@ class Examiner:
             other = "Change the operation, or pin another key with --key."
             yield problem("refused", result.reason, next(cures, other))
             return
-        for part, routing in run.parts:
+        for part, routing in (each for each in run.parts if each[0].collection in self.keys):
+            key, schema = self.keys[part.collection], measure.schemas[part.collection]
             if routing.outcome == "scatter" and part.via in (None, "mapReduce"):
-                older = route(part, self.keys[part.collection], self.sampled[part.collection].schema, (7, 0))
-                refused = " MongoDB 7.0 refuses it." * (older.outcome == "refused")
-                yield problem(
-                    "scatter",
-                    f"It {routing.reason}, and so asks every shard.{refused}",
-                    narrowing(part, self.keys[part.collection], self.sampled[part.collection].schema),
-                )
+                refused = " MongoDB 7.0 refuses it." * (route(part, key, schema, (7, 0)).outcome == "refused")
+                effect = f"It {routing.reason}, and so asks every shard.{refused}"
+                yield problem("scatter", effect, narrowing(part, key, schema))
                 if part.upsert:
-                    yield problem(
-                        "uniqueness", _RACING, cure(part, self.keys[part.collection], routing), modelled=True
-                    )
+                    yield problem("uniqueness", _RACING, cure(part, key, routing), modelled=True)
             elif routing.outcome == "scatter":
                 times = "" if part.via == "unionWith" else " for each document"
-                effect = (
-                    f"Its ${part.via} on {part.collection} {routing.reason}, and so asks every shard{times}."
-                )
-                yield problem(
-                    "fan-out",
-                    effect,
-                    narrowing(part, self.keys[part.collection], self.sampled[part.collection].schema),
-                )
-            if (
-                routing.refusal
-                and routing.changes_key == "no"
-                and part.kind != "insert"
-                and not self._is_whole(part)
-            ):
+                effect = f"Its ${part.via} on {part.collection} {routing.reason}, and so asks every shard"
+                yield problem("fan-out", f"{effect}{times}.", narrowing(part, key, schema))
+            # Zones keep all that it can match on one shard.
+            is_whole = self.decisions.choice(part.collection).zones and has_equality(
+                part.filter, key.fields[0]
+            )
+            if routing.refusal and routing.changes_key == "no" and part.kind != "insert" and not is_whole:
                 effect = (
                     "The lab accepted it only because it met one shard. Once the documents that it may match "
                     f"span two, MongoDB refuses it: {routing.refusal.reason}."
                 )
-                yield problem(
-                    "refused", effect, cure(part, self.keys[part.collection], routing), modelled=True
-                )
+                yield problem("refused", effect, cure(part, key, routing), modelled=True)
         if result.changes_key:
             effect = (
                 "It changes the shard key. MongoDB then moves the document between shards in a transaction, "
@@ -144,9 +129,9 @@ class Examiner:
             remedy = "If that can change, put the whole key in the filter, and keep retryWrites on."
             yield problem("key-change", effect, remedy, modelled=True)
         reach = result.shards_at_scale or 0
-        if result.outcome == "targeted" and reach > max(2, self.for_shards / 2):
+        if result.outcome == "targeted" and reach > max(2, measure.shards / 2):
             effect = (
-                f"It gives so wide a part of the key that it reaches {reach:.0f} of {self.for_shards} shards."
+                f"It gives so wide a part of the key that it reaches {reach:.0f} of {measure.shards} shards."
             )
             yield problem("wide", effect, _NARROWER, modelled=True)
         elif result.outcome == "targeted" and run.parts[0][0].multi and reach >= 1.5:
@@ -155,23 +140,22 @@ class Examiner:
             )
             yield problem("wide", effect, _NARROWER, modelled=True)
 
-    def of_transaction(self, result: TransactionResult, lab_shards: int) -> Iterator[Problem]:
+    def of_transaction(
+        self, result: TransactionResult, steps: list[Shape], lab_shards: int
+    ) -> Iterator[Problem]:
         subject = "transaction: " + "; ".join(step.removesuffix(" {}") for step in result.operations)
-        steps = len(result.operations)
 
         def problem(kind: ProblemKind, count: int, effect: str, remedy: str) -> Problem:
-            found = self._problem(kind, subject, count, effect, remedy)
-            found.share = min(1, found.share * steps)
-            return found
+            shapes = [replace(each, count=count) for each in steps]
+            found = self.decisions.measure.problem(kind, subject, shapes, effect, remedy)
+            return replace(found, count=count, evidence="none" if kind == "not-judged" else "measured")
 
         if result.refused:
             yield problem(
                 "refused", result.refused, result.reason, "Change that step; the whole transaction fails."
             )
         elif result.not_judged:
-            unjudged = problem("not-judged", result.count, result.reason, "Run it with `run --plan`.")
-            unjudged.evidence = "none"
-            yield unjudged
+            yield problem("not-judged", result.count, result.reason, "Run it with `run --plan`.")
         elif result.cross_shard or result.cross_shard_at_scale:
             commit = f", {result.two_phase / result.count:.0%} with a two-phase commit" * bool(
                 result.two_phase
@@ -184,59 +168,30 @@ class Examiner:
             )
             share = result.cross_shard_at_scale / result.count
             effect = (
-                f"By the model, {share:.0%} will cross shards on {self.for_shards}. {seen} {result.reason}"
+                f"By the model, {share:.0%} will cross shards on {self.decisions.measure.shards}. {seen} "
+                f"{result.reason}"
             )
             crossing = problem("cross-shard", result.count, effect, result.remedy)
             crossing.evidence = "measured" if result.cross_shard else "modelled"
             yield crossing
 
-    def of_uniqueness(self, shapes: Sequence[Shape], repeated: Mapping[str, bool]) -> Iterator[Problem]:
+    def of_uniqueness(self, repeated: Mapping[str, bool]) -> Iterator[Problem]:
         """`repeated` tells, for each collection tried, whether the lab stored one _id twice."""
-        random_ids = []
+        measure, random_ids = self.decisions.measure, []
         for name, key in self.keys.items():
-            own = [
-                each
-                for each in shapes
-                if each.collection == name and (each.kind == "insert" or each.examples[0].upsert)
-            ]
-            writes = round(sum(each.count for each in own))
-            for index in self.sampled[name].schema.unenforced(key):
-                if index.is_id and all(
-                    isinstance(each.get("_id"), ObjectId | Binary) for each in self.sampled[name].picks
-                ):
+            picks, shapes = measure.sampled[name].picks, measure.origins([name])
+            writes = [each for each in shapes if each.kind == "insert" or each.examples[0].upsert]
+            for index in measure.schemas[name].unenforced(key):
+                if index.is_id and all(isinstance(each.get("_id"), ObjectId | Binary) for each in picks):
                     random_ids.append(name)
                     continue
-                effect = (
-                    "Each shard checks only its own documents, so two shards can hold the same "
-                    f"{', '.join(index.fields)}."
+                effect = f"{_OWN_DOCUMENTS}, so two shards can hold the same {', '.join(index.fields)}."
+                found = measure.problem("uniqueness", f"{name} index {index.name}", writes, effect, _NEW_IDS)
+                yield replace(
+                    found, evidence="measured" if index.is_id and repeated.get(name) else "modelled"
                 )
-                remedy = (
-                    "Make every _id from a source that cannot repeat, and do not count on a "
-                    "duplicate key error."
-                )
-                found = self._problem("uniqueness", f"{name} index {index.name}", writes, effect, remedy)
-                found.evidence = "measured" if index.is_id and repeated.get(name) else "modelled"
-                yield found.sent_by(own)
         if random_ids:
             effect = "_id is then unique only within each shard."
             remedy = "None, as long as every _id is a new ObjectId or UUID, like those in the sample."
-            found = self._problem("uniqueness", f"_id in {', '.join(random_ids)}", 0, effect, remedy)
-            found.evidence = "measured" if all(map(repeated.get, random_ids)) else "modelled"
-            yield found
-
-    def _problem(self, kind: ProblemKind, subject: str, count: int, effect: str, remedy: str) -> Problem:
-        share = count / self.total if self.total else 0
-        return Problem(
-            kind=kind,
-            subject=subject,
-            count=count,
-            share=share,
-            evidence="measured",
-            effect=effect,
-            remedy=remedy,
-        )
-
-    def _is_whole(self, part: Operation) -> bool:
-        """Whether zones keep all that the operation can match on one shard."""
-        is_zoned = self.design[part.collection].zones is not None
-        return is_zoned and has_equality(part.filter, self.keys[part.collection].fields[0])
+            found = measure.problem("uniqueness", f"_id in {', '.join(random_ids)}", [], effect, remedy)
+            yield replace(found, evidence="measured" if all(map(repeated.get, random_ids)) else "modelled")

@@ -10,7 +10,7 @@ from shardlab.advisor.plan.proving.transactions import TransactionReplayer
 from shardlab.advisor.plan.results import OperationResult, Problem, TransactionResult, Transactions
 from shardlab.progress import Progress
 from shardlab.workload.operation import Shape
-from shardlab.workload.shapes import shape_for
+from shardlab.workload.shapes import shape_for, shape_of
 
 # How many examples are replayed: in all, and the least and the most of one shape.
 _OPERATIONS, _TRANSACTIONS = (500, 2, 10), (200, 3, 100)
@@ -43,8 +43,8 @@ def prove(replayer: Replayer, decisions: Decisions, lab_shards: int, progress: P
         for name in replayer.copy.holders
         if any(each.is_id for each in replayer.schemas[name].unenforced(replayer.keys[name]))
     }
-    examiner = Examiner(replayer.sampled, replayer.keys, decisions.design, decisions.measure.shards, total)
-    problems = [*examiner.of_uniqueness(shapes, repeated), *gains.problems(), *decisions.blocked.values()]
+    examiner = Examiner(decisions, replayer.keys)
+    problems = [*examiner.of_uniqueness(repeated), *gains.problems(), *decisions.blocked.values()]
     for place, shape in enumerate(shapes):
         for found in examiner.of_operation(shape, results[place], runs[place]):
             found.speedup_if_cured = (
@@ -52,9 +52,14 @@ def prove(replayer: Replayer, decisions: Decisions, lab_shards: int, progress: P
             )
             problems.append(found)
     for kind, result in enumerate(transactions):
-        for found in examiner.of_transaction(result, lab_shards):
+        steps = list(
+            {
+                shape_of(each.filter) + each.collection: shape_for(each) for each in groups[kind].examples[0]
+            }.values()
+        )
+        for found in examiner.of_transaction(result, steps, lab_shards):
             found.speedup_if_cured = gains.of_transaction(kind) if found.kind == "cross-shard" else None
-            problems.append(found.sent_by([shape_for(each) for each in groups[kind].examples[0]]))
+            problems.append(found)
     problems.sort(key=lambda each: -each.share)
     return Proof(results, _summed(transactions), problems)
 

@@ -10,9 +10,9 @@ from itertools import cycle, islice, zip_longest
 from msgspec.structs import replace
 from pymongo.errors import ExecutionTimeout, OperationFailure
 
-from shardlab.advisor.inputs.values import with_values
 from shardlab.advisor.plan.proving.lab_copy import DUPLICATE_KEY, LabCopy
 from shardlab.advisor.plan.source import Sampled
+from shardlab.advisor.trials.probes import error_name
 from shardlab.common.connections import Document
 from shardlab.keys.fields import field_value
 from shardlab.keys.shard_key import ShardKey
@@ -29,6 +29,7 @@ from shardlab.workload.updates import (
     shape_changes,
     written_value,
 )
+from shardlab.workload.values import with_values
 
 WORST_FIRST: tuple[Outcome, ...] = ("refused", "scatter", "not-judged", "targeted", "unsharded")
 _ATTEMPTS = 3
@@ -40,7 +41,7 @@ class Run:
 
     parts: list[tuple[Operation, Routing]] = field(default_factory=list)
     unjudged: str = ""
-    refusal: str = ""  # The server's words.
+    refusal: str = ""  # The error's name.
     error_code: int | None = None
     found: bool = False
     shards: int | None = None
@@ -143,9 +144,9 @@ class Replayer:
         run.shards = self.copy.reached(operation) if key and own.kind != "insert" else None
         error, anyway = self.failure(attempt)
         if error and anyway:
-            return Run(unjudged=f"fails in the lab without sharding too: {self.copy.message(error)}")
+            return Run(unjudged=f"fails in the lab without sharding too: {error_name(error)}")
         if error:
-            run.refusal, run.error_code = self.copy.message(error), error.code
+            run.refusal, run.error_code = error_name(error), error.code
         for place, part in enumerate(on_collections(example, self.schemas)):
             is_own = not place and part.via in (None, "mapReduce")
             run.parts.append(

@@ -10,6 +10,7 @@ from shardlab.advisor.plan.decisions import Decisions
 from shardlab.advisor.plan.proving.lab_copy import LabCopy
 from shardlab.advisor.plan.proving.replay import Replayer
 from shardlab.advisor.plan.results import TransactionResult
+from shardlab.advisor.trials.probes import error_name
 from shardlab.common.connections import Document
 from shardlab.workload.joins import on_collections
 from shardlab.workload.operation import Operation
@@ -89,11 +90,9 @@ class TransactionReplayer:
         error, anyway = replayer.failure(attempt)
         if error and not anyway:
             foreseen = (f"{each} (code {error.code})" for each in self._refusals(example))
-            return _Outcome(
-                refusal=f"MongoDB refuses a step: {next(foreseen, replayer.copy.message(error))}."
-            )
+            return _Outcome(refusal=f"MongoDB refuses a step: {next(foreseen, error_name(error))}.")
         if error:
-            return _Outcome(unjudged=f"fails in the lab without sharding too: {replayer.copy.message(error)}")
+            return _Outcome(unjudged=f"fails in the lab without sharding too: {error_name(error)}")
         if not participants:
             return _Outcome(
                 unjudged="was too slow or repeated a unique value, or mongos did not list its shards"
