@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 import pymongo
+from bson.errors import BSONError
 from pymongo.errors import OperationFailure, PyMongoError
 
 from shardlab.diagnosis.kinds import KINDS, FaultKind
@@ -46,6 +47,8 @@ class Attempts:
                 return read()
         except CannotCheck as reason:
             self.skip(kinds, str(reason), collection)
+        except BSONError:
+            self.skip(kinds, "A document could not be decoded.", collection)
         except PyMongoError as error:
             self._timeouts[tuple(kinds)] += error.timeout
             self.skip(kinds, _why(error, role, seconds), collection)

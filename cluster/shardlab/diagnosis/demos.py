@@ -17,12 +17,12 @@ from shardlab.diagnosis.kinds import DemoKind
 from shardlab.errors import ShardlabError
 from shardlab.keys.shard_key import ShardKey
 from shardlab.lifecycle.faults.elections import await_primary
-from shardlab.lifecycle.state import cluster_folder
 from shardlab.progress import Progress
 from shardlab.sharding import balancer, zones
 from shardlab.sharding.catalog import receiving_shards, server_version
 from shardlab.sharding.chunks import list_chunks, split_at
 from shardlab.sharding.collections import shard_collection
+from shardlab.topology.spec import ClusterSettings
 
 DEMO_DATABASE = "shardlab_demo"
 ORDERS = Namespace(DEMO_DATABASE, "orders")
@@ -64,14 +64,15 @@ class _Stage:
 
 
 @contextmanager
-def demonstration(kind: DemoKind, name: str, progress: Progress) -> Iterator[Cluster]:
+def demonstration(
+    kind: DemoKind, name: str, settings: ClusterSettings, progress: Progress
+) -> Iterator[Cluster]:
     """The fault stays after the block, but a load that it needs ends with it."""
     if kind not in _DEMOS:
         raise ShardlabError(
             f"There is no demo {kind!r}.{did_you_mean(kind, _DEMOS)} There are: {', '.join(_DEMOS)}."
         )
-    is_new = not cluster_folder(name).exists()
-    lab = Cluster.up(name, progress=progress, profile="ci") if is_new else Cluster.up(name, progress=progress)
+    lab = Cluster.up(name, progress=progress, **settings)
     with hints_for(name), lab.client() as client, ExitStack() as running:
         if len(shards := receiving_shards(client)) < 2:
             raise ShardlabError(f"A demo needs two shards. Add one with: {hint('add-shard')}")

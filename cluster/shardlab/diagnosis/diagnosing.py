@@ -12,6 +12,7 @@ from shardlab.diagnosis.kinds import DemoKind
 from shardlab.diagnosis.results import ClusterDiagnosis
 from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Progress
+from shardlab.topology.spec import ClusterSettings
 from shardlab.workload.operation import Workload
 from shardlab.workload.reading import read_workload
 
@@ -23,6 +24,7 @@ _OPTIONS = {
     "serverSelectionTimeoutMS": 5000,
     "socketTimeoutMS": 30_000,
     "tz_aware": False,
+    "uuidRepresentation": "unspecified",
 }
 
 
@@ -34,9 +36,13 @@ def diagnose(
     workload: Sequence[Path | str] = (),
     thorough: bool = False,
     demo: DemoKind | None = None,
+    settings: ClusterSettings | None = None,
     progress: Progress = SILENT,
 ) -> ClusterDiagnosis:
-    """Find why the lab called `name`, or the cluster at `uri`, is uneven. Without `demo` it only reads."""
+    """Find why the lab called `name`, or the cluster at `uri`, is uneven. Without `demo` it only reads.
+
+    `settings` are for a lab that a demo has to start.
+    """
     if demo and (uri is not None or database is not None):
         raise ShardlabError(
             "--demo breaks a database of its own in the lab, so it takes no --uri or --database."
@@ -46,7 +52,7 @@ def diagnose(
     if uri is not None:
         return _examine(uri, None, database, operations, thorough, progress)
     if demo:
-        with demonstration(demo, name, progress) as lab:
+        with demonstration(demo, name, settings or {}, progress) as lab:
             return _examine(lab.uri, name, DEMO_DATABASE, operations, thorough, progress)
     # Not `attach`, which would write, to undo what a killed command left.
     return _examine(Cluster.open(name).uri, name, database, operations, thorough, progress)

@@ -212,6 +212,8 @@ class Examination:
     def _limits(self) -> Iterator[str]:
         if self._counters and self._activity.is_idle and self.workload is None:
             yield "It was idle, so a hot shard could not show: --workload can tell."
+        if self.database and any(each.kind in OF_LOAD for each in self._attempts.faults):
+            yield f"Each shard's data and work were added up for {self.database} alone."
         sampled = [each for each in self._sharded.values() if each.sample and not self.thorough]
         if large := sum(each.documents > READ_WHOLE for each in sampled):
             yield (

@@ -2,6 +2,7 @@
 
 import msgspec
 import pymongo
+from bson import UuidRepresentation
 from pymongo import ReadPreference
 from pymongo.read_concern import ReadConcern
 
@@ -69,8 +70,13 @@ def find_duplicate_ids(
 
 def owned_documents(client: Client, namespace: Namespace) -> Documents:
     """Whatever the connection string says: under the read concern `available`, orphans would be read too."""
-    return with_any_date(namespace.on(client)).with_options(
-        read_preference=ReadPreference.PRIMARY, read_concern=ReadConcern("local")
+    documents = with_any_date(namespace.on(client))
+    return documents.with_options(
+        codec_options=documents.codec_options.with_options(
+            uuid_representation=UuidRepresentation.UNSPECIFIED
+        ),
+        read_preference=ReadPreference.PRIMARY,
+        read_concern=ReadConcern("local"),
     )
 
 

@@ -1,12 +1,16 @@
 """Why a sharded cluster is uneven."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 from shardlab.cli.command import Exit, command
 from shardlab.cli.flags import INSTEAD_OF_URI, WRITTEN
+from shardlab.cli.launch import Launch
 from shardlab.cli.options import Output, Target
 from shardlab.diagnosis.kinds import DemoKind
+
+if TYPE_CHECKING:
+    from shardlab.topology.spec import ClusterSettings
 
 PROBLEM_FOUND = 3
 
@@ -22,6 +26,7 @@ def diagnose(
     show_values: Annotated[bool, "Leave values from the data in the HTML page"] = False,
     target: Target,
     output: Output,
+    launch: Launch,
 ) -> None:
     """Find why a sharded cluster is uneven, and print the commands that cure it.
 
@@ -40,6 +45,7 @@ def diagnose(
         workload=workload,
         thorough=thorough,
         demo=demo,
+        settings=cast("ClusterSettings", launch.settings()),
         progress=output.progress,
     )
     if report:
