@@ -225,3 +225,44 @@ def test_what_cannot_be_diagnosed_is_refused(lab, database):
     assert "takes no --uri" in refuses("diagnose", "--uri", lab.uri, "--demo", "jumbo")
     with lab.shard_client("shard1") as direct:
         assert "not a mongos" in refuses("diagnose", "--uri", "mongodb://{}:{}".format(*direct.address))
+
+
+@pytest.mark.slow
+def test_a_workload_shows_the_hot_shard_of_an_idle_cluster(client, database, sharded, examine, tmp_path):
+    users = sharded("users", "k:1", ({"k": n} for n in shuffled(600)))
+    database.settings.insert_one({})
+
+    def log_of(*commands):
+        entries = (
+            {
+                "type": "command",
+                "ns": f"{database.name}.{command['find']}",
+                "command": command | {"$db": database.name},
+            }
+            for command in commands
+        )
+        line = {
+            "t": {"$date": "2025-01-01T00:00:00Z"},
+            "s": "I",
+            "c": "COMMAND",
+            "id": 51803,
+            "ctx": "conn1",
+            "msg": "Slow query",
+        }
+        (path := tmp_path / "mongod.log").write_text(
+            "".join(json.dumps(line | {"attr": each}) + "\n" for each in entries)
+        )
+        return [path]
+
+    even = [{"find": "users", "filter": {"k": n}} for n in shuffled(600)]
+    quiet = examine(workload=log_of(*even))
+    assert (quiet.findings, quiet.not_checked) == ([], [])
+    newest = [{"find": "users", "filter": {"k": {"$gte": 500 + n % 100}}} for n in range(3000)]
+    fault = only(examine(workload=log_of(*even, *newest)), "hot-shard")
+    assert (fault.collection, fault.shard) == (str(users), list_chunks(client, users)[-1].shard)
+    assert "find {k: {$gte: ?}}" in fault.evidence
+    result = examine(
+        workload=log_of(*even, *[{"find": "settings", "filter": {"_id": n}} for n in range(3000)])
+    )
+    assert found(result) == ["primary-shard"] and result.findings[0].collection == f"{database.name}.settings"
+    assert "hot-shard" not in examine(workload=log_of({"find": "other", "filter": {}})).passed

@@ -6,6 +6,7 @@ import json
 import pytest
 import yaml
 
+from shardlab import diagnose
 from support import ROOT, refuses, reports, shardlab, succeeds
 
 COMPOUND = {"deviceId": 1, "timestamp": 1}
@@ -192,6 +193,14 @@ def test_zones_hold_every_document_in_its_region(run, lab):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("scenario", sorted(path.stem for path in (ROOT / "scenarios").glob("*.yaml")))
+def test_diagnose_finds_no_fault_with_the_recommended_key(run, lab, scenario):
+    result = run(scenario)
+    (name,) = {each["collection"] for each in result["candidates"] if each["key"] == result["recommended"]}
+    findings = diagnose(name=lab.name, database=name.partition(".")[0]).findings
+    assert [each for each in findings if each.collection in (name, None)] == []
+
+
 def test_the_orders_example_finds_the_compound_key(run):
     result = run(ROOT / "examples/orders.yaml")
     assert result["recommended"] == {"tenant": 1, "order": 1}

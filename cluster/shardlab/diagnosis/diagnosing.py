@@ -49,6 +49,8 @@ def diagnose(
         )
     paths = [workload] if isinstance(workload, str | Path) else workload
     operations = read_workload([*map(Path, paths)], progress, database) if paths else None
+    for warning in operations.warnings if operations else ():
+        progress.warn(warning)
     if uri is not None:
         return _examine(uri, None, database, operations, thorough, progress)
     if demo:

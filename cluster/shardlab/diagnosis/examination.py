@@ -21,6 +21,7 @@ from shardlab.diagnosis.checks.rising import rising_faults
 from shardlab.diagnosis.checks.strays import stray_faults
 from shardlab.diagnosis.checks.zones import zone_faults
 from shardlab.diagnosis.kinds import KINDS, OF_A_COLLECTION, OF_LOAD, FaultKind
+from shardlab.diagnosis.modelling import ModelledWork, model_work
 from shardlab.diagnosis.reading.activity import Activity
 from shardlab.diagnosis.reading.catalog import (
     Catalog,
@@ -57,7 +58,7 @@ class Examination:
     _sharded: dict[Namespace, ExaminedCollection] = field(default_factory=dict)
     _activity: Activity = field(default_factory=Activity)
     _counters: dict[Namespace, dict[str, Counters]] = field(default_factory=dict)
-    _modelled: dict[Namespace, dict[str, float]] = field(default_factory=dict)
+    _modelled: ModelledWork = field(default_factory=ModelledWork)
 
     @property
     def _scan_seconds(self) -> float:
@@ -86,7 +87,7 @@ class Examination:
                     self._sharded.get(name),
                     self._counters.get(name, {}),
                     self._activity,
-                    self._modelled.get(name, {}),
+                    self._modelled.shares(name),
                 )
                 for name in sorted({*self._sharded, *self._counters})
             ],
@@ -205,7 +206,10 @@ class Examination:
             for name, counters in self._counters.items()
         }
         load = LoadCheck(self.client, catalog, self._sharded, held, list(attempts.faults))
-        attempts.check(load.measured(self._activity), OF_LOAD)
+        if self.workload:
+            modelled = model_work(self.client, self.workload, self._counters, self._sharded, attempts)
+            self._modelled = modelled or self._modelled
+        attempts.check(load.of_work(self._activity, self._modelled), OF_LOAD)
         if not any(each.kind == "primary-shard" for each in attempts.faults):
             attempts.check(load.of_data(), ["primary-shard"])
 
@@ -214,6 +218,8 @@ class Examination:
             yield "It was idle, so a hot shard could not show: --workload can tell."
         if self.database and any(each.kind in OF_LOAD for each in self._attempts.faults):
             yield f"Each shard's data and work were added up for {self.database} alone."
+        if self.workload and self._modelled.work and not self.workload.is_complete:
+            yield "The workload may hold only some operations, such as the slow ones."
         sampled = [each for each in self._sharded.values() if each.sample and not self.thorough]
         if large := sum(each.documents > READ_WHOLE for each in sampled):
             yield (

@@ -18,14 +18,13 @@ _RECENT = timedelta(minutes=10)
 _KEEPS_FAILING = 2
 # With this many chunks' worth on each shard, the balancer's threshold leaves little unevenness.
 _CHUNKS_PER_SHARD = 8
-# Words in a failed move's message, the cause, and what to do.
-_FAILURES = (
-    ("missing", "The receiving shard lacks one of the indexes", "Cure the index-differs finding."),
-    ("duplicate key", "The receiving shard has one of the same _id", "Cure the duplicate-id finding."),
-    ("ChunkTooBig", "A chunk is too large to move", "Refine the key, so that the chunk can be split."),
-    ("orphan", "The receiving shard has not deleted an old copy of the range", "See the orphans there."),
-    ("UUID", "The receiving shard has another collection of this name", "Cure the metadata finding."),
-)
+# Findings that make a shard refuse a chunk, and how.
+_REFUSALS = {
+    "index-differs": "The receiving shard lacks one of the indexes",
+    "duplicate-id": "The receiving shard has a document with the same _id",
+    "misplaced-documents": "The receiving shard has misplaced documents in the range",
+    "orphans": "The receiving shard has not deleted its old copy of the range",
+}
 
 
 def pending_moves(collection: ExaminedCollection) -> str | None:
@@ -157,10 +156,19 @@ def _failing(
     collection: ExaminedCollection, pending: str, failures: list[Document], found: Sequence[Fault]
 ) -> Fault:
     last = failures[0]
-    message = str(last.get("errmsg", ""))
-    unknown = ("The shards give up each move", "Cure what the server's message names.")
-    cause, remedy = next(((why, cure) for words, why, cure in _FAILURES if words in message), unknown)
-    cures = [command for fault in found if fault.kind in remedy for command in fault.commands]
+    error = collection.map.moves.error
+    causes = (fault for kind in _REFUSALS for fault in found if fault.kind == kind)
+    # An index finding names only the first of its shards.
+    known = next(
+        (each for each in causes if each.kind == "index-differs" or each.shard in (None, last.get("to"))),
+        None,
+    )
+    cause = _REFUSALS[known.kind] if known else "The shards give up each move"
+    remedy = (
+        f"Cure the {known.kind} finding."
+        if known
+        else 'Search the logs of both shards for "migrat" to see why.'
+    )
     return Fault(
         kind="migrations-off",
         severity="problem",
@@ -168,10 +176,10 @@ def _failing(
         shard=last.get("to"),
         evidence=f"{pending} The last {counted(len(failures), 'move')} failed, the latest from "
         f"{last.get('from')} to {last.get('to')} at {last['time']:%H:%M} UTC.",
-        quoted=[message] if message else [],
+        quoted=[error] if error else [],
         cause=f"{cause}, so the balancer's moves keep failing.",
         remedy=f"{remedy} The balancer then tries again by itself.",
-        commands=[*cures, hint("balancer wait", collection=collection.name)],
+        commands=[*(known.commands if known else ()), hint("balancer wait", collection=collection.name)],
     )
 
 

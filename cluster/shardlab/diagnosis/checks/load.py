@@ -8,6 +8,7 @@ from shardlab.common.connections import Client, Namespace
 from shardlab.common.hints import hint
 from shardlab.common.wording import size
 from shardlab.diagnosis.checks.rising import hashing_remedy
+from shardlab.diagnosis.modelling import ModelledWork
 from shardlab.diagnosis.reading.activity import Activity, Rates, by_shard
 from shardlab.diagnosis.reading.catalog import Catalog
 from shardlab.diagnosis.results import Fault, Severity
@@ -33,6 +34,10 @@ class Overload:
     share: float
     excess: Counter[Namespace]
 
+    @property
+    def worst(self) -> Namespace:
+        return self.excess.most_common(1)[0][0]
+
     @classmethod
     def find(cls, amounts: Amounts, shards: Sequence[str], times: float = LOPSIDED) -> "Overload | None":
         totals = {shard: sum(each.get(shard, 0) for each in amounts.values()) for shard in shards}
@@ -57,24 +62,29 @@ class LoadCheck:
     bytes: Amounts
     found: Sequence[Fault]  # What the other checks found.
 
-    def measured(self, activity: Activity) -> Iterator[Fault]:
+    def of_work(self, activity: Activity, modelled: ModelledWork) -> Iterator[Fault]:
+        """What was measured comes first. The model adds the shape, or a shard that is not hot just now."""
         overloads = [self._overload(rates) for rates in activity.intervals]
-        if (
-            len(overloads) < 2
-            or len({each and each.shard for each in overloads}) > 1
-            or not (last := overloads[-1])
-        ):
-            return
-        rate = by_shard(activity.intervals[-1])[last.shard]
-        name = last.excess.most_common(1)[0][0]
-        caught = activity.shapes.get((last.shard, str(name)))
-        evidence = (
-            f"While it was watched, {last.shard} had {last.share:.0%} of all the time spent in operations, "
-            f"with {rate.operations:,.0f} a second."
-        )
-        is_loaded = rate.operations >= _LOADED_OPERATIONS or rate.busy >= _LOADED_BUSY
-        shape = caught.most_common(1)[0][0] if caught else None
-        yield self.of_work(last, evidence, shape, "problem" if is_loaded else "warning")
+        is_steady = len(overloads) > 1 and len({each and each.shard for each in overloads}) == 1
+        if seen := overloads[-1] if is_steady else None:
+            rate = by_shard(activity.intervals[-1])[seen.shard]
+            evidence = (
+                f"While it was watched, {seen.shard} had {seen.share:.0%} of all the time "
+                "spent in operations, "
+                f"with {rate.operations:,.0f} a second."
+            )
+            name, is_loaded = seen.worst, rate.operations >= _LOADED_OPERATIONS or rate.busy >= _LOADED_BUSY
+            shapes = modelled.shapes.get((name, seen.shard)) or activity.shapes.get((seen.shard, str(name)))
+            yield self._overworked(seen, evidence, shapes, "problem" if is_loaded else "warning")
+        expected = Overload.find(modelled.work, self.catalog.receiving)
+        if expected and not (seen and seen.shard == expected.shard):
+            evidence = (
+                f"Modelled on the present chunks, {expected.shard} gets "
+                f"{expected.share:.0%} of the workload's work."
+            )
+            yield self._overworked(
+                expected, evidence, modelled.shapes[expected.worst, expected.shard], "problem"
+            )
 
     def _overload(self, rates: Rates) -> Overload | None:
         shards = self.catalog.receiving
@@ -90,11 +100,15 @@ class LoadCheck:
             overload if rate.busy >= _LOADED_BUSY or (by_count and by_count.shard == overload.shard) else None
         )
 
-    def of_work(self, overload: Overload, evidence: str, shape: str | None, severity: Severity) -> Fault:
-        name, amount = overload.excess.most_common(1)[0]
-        evidence += f" {name} causes {amount / overload.excess.total():.0%} of the difference"
+    def _overworked(
+        self, overload: Overload, evidence: str, shapes: Counter[str] | None, severity: Severity
+    ) -> Fault:
+        share = overload.excess[overload.worst] / overload.excess.total()
+        evidence += f" {overload.worst} causes {share:.0%} of the difference"
         evidence += (
-            f", most of all with {shape}." if shape else ". --workload can tell with which operations."
+            f", most of all with {shapes.most_common(1)[0][0]}."
+            if shapes
+            else ". --workload can tell with which operations."
         )
         if self._unsharded(overload).total() > overload.excess.total() / 2:
             return self._primary_shard(overload, evidence, severity)

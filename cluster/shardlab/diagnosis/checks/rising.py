@@ -3,15 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from itertools import pairwise
 from typing import Any
 
-from bson import ObjectId
-
+from shardlab.advisor.inputs.arrival import spans_a_history
 from shardlab.common.connections import Document
 from shardlab.common.hints import hint
-from shardlab.diagnosis.reading.sample import SampledKey
 from shardlab.diagnosis.results import Fault, Severity
 from shardlab.diagnosis.subject import ExaminedCollection
 from shardlab.keys.fields import field_value
@@ -19,14 +17,13 @@ from shardlab.keys.indexes import SIMPLE_COLLATION
 from shardlab.keys.order import sort_key
 from shardlab.keys.profile import Trend, trend
 from shardlab.keys.shard_key import ShardKey
+from shardlab.keys.times import moment
 from shardlab.workload.operation import Workload
 
 # Fewer documents show no trend.
 ENOUGH = 20
 _NEARLY_ALL = 0.9
 _MOST_COUNTED = 10_000
-# Documents that all came within this time are one load, whose order says little of later writes.
-_ONE_LOAD = timedelta(hours=1)
 _DORMANT = timedelta(days=30)
 
 
@@ -72,39 +69,47 @@ class KeyEnds:
 
 
 def rising_faults(collection: ExaminedCollection, workload: Workload | None) -> Iterator[Fault]:
-    """From the documents that are there."""
-    is_inserted_into = _is_inserted_into(collection.name, workload) if workload else None
-    sample, now = collection.sample, collection.catalog.now
+    """From the documents that are there, and from those that a workload shows being inserted."""
+    sample, is_inserted_into = (
+        collection.sample,
+        _is_inserted_into(collection.name, workload) if workload else None,
+    )
     if len(sample) < ENOUGH or is_inserted_into is False or (at := _deciding_field(collection)) is None:
         return
-    values = [row.values[at] for row in sample]
-    is_clock = _is_clock(values, now)
-    made = sorted(
-        row.id.generation_time.replace(tzinfo=None)
-        for row in sample
-        if _is_clock([row.id], now) and isinstance(row.id, ObjectId)
-    )
-    if len(made) >= _NEARLY_ALL * len(sample):
-        order, ordered_by = _by_id(sample, at), "the times in their _id"
-    else:
-        made, order, ordered_by = [], _by_storage(collection, at), "the order in which shards store them"
-    # A field with few values is a group, such as a tenant, and groups are often loaded one by one.
-    is_counter = len({row.place[at] for row in sample}) >= _NEARLY_ALL * len(sample)
-    if not (direction := trend(order)) or not (is_clock or is_counter):
+    field = collection.key.fields[at]
+    if workload and len(inserted := _inserted(collection.name, field, workload)) >= ENOUGH:
+        if direction := trend(_in_order(inserted)):
+            yield _fault(collection, at, direction, f"It {direction} over the workload's inserts.", "problem")
         return
+    is_clock = sum(moment(row.values[at]) is not None for row in sample) >= _NEARLY_ALL * len(sample)
+    # A field with few values is a group, such as a tenant, and groups are often loaded one by one.
+    if not is_clock and len({row.place[at] for row in sample}) < _NEARLY_ALL * len(sample):
+        return
+    dated = sorted((time, sort_key(row.id), row.place[at]) for row in sample if (time := moment(row.id)))
+    if len(dated) >= _NEARLY_ALL * len(sample):
+        order, ordered_by = _in_order([place for _, _, place in dated]), "the times in their _id"
+    else:
+        dated, order, ordered_by = [], _by_storage(collection, at), "the order in which shards store them"
+    if not (direction := trend(order)):
+        return
+    made = [time for time, _, _ in dated]
     evidence = f"In {len(sample):,} sampled documents, it {direction} with {ordered_by}."
-    severity: Severity = "problem"
-    if made and now - made[-1] > _DORMANT and not is_inserted_into:
-        severity, evidence = "note", f"{evidence} None of them is from the last {_DORMANT.days} days."
-    elif not is_clock and made and made[-1] - made[0] > _ONE_LOAD:
-        severity = "problem" if is_inserted_into else "warning"
-    elif not is_clock:
-        severity, evidence = (
-            "note",
-            f"{evidence} That matters only if later documents go on so: one load in key order "
-            "looks the same.",
-        )
+    severity: Severity = "problem" if is_clock or is_inserted_into else "warning"
+    if made and collection.catalog.now - made[-1] > _DORMANT and not is_inserted_into:
+        severity, evidence = "warning", f"{evidence} None of them is from the last {_DORMANT.days} days."
+    if not is_clock and not spans_a_history(made):
+        severity = "note"
+        evidence += " That matters only if later documents go on so: one load in key order looks the same."
     yield _fault(collection, at, direction, evidence, severity)
+
+
+def _inserted(name: str, field: str, workload: Workload) -> list[Any]:
+    """The field's values in order of arrival, where the workload has the documents. A "
+    "server's log has not."""
+    shapes = (shape for shape in workload.shapes if (shape.collection, shape.kind) == (name, "insert"))
+    examples = next((shape.examples for shape in shapes if shape.has_values), [])
+    values = (field_value(each.document or {}, field) for each in examples)
+    return [sort_key(value) for value in values if value is not None]
 
 
 def _is_inserted_into(name: str, workload: Workload) -> bool | None:
@@ -125,18 +130,8 @@ def _deciding_field(collection: ExaminedCollection) -> int | None:
     return None
 
 
-def _is_clock(values: Sequence[Any], now: datetime) -> bool:
-    def tells_time(value: object) -> bool:
-        if isinstance(value, ObjectId):  # One that was made from a hash has any time at all.
-            return datetime(2009, 1, 1) < value.generation_time.replace(tzinfo=None) < now + timedelta(days=1)
-        return isinstance(value, datetime)
-
-    return sum(map(tells_time, values)) >= _NEARLY_ALL * len(values)
-
-
-def _by_id(sample: Sequence[SampledKey], at: int) -> float:
-    """Each document is held against the one that came half of the sample later."""
-    places = [row.place[at] for row in sorted(sample, key=lambda row: sort_key(row.id))]
+def _in_order(places: Sequence[Any]) -> float:
+    """Each is held against the one that came half of them later, so that a few late ones do not matter."""
     return _agreement(list(zip(places, places[len(places) // 2 :], strict=False)))
 
 

@@ -44,6 +44,7 @@ class Moves:
 
     last_success: datetime | None = None
     failures: list[Document] = field(default_factory=list)  # Those after it, newest first.
+    error: str = ""  # The latest that either shard logged. They often log none.
     # By shard, of moves so recent that their orphans may still wait: the documents that it gave away, and
     # the moves to or from it that have not succeeded, whose size is unknown.
     given: Counter[str] = field(default_factory=Counter)
@@ -141,7 +142,7 @@ def read_moves(client: Client, catalog: Catalog) -> dict[str, Moves]:
     """By stored name. The log has no index, but is capped at 200 MB, so it is read once for all."""
     wanted = {
         "time": {"$gte": catalog.now - HISTORY},
-        "what": {"$in": ["moveChunk.start", "moveChunk.commit", "moveChunk.from", "shardCollection.end"]},
+        "what": {"$regex": r"^(moveChunk\.|shardCollection\.end$)"},
     }
     fields = [
         "ns",
@@ -155,9 +156,10 @@ def read_moves(client: Client, catalog: Catalog) -> dict[str, Moves]:
         if entry["what"] == "shardCollection.end":  # Earlier entries are of a dropped namesake.
             found[entry["ns"]] = Moves()
         elif entry["what"] == "moveChunk.commit":
-            moves.last_success, moves.failures = entry["time"], []
-        elif details.get("note") == "aborted":
+            moves.last_success, moves.failures, moves.error = entry["time"], [], ""
+        elif entry["what"] == "moveChunk.from" and details.get("note") == "aborted":
             moves.failures = [details | {"time": entry["time"]}, *moves.failures[:99]]
+        moves.error = details.get("errmsg") or moves.error
         if catalog.now - entry["time"] < catalog.orphan_delay + _TIME_TO_DELETE:
             ends = [details.get("from"), details.get("to")]
             if entry["what"] == "moveChunk.start":
