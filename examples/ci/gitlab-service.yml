@@ -5,9 +5,11 @@ integration:
   services: [{name: "$CI_REGISTRY_IMAGE/shardlab-cluster:8.0", alias: mongo}]
   variables:
     MONGODB_URI: mongodb://mongo:27017/
-    # Both are optional. GitLab passes a job's variables to its services.
+    # These are optional. GitLab passes a job's variables to its services.
     SHARDLAB_SHARDS: "3"
     SHARDLAB_PLAN: "collections: {shop.orders: {key: 'customer:hashed'}}"
+    SHARDLAB_AUDIT: "true"
   script:
     - npm ci
     - npm test
+    - curl --fail-with-body -X POST http://mongo:27080/audit

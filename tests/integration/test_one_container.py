@@ -2,6 +2,7 @@
 
 import os
 import socket
+import subprocess
 import sys
 import uuid
 from contextlib import contextmanager
@@ -56,9 +57,9 @@ def volume():
 def running(container, *, until_healthy=True):
     from testcontainers.core.wait_strategies import HealthcheckWaitStrategy
 
-    container.ports[27017] = ("127.0.0.1", None)
+    container.ports |= dict.fromkeys((27017, 27080), ("127.0.0.1", None))
     if until_healthy:
-        container.waiting_for(HealthcheckWaitStrategy().with_poll_interval(0.2))
+        container.waiting_for(HealthcheckWaitStrategy().with_poll_interval(0.2).with_startup_timeout(400))
     try:
         yield container.start()
     finally:
@@ -101,6 +102,43 @@ def test_it_applies_a_mounted_plan_keeps_its_data_and_ends_with_a_node(container
         second.exec(["bash", "-c", "kill -9 $(</data/db/clusters/default/nodes/shard1-a/pid)"])
         code, printed = ending(second)
         assert code == 1 and "shard1-a exited with code 137" in printed
+
+
+def ask(container, path, *flags):
+    """Whether curl succeeded, and what it printed."""
+    url = f"http://127.0.0.1:{container.get_exposed_port(27080)}{path}"
+    words = ["curl", "--silent", "--noproxy", "*", "--fail-with-body", *flags, url]
+    ran = subprocess.run(words, capture_output=True, text=True, timeout=200)
+    return ran.returncode == 0, ran.stdout
+
+
+def test_the_github_service_gives_the_verdict_of_the_jobs_audit(container):
+    workflow = yaml.safe_load((ROOT / "examples/ci/github-service.yml").read_text())
+    variables = workflow["jobs"]["integration"]["services"]["mongo"]["env"]
+
+    def job(service, **login):
+        with MongoClient(*address(service), appname="the job", **login) as client:
+            client.shop.orders.find_one({"customer": 1})
+            client.shop.orders.find_one({"total": 5})
+
+    with running(container(env=variables)) as service:
+        job(service)
+        assert ask(service, "/audit")[0] is False  # Only a POST ends it.
+        assert "is not a pattern" in ask(service, "/audit", "--data-binary", "nonsense")[1]
+        passed, report = ask(service, "/audit", "-X", "POST")
+        assert not passed and "find shop.orders {total: ?}" in report and "the job" in report
+        assert ask(service, "/audit", "--data-binary", "shop.*")[0] is False  # There is no second try.
+        assert "<failure" in ask(service, "/junit.xml")[1]
+        _, allow_list = ask(service, "/allow.txt")
+
+    root = {"MONGO_INITDB_ROOT_USERNAME": "root", "MONGO_INITDB_ROOT_PASSWORD": "secret"}
+    with running(container(env=variables | root)) as service:
+        job(service, username="root", password="secret")
+        assert ask(service, "/audit", "-X", "POST", "--user", "root:guess")[1].startswith(
+            "Give the root user"
+        )
+        passed, report = ask(service, "/audit", "--data-binary", allow_list, "--user", "root:secret")
+        assert passed and "1 allowed" in report, report
 
 
 def test_the_gitlab_service_opens_its_port_only_when_its_plan_is_in_place(container):

@@ -70,6 +70,7 @@ def test_it_installs_one_package_with_its_data(wheel):
         names = set(archive.namelist())
     assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == {"shardlab"}
     assert {"shardlab/py.typed", "shardlab/_bundled/scenarios/iot.yaml"} <= names
+    assert "shardlab/_bundled/examples/storefront/storefront.py" in names
 
 
 @pytest.mark.parametrize("flags", [[], ["-n", "2"]], ids=["alone", "two workers"])

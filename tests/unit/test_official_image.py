@@ -43,6 +43,12 @@ def test_a_script_that_fails_or_lacks_a_program_stops_the_start(script, message,
     assert "reached" not in capfd.readouterr().out
 
 
+def test_a_command_for_mongod_loses_only_what_changes_nothing():
+    assert official_image.own_words(["mongod", "--auth", "--bind_ip_all"], {"--auth"}) == ["--auth"]
+    with pytest.raises(ShardlabError, match="does not take --replSet"):
+        official_image.own_words(["mongod", "--replSet=rs0"], {"--auth"})
+
+
 def test_a_plain_mongods_volume_is_refused(own_home):
     own_home.mkdir()
     (own_home / "WiredTiger").touch()

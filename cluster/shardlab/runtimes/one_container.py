@@ -6,6 +6,8 @@ from shardlab.topology.command_lines import CONTAINER_DATA
 from shardlab.topology.nodes import USUAL_PORTS
 
 PORT = USUAL_PORTS["router"]
+# Not among the image's exposed ports, since GitLab and Testcontainers wait for those.
+AUDIT_PORT = 27080
 SERVERS = "/opt/mongodb/bin"
 INITIAL_DATA = Path("/opt/shardlab/initial-data")
 MOUNTED_PLAN = Path("/etc/shardlab/plan.yaml")

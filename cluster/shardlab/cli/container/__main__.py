@@ -29,7 +29,14 @@ from shardlab.common.folders import cache_folder, home_folder
 from shardlab.common.hints import DEFAULT_CLUSTER
 from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Progress
-from shardlab.runtimes.one_container import INITIAL_DATA, MOUNTED_PLAN, PLACES, READY_FILE, SERVERS
+from shardlab.runtimes.one_container import (
+    AUDIT_PORT,
+    INITIAL_DATA,
+    MOUNTED_PLAN,
+    PLACES,
+    READY_FILE,
+    SERVERS,
+)
 from shardlab.topology.spec import read_spec
 
 _FIXED = {"runtime": "native", "bin_dir": SERVERS, "image": None}
@@ -41,6 +48,9 @@ def serve(
     plan: Annotated[
         str | None, f"A plan's YAML, or its path; {MOUNTED_PLAN} if there", FROM_ENVIRONMENT
     ] = None,
+    audit: Annotated[
+        bool, f"Audit the job, and give the verdict on port {AUDIT_PORT}", FROM_ENVIRONMENT
+    ] = False,
     launch: Launch,
     output: Output,
 ) -> None:
@@ -71,6 +81,10 @@ def serve(
         ) as state,
         READY_FILE.open("w") as ready,
     ):
+        if audit:
+            from shardlab.cli.container.audit_service import begin_audit
+
+            begin_audit(Cluster.open())
         fcntl.flock(ready, fcntl.LOCK_EX)
         port, what = state.topology.router_nodes[0].port, summarise(state, "running").description
         print(f"Ready on port {port}: {what}", flush=True)
@@ -131,5 +145,8 @@ if __name__ == "__main__":
     os.environ.update(PLACES)
     if os.environ.get("SHARDLAB_PORT", "").startswith("tcp://"):
         del os.environ["SHARDLAB_PORT"]
-    sys.argv[1:] = own_words(sys.argv[1:])
+    try:
+        sys.argv[1:] = own_words(sys.argv[1:], {"--help", *(flag.spelling for flag in serve.flags)})
+    except ShardlabError as refusal:
+        sys.exit(str(refusal))
     main(serve, prepare)

@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +34,16 @@ _WITHOUT_MONGOSH = (
 )
 
 
-def own_words(words: Sequence[str]) -> list[str]:
+def own_words(words: Sequence[str], own_flags: Container[str]) -> list[str]:
     """A `command:` written for mongod, without the words that change nothing here."""
-    return [word for word in words if word not in _NEEDLESS_WORDS]
+    kept = [word for word in words if word not in _NEEDLESS_WORDS]
+    for flag in (word.partition("=")[0] for word in kept if word.startswith("--")):
+        if flag not in own_flags:
+            raise ShardlabError(
+                f"This image starts a whole cluster, and does not take {flag}. Remove it from the command. "
+                "Options for the servers, such as --slowms=5, go in SHARDLAB_SERVER_ARG."
+            )
+    return kept
 
 
 def with_root_user(settings: dict[str, Any]) -> dict[str, Any]:
