@@ -13,6 +13,7 @@ import yaml
 from pymongo import MongoClient
 from pymongo.errors import OperationFailure
 
+from shardlab.cli.container.audit_service import ServiceAudit
 from shardlab.common.folders import cache_folder
 from shardlab.common.waiting import wait_until
 from shardlab.runtimes.docker.engine import current_endpoint, engine, image_id
@@ -139,6 +140,15 @@ def test_the_github_service_gives_the_verdict_of_the_jobs_audit(container):
         )
         passed, report = ask(service, "/audit", "--data-binary", allow_list, "--user", "root:secret")
         assert passed and "1 allowed" in report, report
+
+
+def test_a_client_that_came_before_the_audit_keeps_it_from_passing(lab, database):
+    lab.shard(f"{database.name}.orders", "customer:1")
+    database.orders.find_one({"total": 5})
+    audit = ServiceAudit(lab)
+    database.orders.find_one({"customer": 1})
+    status, text = audit.end("")
+    assert status == 422 and "a client connected before it began" in text
 
 
 def test_the_gitlab_service_opens_its_port_only_when_its_plan_is_in_place(container):
