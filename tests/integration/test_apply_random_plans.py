@@ -1,6 +1,6 @@
 """A dry run that passes is followed by an `apply` that succeeds, and one that fails changes nothing.
 
-For a longer run: APPLY_CASES=200 pytest -s tests/integration/test_apply_random_plans.py
+For a longer run: APPLY_CASES=200 pytest -s --timeout 0 tests/integration/test_apply_random_plans.py
 """
 
 import os
