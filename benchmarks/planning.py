@@ -10,9 +10,8 @@ from typing import Any
 import bson
 from bson import json_util
 
+from benchmarks.advisor.costs import beside_the_release
 from benchmarks.figures import Figures
-from benchmarks.machine import SHARDLAB, cost_of
-from shardlab import Cluster
 from shardlab.progress import Progress
 
 _COLLECTIONS = [f"things{number}" for number in range(10)]
@@ -24,23 +23,23 @@ def plan(runs: int, progress: Progress) -> Figures:
     figures = Figures(
         "A plan for ten collections, 50,000 documents and 100 shapes, on a running native cluster"
     )
-    with TemporaryDirectory() as folder, Cluster.start(runtime="native") as cluster:
-        inputs = write_inputs(Path(folder))
-        for _ in range(min(runs, 2)):
-            progress.say("plan")
-            seconds, peak = cost_of(SHARDLAB, "plan", *inputs, "--size", "2TB", "--name", cluster.name)
-            figures.record("plan", {"seconds": seconds, "peak MB": peak})
-    figures.hold("plan", "seconds", at_most=60)
+    with TemporaryDirectory() as folder:
+
+        def words(times: int) -> list[object]:
+            inputs = write_inputs(Path(folder), times * _DOCUMENTS)
+            return ["plan", *inputs, "--size", "2TB", "--sample", times * _DOCUMENTS * len(_COLLECTIONS)]
+
+        beside_the_release(words, runs, figures, progress, at_most=1)
     return figures
 
 
-def write_inputs(folder: Path) -> list[str]:
+def write_inputs(folder: Path, count: int = _DOCUMENTS) -> list[str]:
     """A dump and a log in which every collection grows, so that none is spared the search."""
     random, database, log = Random(1), folder / "dump" / "app", folder / "mongod.log"
-    database.mkdir(parents=True)
+    database.mkdir(parents=True, exist_ok=True)
     indexes = [{"key": {"_id": 1}, "name": "_id_"}, {"key": {"tenant": 1, "number": 1}, "name": "by_number"}]
     for name in _COLLECTIONS:
-        documents = (bson.encode(_document(number, random)) for number in range(_DOCUMENTS))
+        documents = (bson.encode(_document(number, random)) for number in range(count))
         (database / f"{name}.bson").write_bytes(b"".join(documents))
         (database / f"{name}.metadata.json").write_text(json_util.dumps({"indexes": indexes}))
     with log.open("w") as lines:
@@ -53,7 +52,7 @@ def write_inputs(folder: Path) -> list[str]:
 
 
 def _document(number: int, random: Random) -> dict[str, Any]:
-    created = _START + timedelta(hours=number)
+    created = _START + timedelta(minutes=10 * number)
     return {
         "_id": bson.ObjectId(bson.ObjectId.from_datetime(created).binary[:4] + random.randbytes(8)),
         "tenant": random.randrange(_TENANTS),

@@ -1,7 +1,7 @@
 """The benchmark's parts, run one after another."""
 
 from benchmarks import commands, diagnosing, one_container, planning, releases, startup, transfer, workloads
-from benchmarks.advisor import costs, verdicts
+from benchmarks.advisor import costs, probes, verdicts
 from benchmarks.applications import speedups
 from benchmarks.figures import Figures
 from shardlab.errors import ShardlabError
@@ -28,6 +28,7 @@ _PARTS = (
     verdicts.stability,
     costs.search,
     costs.model,
+    probes.probes,
 )
 
 

@@ -4,7 +4,7 @@ import json
 import math
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -20,7 +20,7 @@ from shardlab.progress import Progress
 from tests.last_release import check_out
 
 _DOCUMENTS = 50_000
-_RELEASED = "five keys, all tried live, by the first release"
+_RELEASE = "d8c3019"
 _CHECKED_KEYS = ("tenant:1,created:1", "tenant:1,number:hashed", "customer:hashed")
 
 
@@ -54,44 +54,39 @@ ORDERS = Workload(
 
 
 def search(runs: int, progress: Progress) -> Figures:
-    figures = Figures("compare with keys proposed, on a running native cluster")
+    figures = Figures(f"compare of 120 keys on {_DOCUMENTS:,} documents, on a running native cluster")
     queries = [word for query in ORDERS.queries for word in ("--query", json.dumps(query))]
-    small, large = f"{_DOCUMENTS:,} documents", f"{10 * _DOCUMENTS:,} documents"
     with TemporaryDirectory() as folder:
-        progress.say(_RELEASED)
-        path = as_file(ORDERS, Path(folder), _DOCUMENTS)["file"]
-        _time_released(Path(folder), ["compare", "--file", path, *queries], runs, figures)
-    with TemporaryDirectory() as folder, Cluster.start(runtime="native") as cluster:
-        for label, total, repeats in ((small, _DOCUMENTS, runs), (large, 10 * _DOCUMENTS, 1)):
-            path = as_file(ORDERS, Path(folder), total)["file"]
-            if label == small:  # This also warms the cluster.
-                searched = compare(file=path, queries=ORDERS.queries, name=cluster.name).keys_searched
-                figures.record("keys", {"searched": searched, "short of 100": max(0, 100 - searched)})
-            for _ in range(repeats):
-                progress.say(label)
-                words = "compare", "--file", path, "--sample", total, *queries, "--name", cluster.name
-                seconds, peak = cost_of(SHARDLAB, *words)
-                figures.record(label, {"seconds": seconds, "peak MB": peak})
-    figures.hold("keys", "short of 100", at_most=0)
-    figures.compare(small, "seconds", [_RELEASED], at_most=1)
-    figures.hold(small, "peak MB", at_most=400)
-    figures.compare(large, "seconds", [small], at_most=round(10 * math.log(10 * _DOCUMENTS, _DOCUMENTS), 1))
+
+        def words(times: int) -> list[object]:
+            path = as_file(ORDERS, Path(folder), times * _DOCUMENTS)["file"]
+            return ["compare", "--file", path, "--sample", times * _DOCUMENTS, *queries]
+
+        beside_the_release(words, runs, figures, progress, at_most=0.5)
     return figures
 
 
-def _time_released(folder: Path, words: list[object], runs: int, figures: Figures) -> None:
-    """It has a cluster and a home of its own, since it cannot read newer state."""
-    check_out(folder, "cluster", "tasks.py")
-    variables = f"PYTHONPATH={folder / 'cluster'}", f"SHARDLAB_HOME={folder / 'home'}"
-    released = "env", *variables, sys.executable, folder / "tasks.py"
-    try:
-        run(*released, "up", "--runtime", "native")
-        run(*released, *words)  # This warms the cluster.
-        for _ in range(runs):
-            seconds, peak = cost_of(*released, *words)
-            figures.record(_RELEASED, {"seconds": seconds, "peak MB": peak})
-    finally:
-        run(*released, "destroy")
+def beside_the_release(
+    words: Callable[[int], list[object]], runs: int, figures: Figures, progress: Progress, *, at_most: float
+) -> None:
+    """`words` makes the input, so many times the usual size, and gives the command. Each has its own lab."""
+    with TemporaryDirectory() as folder:
+        old = check_out(Path(folder), "cluster", "tasks.py", commit=_RELEASE)
+        released = [f"PYTHONPATH={old / 'cluster'}", sys.executable, old / "tasks.py"]
+        for label, program in (("released", released), ("today", [SHARDLAB])):
+            command = ["env", f"SHARDLAB_HOME={folder}/{label}", *program]
+            try:
+                run(*command, "up", "--runtime", "native")
+                for row, times in [(label, 1)] * runs + [("ten times", 10)] * (label == "today"):
+                    progress.say(row)
+                    seconds, peak = cost_of(*command, *words(times))
+                    figures.record(row, {"seconds": seconds, "peak MB": peak})
+            finally:
+                run(*command, "destroy")
+    figures.compare("today", "seconds", ["released"], at_most=at_most)
+    figures.hold("today", "peak MB", at_most=400)
+    n_log_n = round(10 * math.log(10 * _DOCUMENTS, _DOCUMENTS), 1)
+    figures.compare("ten times", "seconds", ["today"], at_most=n_log_n)
 
 
 def model(runs: int, progress: Progress, sizes: tuple[int, ...] = (4, 8, 16)) -> Figures:

@@ -3,19 +3,19 @@
 No application is run here, so that the applications can disagree with the constants.
 """
 
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from itertools import count
 from random import Random
 
+from benchmarks.applications.shard_cpu import ShardCpu
 from benchmarks.figures import Figures
 from shardlab import Cluster
 from shardlab.common.connections import Client, Document, Namespace
 from shardlab.progress import Progress
 from shardlab.sharding.chunks import spread
 
-_SHARDS, _EACH, _REQUESTS = 4, 5000, 200
+_SHARDS, _EACH, _REQUESTS = 4, 5000, 400
 _DOCUMENTS = _SHARDS * _EACH
 _MANY, _SCANNED, _JOINED = 200, 2000, 10
 
@@ -25,28 +25,19 @@ def probes(runs: int, progress: Progress) -> Figures:
     with ExitStack() as stack:
         cluster = stack.enter_context(Cluster.start(runtime="native", profile="ci", shards=_SHARDS))
         client = stack.enter_context(cluster.client())
-        shards = [stack.enter_context(cluster.shard_client(name)) for name in cluster.shard_names]
+        cpu = ShardCpu([stack.enter_context(cluster.shard_client(name)) for name in cluster.shard_names])
         _load(cluster, client)
         requests = _requests(client, Random(1))
         for _ in range(runs):
-            idle = sum(_spent(shards, lambda: time.sleep(2))) / 2
+            cpu.calibrate()
             for name, request in requests.items():
                 progress.say(name)
-                began = time.perf_counter()
-                spent = _spent(shards, lambda: [request() for _ in range(_REQUESTS)])  # noqa: B023
-                busy = sum(spent) - idle * (time.perf_counter() - began)
-                figures.record(name, {"µs": busy / _REQUESTS, "busiest share": max(spent) / sum(spent)})
+                before = cpu.working_seconds()
+                for _ in range(_REQUESTS):
+                    request()
+                spent = [now - then for now, then in zip(cpu.working_seconds(), before, strict=True)]
+                figures.record(name, {"µs": 1e6 * sum(spent) / _REQUESTS, "busiest": max(spent) / sum(spent)})
     return figures
-
-
-def _spent(shards: list[Client], work: Callable[[], object]) -> list[float]:
-    def read() -> list[int]:
-        usage = [shard.admin.command("serverStatus")["extra_info"] for shard in shards]
-        return [each["user_time_us"] + each["system_time_us"] for each in usage]
-
-    before = read()
-    work()
-    return [end - start for start, end in zip(before, read(), strict=True)]
 
 
 def _document(number: int) -> Document:

@@ -54,7 +54,9 @@ def lab(production):
 def plan(production, lab):
     inputs = ["--dump", production / "storefront.archive.gz", "--workload", production / "mongod.log"]
     outputs = ["--report", production / "plan.html", "--out", production / "plan.yaml", "--json"]
-    return json.loads(shardlab("plan", *inputs, "--size", "2TB", *outputs, "--name", lab.name))
+    # The advice avoids any key under which an operation is refused. These are pinned, to show refusals too.
+    pins = [f"--key={DATABASE}.{name}=store:1,order:1" for name in ("payments", "shipments")]
+    return json.loads(shardlab("plan", *inputs, *pins, "--size", "2TB", *outputs, "--name", lab.name))
 
 
 @pytest.fixture(scope="module")
@@ -114,16 +116,10 @@ class Witness(monitoring.CommandListener):
 
 def test_the_decisions(plan):
     decisions = {each["collection"].partition(".")[2]: each for each in plan["collections"]}
-    left = {name: each["why"] for name, each in decisions.items() if each["action"] == "leave"}
-    assert left == {
-        "counters": "small",
-        "stores": "small",
-        "tax_rates": "small",
-        "products": "does not grow",
-        "users": "unique index",
-    }
-    assert {next(iter(decisions[name]["key"])) for name in ("orders", "payments", "shipments")} == {"store"}
-    assert [len(group["fields"]) for group in plan["groups"] if group["zones"]] == [3]
+    assert decisions["users"]["why"] == "unique index"
+    [group] = [each["fields"] for each in plan["groups"] if each["zones"]]
+    assert {f"{DATABASE}.{name}" for name in ("counters", "orders", "payments", "shipments")} <= group.keys()
+    assert plan["speedup"][1]["factor"] > 2
 
 
 def test_the_refusals_and_scatters_are_those_predicted(plan, witness):
@@ -139,13 +135,10 @@ def test_the_refusals_and_scatters_are_those_predicted(plan, witness):
 
 
 def test_the_transactions_that_cross_shards_are_those_predicted(plan, witness):
-    checkout, shipping = plan["transactions"]["shapes"]
-    assert (shipping["cross_shard"], shipping["cross_shard_at_scale"]) == (0, 0)  # Thanks to the zones.
-    assert checkout["two_phase"] == checkout["cross_shard"] and "counters" in checkout["reason"]
+    predicted = plan["transactions"]
+    assert predicted["count"] == len(witness.transactions)
     crossed = sum(len(shards) > 1 for shards in witness.transactions.values())
-    assert plan["transactions"]["count"] == len(witness.transactions)
-    # Which stores share the counters' shard depends on the shard that MongoDB picks for a new database.
-    assert crossed == pytest.approx(plan["transactions"]["cross_shard"], abs=checkout["count"] / 4)
+    assert crossed == predicted["cross_shard"] == predicted["cross_shard_at_scale"] == 0  # Thanks to the zones.
 
 
 def test_the_page_holds_no_value_from_the_data(production, plan):

@@ -205,7 +205,70 @@ def test_the_files(planned):
         (["--key", "plan_source.counters=nextt:1"], "Did you mean 'next'"),
         (["--key", "tenant:1"], "needs a collection and a key"),
         (["--dump", "anywhere"], "either --dump"),
+        (["--size", "plan_source.order=1GB"], "Did you mean 'plan_source.orders'"),
     ],
 )
 def test_bad_arguments_are_refused(source, words, message):
     assert message in refuses("plan", *source, *words)
+
+
+@pytest.fixture(scope="module")
+def way_out(lab, client, tmp_path_factory):
+    """A database with one good key, one bad key and one collection that is not sharded, and its plan."""
+    db, folder, chance = client.plan_sharded, tmp_path_factory.mktemp("way_out"), Random(2)
+    for name, key in (("good", "user:hashed"), ("bad", "_id:1")):
+        lab.shard(f"{db.name}.{name}", key)
+    lines = []
+    for name in ("good", "bad", "new"):
+        documents = [{"user": chance.randbytes(6).hex()} for _ in range(300)]
+        db[name].insert_many(documents)
+        for each in documents[:100]:
+            command = {
+                "find": name,
+                "filter": {"user": each["user"]},
+                "comment": "profile page",
+                "$db": db.name,
+            }
+            entry = {"type": "command", "ns": f"{db.name}.{name}", "appName": "web", "command": command}
+            lines.append({"t": START, "id": 51803, "ctx": "conn1", "msg": "Slow query", "attr": entry})
+    lines += [json_util.loads(json_util.dumps(each).replace('"user"', '"other"')) for each in lines[:5]]
+    (folder / "mongod.log").write_text("\n".join(map(json_util.dumps, lines)) + "\n")
+    (folder / "own.yaml").write_text(f"collections: {{{db.name}.new: {{key: '_id:hashed'}}}}")
+    words = "--database", db.name, "--workload", folder / "mongod.log", "--against", folder / "own.yaml"
+    sizes = "--size", "2TB", "--size", f"{db.name}.new=500GB", "--for-shards", 6
+    yield (
+        reports(
+            "plan", "--uri", lab.uri, "--lab-uri", lab.uri, *words, *sizes, "--out", folder / "plan.yaml"
+        ),
+        folder,
+    )
+    client.drop_database(db)
+
+
+def test_a_sharded_source_keeps_a_good_key_and_gets_steps_out_of_a_bad_one(way_out, lab, client):
+    plan, folder = way_out
+    bad, good, new = plan["collections"]
+    assert [each["action"] for each in (bad, good, new)] == ["reshard", "keep", "shard"]
+    assert (bad["present_key"], bad["key"], bad["cost"]["moved_bytes"]) == (
+        {"_id": 1},
+        {"user": "hashed"},
+        bad["bytes"],
+    )
+    assert new["projected_bytes"] == 500 * 2**30
+    assert "remove the others" not in str(plan["roll_back"]) and "--key _id:1" in str(plan["roll_back"])
+    [rekey] = [command for step in plan["roll_out"] for command in step["commands"] if "reshard" in command]
+    assert "--collection plan_sharded.bad --key user:hashed" in rekey
+    assert "reshard" in refuses("apply", folder / "plan.yaml", "--uri", lab.uri, "--dry-run")
+
+
+def test_other_plans_are_scored_beside_the_advised_one(way_out):
+    plan = way_out[0]
+    advised, own, present = (
+        {point["shards"]: point["factor"] for point in each["speedup"]}
+        for each in (plan, plan["against"], plan["present"])
+    )
+    assert list(advised) == [2, 4, 6, 8, 16, 32, 64] and advised[6] > 2 * max(own[6], present[6])
+    assert plan["verdict"].startswith(f"On 6 shards this plan carries {advised[6]:.1f} times")
+    change = plan["best_change"]
+    assert (change["applications"], change["comments"]) == (["web"], ["profile page"])
+    assert "{other: ?}" in change["subject"] and change["speedup_if_cured"] > advised[6]

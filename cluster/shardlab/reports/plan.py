@@ -102,7 +102,7 @@ def plan_view(plan: Plan) -> RenderableType:
         parts.append(
             plain(
                 f"The change that would gain most, to {change.speedup_if_cured:.1f} times: "
-                f"{change.subject}. {change.remedy}"
+                f"{change.subject}. {change.effect} {change.remedy}"
             )
         )
     return Group(*parts)

@@ -87,12 +87,11 @@ def _why(model: CollectionModel, key: ShardKey, work: Work) -> str:
 def _reads(model: CollectionModel, work: Work) -> Iterator[Cause]:
     shards, busiest = work.rows.shape[1], work.busiest()
     own = {place: each for place, each in enumerate(model.demands) if each in model.filters}
-    visits = {each: work.visits[place].sum() / each.shape.count for place, each in own.items()}
     # What the shards pay for being asked, beyond the first of them.
     repeats = {
-        each: SHARDED * each.shape.count * (reach - 1) * (each.cost.fixed + REMOTE_JOIN * bool(each.outer))
-        for each, reach in visits.items()
-        if round(reach) >= 2
+        each: work.total([place]) - SHARDED * (each.work + each.shape.count * REMOTE_JOIN * bool(each.outer))
+        for place, each in own.items()
+        if round(work.visits[place].sum() / each.shape.count) >= 2
     }
     if repeats:
         worst = sorted(repeats, key=lambda each: -repeats[each])
@@ -104,7 +103,7 @@ def _reads(model: CollectionModel, work: Work) -> Iterator[Cause]:
         )
         if model.schema.collation or any(each.example.collation for each in worst):
             text += " Under a collation, a text value does not tell mongos which shard to ask."
-        repeated = sum(repeats.values())
+        repeated = max(0, sum(repeats.values()))
         divided = shards * (1 - repeated / work.total())  # The speed-up, were all else even.
         yield Cause("scatter", repeated / shards / busiest, text, is_poor(divided, min(shards, 3)))
     if own:

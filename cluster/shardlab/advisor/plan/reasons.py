@@ -111,7 +111,7 @@ def _why_sharded(decisions: Decisions, name: str, key: ShardKey) -> tuple[str, .
     is_large = (
         before.limits > decisions.score.limits and before.speedup * ABOUT_EQUAL > decisions.score.speedup
     )
-    return "large" if is_large else "busy", f"{held} {_carries(decisions, 'With it left', before)}"
+    return "large" if is_large else "busy", f"{held} {_carries(decisions, 'If it were left', before)}"
 
 
 def _why_left(decisions: Decisions, name: str) -> tuple[str, ...]:
