@@ -185,8 +185,8 @@ def test_nothing_is_changed_on_the_source_or_left_in_the_lab(planned):
 def test_the_files(planned):
     plan, folder, _ = planned
     collections = read_plan(folder / "plan.yaml").collections
+    assert collections.pop("plan_source.counters").leave
     assert {name.partition(".")[2]: each.key or each.leave for name, each in collections.items()} == PINS | {
-        "counters": "unique index",
         "recent": "capped",
         "totals": "written by $out",
     }

@@ -8,11 +8,11 @@ from bson.raw_bson import RawBSONDocument
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardlab.advisor.model.inserts import Future
 from shardlab.advisor.model.layout import KeyOrder, combined
 from shardlab.advisor.model.survey import local_sorter, survey
 from shardlab.advisor.trials.placement import history_by_shard, moves_needed
 from shardlab.keys.order import hashed
+from shardlab.keys.profile import profile_of
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.chunks import Chunk
 
@@ -32,6 +32,10 @@ def order_of(arrivals, history=None, key="k:1"):
         Documents(dict(zip(key.fields, row, strict=True)) for row in rows), key.fields, local_sorter
     )
     return KeyOrder(key, columns, np.ones(len(arrivals), np.int64), history or len(arrivals))
+
+
+def profile(arrivals, history=0):
+    return profile_of(arrivals, arrivals, [1] * len(arrivals), [False] * len(arrivals), history, str)
 
 
 def cuts(arrivals, parts, history=None):
@@ -62,18 +66,18 @@ def test_no_part_is_empty_and_there_are_never_too_many(arrivals, parts):
 def test_monotonicity_is_the_rank_correlation(arrivals):
     ranks = [sorted(arrivals).index(key) + (arrivals.count(key) - 1) / 2 for key in arrivals]
     expected = statistics.correlation(ranks, list(range(len(arrivals))))
-    assert order_of(arrivals).monotonicity == pytest.approx(expected, abs=1e-4)
+    assert profile(arrivals).monotonicity == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_constant_key_is_not_monotonic():
-    assert order_of([5] * 30).monotonicity == 0
+    assert profile([5] * 30).monotonicity == 0
 
 
 def test_write_points_count_gaps_and_old_values():
-    assert Future(order_of(list(range(100)), history=80), 1).write_points == 1
+    assert profile(list(range(100)), 80).write_points == 1
     three_devices = [(turn % 3, turn) for turn in range(90)]
-    assert Future(order_of(three_devices, history=60, key="k:1,t:1"), 1).write_points == 3
-    assert Future(order_of([turn % 7 for turn in range(70)], history=50), 1).write_points == 7
+    assert profile(three_devices, 60).write_points == 3
+    assert profile([turn % 7 for turn in range(70)], 50).write_points == 7
 
 
 def test_numbers_of_different_types_are_one_value_and_true_is_another():

@@ -87,7 +87,8 @@ class Replayed:
 
     def __call__(self, shape: Shape) -> Effort:
         least = least_effort(shape)
-        if shape.kind == "insert":
+        # One written-down value tells nothing of how many documents such a query finds.
+        if shape.kind == "insert" or (shape.name and shape.has_values and shape.kind != "aggregate"):
             return least
         with suppress(OperationFailure, BSONError, OverflowError):
             runs = [self._run(each, shape) for each in examples_for(shape, self._sample, _RUNS)]

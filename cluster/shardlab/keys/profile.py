@@ -1,7 +1,11 @@
 """What a key's values are like, and the thresholds by which `shard` and the advisor judge them."""
 
 import re
-from typing import Literal
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from itertools import pairwise
+from statistics import correlation
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -28,11 +32,45 @@ class KeyProfile(Struct, frozen=True, kw_only=True):
     missing_share: float  # Documents in which a field of the key is absent or null.
 
 
-def trend(correlation: float) -> Trend | None:
-    """Whether a key rises or falls as documents arrive, given a `monotonicity`."""
-    if abs(correlation) < MONOTONIC:
+def profile_of(
+    places: Sequence[Any],
+    values: Sequence[Hashable],
+    sizes: Sequence[int],
+    missing: Sequence[bool],
+    history: int,
+    spell: Callable[[int], str],
+) -> KeyProfile:
+    """Each holds an entry for each document, in arrival order. The first `history` were there already.
+
+    `places` sort as the key does, and `values` are equal where its values are before any hash.
+    `spell` gives the key of the nth document.
+    """
+    counts, (top, top_count) = Counter(places), Counter(values).most_common(1)[0]
+    ranks, below = {}, 0
+    for place in sorted(counts):  # Equal values share their mean rank.
+        ranks[place], below = below + counts[place] / 2, below + counts[place]
+    old, fresh = set(places[:history]), set(places[history:])
+    rising = correlation([ranks[each] for each in places], range(len(places))) if len(ranks) > 1 else 0.0
+    return KeyProfile(
+        cardinality=len(counts),
+        unhashed_cardinality=len(set(values)),
+        top_value=spell(values.index(top)),
+        top_share=top_count / len(places),
+        top_bytes=sum(size for size, value in zip(sizes, values, strict=True) if value == top),
+        monotonicity=round(rising, 4),
+        # New values in a row fall into one gap between old ones.
+        write_points=sum(
+            b in fresh and (a is None or a in old or b in old) for a, b in pairwise([None, *ranks])
+        ),
+        missing_share=sum(missing) / len(places),
+    )
+
+
+def trend(monotonicity: float) -> Trend | None:
+    """Whether a key rises or falls as documents arrive."""
+    if abs(monotonicity) < MONOTONIC:
         return None
-    return "rises" if correlation > 0 else "falls"
+    return "rises" if monotonicity > 0 else "falls"
 
 
 def scarcity(values: int, documents: int) -> Literal["problem", "warning"] | None:

@@ -49,7 +49,7 @@ def examples_for(shape: Shape, sample: Sample, count: int = RUNS) -> list[Operat
     if not found and shape.name:
         raise _absent(shape, fields, sample.overview())
     found = found or [sample.document(0)]
-    return [with_values(*pair, found) for pair in zip(cycle(shape.examples), found)]
+    return [with_values(*pair, () if shape.name else found) for pair in zip(cycle(shape.examples), found)]
 
 
 def _absent(shape: Shape, fields: list[str], overview: list[Document]) -> ShardlabError:

@@ -69,8 +69,7 @@ def _why(model: CollectionModel, key: ShardKey, work: Work) -> str:
     assert work.inserts
     if first.constant_period:
         return f"{first.name} is a time, constant in this short sample. Its next value starts in one chunk."
-    way = trend(order.monotonicity) or {1: "rises", -1: "falls", 0: None}[first.direction]
-    if way and not key.starts_hashed:
+    if (way := trend(first.direction)) and not key.starts_hashed:
         return (
             f"The key is monotonic: it {way} as documents arrive, so new ones all go to one end of its range."
         )

@@ -6,9 +6,11 @@ from functools import cache
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from shardlab.advisor.inputs.examples import quoted_title
 from shardlab.advisor.inputs.goal import DEFAULT_HORIZON, DEFAULT_SIZE
+from shardlab.advisor.model.chance import RARE
 from shardlab.advisor.model.collection import CollectionModel
 from shardlab.advisor.model.demands import Demand
 from shardlab.advisor.model.growth import JUMBO_IN_CHUNKS, Growth, growth_of
@@ -17,7 +19,7 @@ from shardlab.advisor.results import Finding, Limit
 from shardlab.common.extended_json import short_text
 from shardlab.common.wording import counted, size
 from shardlab.keys.fields import field_names, field_value, overlap, why_absent
-from shardlab.keys.profile import TOO_FEW_VALUES, KeyProfile, scarcity
+from shardlab.keys.profile import TOO_FEW_VALUES, KeyProfile, profile_of, scarcity
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.balancer import DEFAULT_CHUNK_SIZE_MB, MB
 from shardlab.workload.operation import Operation
@@ -27,7 +29,6 @@ from shardlab.workload.updates import Change, shape_changes
 
 CHUNK_BYTES = DEFAULT_CHUNK_SIZE_MB * MB
 REFUSED = "refused-update"
-_RARE = 0.01  # Of operations, or of documents.
 _ROOM_TO_GROW = 4  # Times the planned size: two doublings.
 
 
@@ -94,18 +95,20 @@ class Limits:
 
     def profile(self, key: ShardKey) -> KeyProfile:
         order = self._model.order(key)
-        places = np.flatnonzero(order.value_of == order.counts.argmax())
-        example = self._model.sample.document(int(places[0]))
-        return KeyProfile(
-            cardinality=len(order.counts),
-            unhashed_cardinality=_unhashed_values(order),
-            top_value=short_text({field: field_value(example, field) for field in key.fields}),
-            top_share=len(places) / len(order),
-            top_bytes=int(self._model.sizes[places].sum()),
-            monotonicity=order.monotonicity,
-            write_points=self._model.future(key).write_points,
-            missing_share=_missing_share(order),
+
+        def spell(place: int) -> str:
+            return short_text(
+                {field: field_value(self._model.sample.document(place), field) for field in key.fields}
+            )
+
+        columns = (
+            order.value_of,
+            combined([each.ranks for each in order.columns]),
+            self._model.sizes,
+            _missing(order),
         )
+        places, values, sizes, missing = (each.tolist() for each in columns)
+        return profile_of(places, values, sizes, missing, order.history, spell)
 
     def first_limit(self, key: ShardKey) -> Limit:
         if (limit := self._production.jumbo_at(growth_of(self._model.order(key)))) is not None:
@@ -143,7 +146,7 @@ class Limits:
                 "If it moves on, as a date or a batch number does, each new value starts on one shard."
             )
             yield Finding("constant-field", "warning", text)
-        if (missing := _missing_share(order)) >= _RARE:
+        if (missing := _missing(order).mean()) >= RARE:
             text = f"{missing:.0%} of documents lack a field of the key, which then counts as null."
             yield Finding("missing-field", "warning", text)
 
@@ -179,7 +182,7 @@ class Limits:
         if changing:
             yield Finding(
                 "changes-key",
-                "problem" if sum(map(model.weight, changing)) >= _RARE else "warning",
+                "problem" if sum(map(model.weight, changing)) >= RARE else "warning",
                 f"{quoted_title(changing[0].shape)} changes a field of the key. MongoDB allows that for one "
                 "document at a time, and moves it between shards in a transaction.",
             )
@@ -237,5 +240,5 @@ def _unhashed_values(order: KeyOrder) -> int:
     return len(np.unique(combined([each.ranks for each in order.columns]))) if collide else len(order.counts)
 
 
-def _missing_share(order: KeyOrder) -> float:
-    return float(np.logical_or.reduce([each.missing for each in order.columns]).mean())
+def _missing(order: KeyOrder) -> NDArray[np.bool_]:
+    return np.array(np.any([each.missing for each in order.columns], axis=0))

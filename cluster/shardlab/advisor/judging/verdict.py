@@ -64,7 +64,9 @@ def _tried(
     else:
         check, assessment = model_check(trial, advice.model, record), advice.of(key)
         said = {each.kind for each in assessment.findings if each.severity == "problem"}
-        if any(each.kind == "changes-key" for each in assessment.findings):
+        if any(each.example.update for each in advice.model.filters) and any(
+            each.kind in ("changes-key", "may-change") for each in assessment.findings
+        ):
             said.add(REFUSED)  # The trial's client has no retryable writes, which that needs.
         # What the balancer did to a jumbo chunk is worth telling, even if the model foresaw it.
         more = [

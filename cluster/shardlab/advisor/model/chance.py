@@ -7,6 +7,7 @@ import numpy as np
 
 from shardlab.advisor.model.survey import Shares
 
+RARE = 0.01  # Of documents or operations: too few to shape a result.
 _ODDS = 50  # Luck passes for a finding in under one sample of this many.
 
 

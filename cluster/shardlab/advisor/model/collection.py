@@ -9,7 +9,7 @@ import numpy as np
 from shardlab.advisor.inputs.examples import examples_for
 from shardlab.advisor.inputs.sample import Sample
 from shardlab.advisor.model import costs
-from shardlab.advisor.model.chance import without_chance
+from shardlab.advisor.model.chance import RARE, without_chance
 from shardlab.advisor.model.demands import Demand
 from shardlab.advisor.model.filters import Filters, Spans
 from shardlab.advisor.model.inserts import Future, Inserts
@@ -23,7 +23,6 @@ FRESH_SHARE = 0.2
 # Routing an example is slow, so the shapes share these by their work. Values from the data need fewer,
 # since the data itself shows where they lie.
 _LOGGED_EXAMPLES, _DRAWN_EXAMPLES, _FEWEST_EXAMPLES = 2000, 128, 16
-_OUTLIERS = 0.01  # The largest documents, whose place in a sample is luck.
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,8 @@ class CollectionModel:
             if each.shape.kind != "insert"
         }
         self.sizes = np.fromiter(map(sample.size, range(len(sample))), np.int64)
-        self._usual_sizes = np.minimum(self.sizes, np.quantile(self.sizes, 1 - _OUTLIERS, method="lower"))
+        # Where a rare, huge document lies in a sample is luck.
+        self._usual_sizes = np.minimum(self.sizes, np.quantile(self.sizes, 1 - RARE, method="lower"))
         # These are large, and a search has many keys.
         self.order = lru_cache(4)(self._order)
         self.future = lru_cache(4)(lambda key: Future(self.order(key), self.stride))

@@ -6,15 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardlab.advisor.model.chance import at_least
+from shardlab.advisor.model.chance import RARE, at_least
 from shardlab.advisor.model.layout import KeyOrder
-from shardlab.advisor.model.survey import Integers
+from shardlab.advisor.model.survey import ENOUGH, Integers
 
 # MongoDB refuses to move a range of more documents than this many chunks hold of average ones.
 JUMBO_IN_CHUNKS = 2
-_LEAST_PAIRS = 30
-_ESTABLISHED = 20
-_ALWAYS_LASTING = 0.01  # Too large a share to excuse as a session that happens to be long.
 
 
 class Growth(NamedTuple):
@@ -39,12 +36,12 @@ def growth_of(order: KeyOrder) -> Growth:
     span = last - first
     lasting = (last >= 0.75 * total) & (span >= total / 2)
     # One that began late counts once it has far outlived all of its size that ended.
-    newcomers = (last >= 0.97 * total) & ~lasting & (counts >= _ESTABLISHED)
+    newcomers = (last >= 0.97 * total) & ~lasting & (counts >= ENOUGH)
     peers = (last < 0.97 * total) & (counts >= max(5, counts[newcomers].max(initial=0) / 5))
     newcomers &= span > 2 * span[peers & ~lasting].max(initial=total // 40)
     near, far, values_end = _recurrence(order)
     if values_end:  # Some will outlive the sample by luck. Only one that is much busier is of another kind.
-        stands_out = (counts - 3 * np.sqrt(counts)) / (span + 1) > min(3 * near, _ALWAYS_LASTING)
+        stands_out = (counts - 3 * np.sqrt(counts)) / (span + 1) > min(3 * near, RARE)
         lasting, newcomers, far = lasting & stands_out, newcomers & stands_out, 0
     recent = np.bincount(order.value_of[total // 2 :], minlength=len(counts)) * 2
     # A value that has faded is taken at its recent pace.
@@ -67,7 +64,7 @@ def _recurrence(order: KeyOrder) -> tuple[float, float, bool]:
     near = sum(int(one @ other) for one, other in pairwise(fifths))
     far = sum(int(fifths[one] @ fifths[other]) for one, other in ((0, 3), (0, 4), (1, 4)))
     values_end = (far + 2 * math.sqrt(far + 1)) / 3 < 0.75 * near / 4
-    return near / 4 / length**2, far / 3 / length**2 if far >= _LEAST_PAIRS else 0.0, values_end
+    return near / 4 / length**2, far / 3 / length**2 if far >= ENOUGH else 0.0, values_end
 
 
 def _largest(counts: Integers, values: int, total: int) -> float:
@@ -76,5 +73,5 @@ def _largest(counts: Integers, values: int, total: int) -> float:
         return 0.0
     top = int(counts.max())
     low = total * at_least(top / total, total, values)
-    stands_out = low >= _ESTABLISHED and int((counts >= low).sum()) <= 3
+    stands_out = low >= ENOUGH and int((counts >= low).sum()) <= 3
     return float(top) if stands_out else low if low >= 1 else 0.0

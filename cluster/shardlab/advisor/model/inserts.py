@@ -47,7 +47,8 @@ class Future:
         counts = np.bincount(shards, minlength=layout.shards).astype(float)
         if self.clock == 0 and not self._order.key.starts_hashed:  # That leaves nothing to chance.
             return Inserts(counts / counts.sum(), 0, shards)
-        shares = shares_of(counts, self._draws, layout.even)
+        # Where sources take turns, the fresh writes may be only a part of one round.
+        shares = layout.even if self.takes_turns else shares_of(counts, self._draws, layout.even)
         peak = max(
             at_least(*self._at_one_place, layout.shards),
             even if self.takes_turns else _in_bursts(shards, layout.shards, self._stride),
@@ -67,9 +68,7 @@ class Future:
         A day that began in the history is spread over chunks already. The next day will not be.
         """
         order, places = self._order, self._fresh
-        if self.takes_turns:  # The fresh writes may be only a part of one round.
-            places = np.random.default_rng(0).integers(0, order.history, len(places))
-        elif self.newcomer is not None:
+        if self.newcomer is not None:
             places = places[~self.newcomer]
         ranks = order.ranks[order.value_of[places]]
         if (clock := self.clock) is not None:
@@ -97,12 +96,6 @@ class Future:
         # New values in a row fall into one gap between old ones.
         places = np.bincount(known.searchsorted(self._points) + known.searchsorted(self._points, "right"))
         return places.max() / len(self._points), len(self._points) * order.history / len(order)
-
-    @property
-    def write_points(self) -> int:
-        """At how many separate places in the key's order the fresh writes land."""
-        is_old = self._order.history_bytes > 0
-        return len(np.unique((2 * np.cumsum(is_old) - is_old)[self._order.value_of[self._fresh]]))
 
     @cached_property
     def newcomer(self) -> NDArray[np.bool_] | None:

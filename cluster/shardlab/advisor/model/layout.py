@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from shardlab.advisor.inputs.arrival import correlation
 from shardlab.advisor.model.chance import shares_of
 from shardlab.advisor.model.survey import LOWEST, Column, Integers, Shares
 from shardlab.common.connections import Document
@@ -142,11 +141,6 @@ class KeyOrder:
 
     def values_within(self, lower: Document, upper: Document) -> slice:
         return slice(*self.points.searchsorted(packed(self.ranks_of([lower, upper]))).tolist())
-
-    @cached_property
-    def monotonicity(self) -> float:
-        """Spearman's correlation of key order with arrival order. Equal values share their mean rank."""
-        return round(correlation((self.starts + self.counts / 2)[self.value_of], np.arange(len(self))), 4)
 
 
 def combined(parts: Sequence[Integers]) -> Integers:

@@ -31,7 +31,7 @@ LOWEST, HIGHEST = -1, 2**31
 _PACKED_VALUES, _PACKED_BYTES = 2_000, 8 * 1024**2
 _OWN_KEYS = {str, int, ObjectId, datetime, type(None)}  # As keys of a dict, they equal no other type's.
 _HASHABLE = (float, bool, bson.Int64, bson.Binary, bytes)
-_LEAST_STEPS = 10
+ENOUGH = 20  # Documents or pairs of them. With fewer, a count is uncertain by over a fifth.
 
 
 @dataclass
@@ -64,9 +64,9 @@ class Column:
         one, other = np.sort(
             np.random.default_rng(0).integers(0, max(1, len(ranks)), (2, len(ranks))), axis=0
         )
-        steps = (ranks[other] - ranks[one])[other - one >= len(ranks) / 20]
+        steps = (ranks[other] - ranks[one])[other - one >= len(ranks) / ENOUGH]
         up, down = int((steps > 0).sum()), int((steps < 0).sum())
-        if max(up, down) < _LEAST_STEPS or min(up, down) > 0.05 * max(up, down):
+        if max(up, down) < ENOUGH * max(1, min(up, down)):
             return int(self.constant_period or self.rises)
         return 1 if up > down else -1
 

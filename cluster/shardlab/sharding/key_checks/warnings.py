@@ -1,10 +1,6 @@
 """What makes a possible shard key a poor one: measured on a sample, then judged by a pure function."""
 
-from collections import Counter
 from dataclasses import dataclass, field
-from itertools import pairwise
-from statistics import correlation
-from typing import Any
 
 from bson import ObjectId
 
@@ -13,7 +9,7 @@ from shardlab.common.extended_json import spell
 from shardlab.common.wording import counted
 from shardlab.keys.fields import why_absent
 from shardlab.keys.order import sort_key
-from shardlab.keys.profile import DOMINANT_SHARE, KeyProfile, names_a_time, scarcity, trend
+from shardlab.keys.profile import DOMINANT_SHARE, KeyProfile, names_a_time, profile_of, scarcity, trend
 from shardlab.keys.shard_key import ShardKey, key_expression
 
 SAMPLE = 10_000
@@ -117,24 +113,11 @@ def profile_key(documents: Documents, key: ShardKey, time_field: str | None = No
 
 def _profile(key: ShardKey, rows: list[Document]) -> KeyProfile:
     values, places = ([sort_key(row[name]) for row in rows] for name in ("values", "place"))
-    counts, (top, top_count) = Counter(places), Counter(values).most_common(1)[0]
-    ranks: dict[Any, float] = {}
-    below = 0
-    for place in sorted(counts):  # Equal values share their mean rank.
-        ranks[place], below = below + counts[place] / 2, below + counts[place]
-    old = set(places[: len(rows) * 4 // 5])
-    fresh = set(places[len(rows) * 4 // 5 :])
-    return KeyProfile(
-        cardinality=len(counts),
-        unhashed_cardinality=len(set(values)),
-        top_value=spell(dict(zip(key.fields, rows[values.index(top)]["values"], strict=True))),
-        top_share=top_count / len(rows),
-        top_bytes=sum(row["bytes"] for row, value in zip(rows, values, strict=True) if value == top),
-        monotonicity=correlation([ranks[each] for each in places], range(len(rows)))
-        if len(ranks) > 1
-        else 0.0,
-        write_points=sum(
-            b in fresh and (a is None or a in old or b in old) for a, b in pairwise([None, *ranks])
-        ),
-        missing_share=sum(None in row["values"] for row in rows) / len(rows),
+    return profile_of(
+        places,
+        values,
+        [row["bytes"] for row in rows],
+        [None in row["values"] for row in rows],
+        len(rows) * 4 // 5,
+        lambda place: spell(dict(zip(key.fields, rows[place]["values"], strict=True))),
     )

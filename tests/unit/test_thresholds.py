@@ -1,0 +1,119 @@
+"""A case on each side of every threshold of the judgement, near enough that half or twice its value fails."""
+
+from datetime import timedelta
+from random import Random
+
+import numpy as np
+import pytest
+
+from advisor_support import advised, decided
+from shardlab.advisor.inputs.arrival import columns_of, spans_a_history
+from shardlab.advisor.inputs.goal import GB
+from shardlab.advisor.judging.advice import useful_shards
+from shardlab.advisor.judging.causes import Cause, findings_of, is_poor
+from shardlab.advisor.judging.limits import Production
+from shardlab.advisor.judging.ranking import Score
+from shardlab.advisor.model.chance import at_least, without_chance
+from shardlab.advisor.model.growth import Growth
+from shardlab.advisor.model.survey import Column
+from shardlab.advisor.plan.reasons import collection_plans
+from shardlab.keys.times import moment
+from shardlab.workload.operation import Workload
+
+
+def made(count, **fields):
+    random = Random(1)
+    return [{name: make(n, random) for name, make in fields.items()} for n in range(count)]
+
+
+def token(_, random):
+    return random.randbytes(6).hex()
+
+
+def kinds(documents, key, **settings):
+    with advised(documents, key, **settings) as advice:
+        return {each.kind for each in advice.ranked[0].findings}
+
+
+def test_a_poor_key_has_under_three_tenths_of_the_gain():
+    assert is_poor(1.25, 2) and not is_poor(1.35, 2)
+
+
+def test_a_cause_is_a_warning_from_a_fifth_of_the_busiest_shards_work():
+    causes = [Cause("scatter", 0.15, ""), Cause("scatter", 0.25, "")]
+    assert [each.severity for each in findings_of(causes, poor=False)] == ["note", "warning"]
+
+
+def test_what_is_about_equal_and_what_is_worth_more_shards():
+    assert [Score(0, 0, each).is_near(Score(0, 0, 10)) for each in (9.7, 9.5)] == [True, False]
+    assert [
+        useful_shards(lambda shards, last=last: last if shards > 8 else shards) for last in (9.5, 11)
+    ] == [8, 12]
+
+
+def test_luck_passes_for_a_finding_once_in_fifty_samples():
+    even, random = np.full(4, 100.0), np.random.default_rng(1)
+    assert [
+        without_chance(np.array([100.0 + more, 100, 100, 100]), even, 1)[0] > 100 for more in (3.15, 3.35)
+    ] == [False, True]
+    passed = [at_least(random.multinomial(400, [0.25] * 4).max() / 400, 400, 4) > 0.25 for _ in range(500)]
+    assert np.mean(passed) < 1 / 50
+
+
+def test_a_field_is_rarely_missing_under_one_in_a_hundred():
+    found = [
+        kinds(made(1000, k=lambda n, r, every=every: token(n, r) if n % every else None), "k:1")
+        for every in (150, 70)
+    ]
+    assert ["missing-field" in each for each in found] == [False, True]
+
+
+def test_a_field_rises_if_twenty_steps_go_up_for_each_that_goes_down():
+    def direction(late):
+        ranks = (
+            2
+            * np.where(
+                np.arange(4000) % late, np.arange(4000), np.random.default_rng(1).integers(0, 4000, 4000)
+            )
+            + 1
+        )
+        return Column("k", list(range(4000)), ranks, ranks, ranks, None).direction
+
+    assert (direction(22), direction(10)) == (1, 0)
+
+
+def test_a_burst_is_longer_than_a_moment():
+    def in_runs(length):
+        return made(8000, k=lambda n, _: Random(n // length).random())
+
+    assert ["hot-shard" in kinds(in_runs(length), "k:1", size=GB) for length in (45, 100)] == [False, True]
+
+
+def test_the_newest_fifth_is_fresh_and_uncounted_inserts_are_a_fifth_of_the_work():
+    with advised(made(100, k=token), "k:1", queries=[{"k": {"$sample": "k"}}]) as advice:
+        model = advice.model
+        assert (model.history, model.demands[-1].work / model.one_server) == (80, pytest.approx(0.2))
+
+
+def test_a_value_is_jumbo_at_two_chunks_and_warned_of_two_doublings_earlier():
+    production = Production(16, GB, 1, (8, 0))
+    assert (production.jumbo_at(Growth(0.25, 0)), production.horizon) == (GB, 4 * GB)
+
+
+def test_nine_documents_in_ten_are_nearly_all_and_a_day_is_a_history():
+    assert list(columns_of([{"a": 1, "b": 1}] * 17 + [{"a": 1}] * 2 + [{}])) == ["a"]
+    start = moment("2025-01-01")
+    assert [spans_a_history([start, start + timedelta(hours=hours)]) for hours in (18, 30)] == [False, True]
+
+
+def test_long_text_is_content_and_no_key():
+    documents = made(50, name=lambda n, _: f"{n:0150}", body=lambda n, _: f"{n:0300}")
+    with advised(documents) as advice:
+        assert set(advice.model.columns) == {"_id", "name"}
+
+
+def test_an_index_is_estimated_from_its_fields_and_documents():
+    with decided(
+        {"d.c": made(100, k=token)}, Workload(), size=None, pinned={"d.c": "k:1,_id:1"}
+    ) as decisions:
+        assert next(collection_plans(decisions)).cost.index_bytes == 4800
