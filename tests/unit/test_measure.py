@@ -216,6 +216,15 @@ def test_a_null_field_of_a_unique_index_can_be_in_the_key():
         assert len(split_bounds(key, written(decisions).collections["d.alerts"].split_at)) == 3
 
 
+def test_a_jumbo_value_is_better_than_all_the_data_on_one_shard():
+    alerts = things(env=lambda n, _: "ab"[n % 2], host=anyone(60), event=token)
+    renaming = asking("alerts", alerts, "env", "host", kind="update", update={"$set": {"event": "x"}})
+    workload = logged(shape(asking("alerts", alerts, "_id"), 900), shape(renaming))
+    with decided({"d.alerts": alerts}, workload, {"d.alerts": unique("env", "host", "event")}) as decisions:
+        assert decisions.design["d.alerts"].key.fields == ("env", "host") and decisions.score.speedup < 1.5
+        assert "Jumbo" in decisions.scored(decisions.design).limits[0]
+
+
 def test_a_unique_index_in_the_way_is_named_with_its_gain_and_what_would_be_lost():
     users = things(mail=token, login=token)
     workload = logged(shape(asking("users", users, "login")))

@@ -45,7 +45,7 @@ def test_a_cause_is_a_warning_from_a_fifth_of_the_busiest_shards_work():
 
 
 def test_what_is_about_equal_and_what_is_worth_more_shards():
-    assert [Score(0, 0, each).is_near(Score(0, 0, 10)) for each in (9.7, 9.5)] == [True, False]
+    assert [Score(each).is_near(Score(10)) for each in (9.7, 9.5)] == [True, False]
     assert [
         useful_shards(lambda shards, last=last: last if shards > 8 else shards) for last in (9.5, 11)
     ] == [8, 12]

@@ -70,9 +70,8 @@ class Assessment:
     @property
     def score(self) -> Score:
         problems = {each.kind for each in self.broken}
-        return Score(
-            (REFUSED in problems) + 2 * (self.speedup is None), int(bool(problems)), self.speedup or 0
-        )
+        refusals = (REFUSED in problems) + 2 * (self.speedup is None)
+        return Score(self.speedup or 0, refusals, limits=len(problems))
 
     def adding(self, findings: Iterable[Finding]) -> "Assessment":
         return replace(self, limits=[*self.limits, *findings])

@@ -12,16 +12,17 @@ _Option = TypeVar("_Option")
 
 
 class Score(NamedTuple):
-    """Limits are not traded against speed-up, and an operation that fails is worse than any other."""
+    """Limits are not traded against speed-up. The worst kind comes first."""
 
-    refusals: int
-    limits: int
     speedup: float
+    refusals: int = 0  # Operations fail.
+    overflow: int = 0  # One shard cannot hold its data.
+    limits: int = 0  # Any other, such as a jumbo chunk.
 
     @property
-    def order(self) -> tuple[int, int, float]:
+    def order(self) -> tuple[float, ...]:
         """Lower is better."""
-        return self.refusals, self.limits, -self.speedup
+        return *self[1:], -self.speedup
 
     def is_near(self, best: "Score", within: float = ABOUT_EQUAL) -> bool:
         return self._replace(speedup=self.speedup * within).order <= best.order

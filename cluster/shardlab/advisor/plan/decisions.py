@@ -61,8 +61,7 @@ class Decisions:
         if not scores:
             return None
         score, best = max(scores.values(), key=lambda each: each[0].speedup)
-        # The key itself breaks one limit.
-        if score.speedup <= self.score.speedup * ABOUT_EQUAL and score.limits > self.score.limits:
+        if score.speedup <= self.score.speedup * ABOUT_EQUAL and score.overflow >= self.score.overflow:
             return None
         blocking = {each.index for each in schema.obstacles(best.key)}
         indexes = [each for each in schema.binding_indexes if each.name in blocking]
@@ -81,7 +80,7 @@ class Decisions:
     def _forbidden(self, name: str) -> Iterator[Assessment]:
         """The best keys that only a unique index or a refusal rules out."""
         advice, schema, key = self.measure.advice[name], self.measure.schemas[name], self.choice(name).key
-        if key and advice.of(key).rating == "good" and not self.score.limits:
+        if key and advice.of(key).rating == "good" and not self.score.overflow:
             return
         if schema.binding_indexes and (free := self.measure.without_unique_indexes(name).ranked[0]).speedup:
             yield from [free] * bool(schema.obstacles(free.key))

@@ -102,8 +102,8 @@ class Measure:
         load, scores = self.load(design), [each.score for _, each in self.assessed(design)]
         # In steps, so that a search is led towards less of it.
         overflow = math.ceil(max(0, self.database.fullest(load) / self.most_stored - 1))
-        limits = sum(each.limits for each in scores) + overflow
-        return Score(sum(each.refusals for each in scores), limits, load.speedup)
+        refusals, limits = sum(each.refusals for each in scores), sum(each.limits for each in scores)
+        return Score(load.speedup, refusals, overflow, limits)
 
     def origins(self, names: Sequence[str]) -> list[Shape]:
         """The workload's shapes that reach these collections."""

@@ -80,7 +80,7 @@ def _scale(decisions: Decisions, name: str, key: ShardKey) -> tuple[list[ScalePo
 
 
 def _carries(decisions: Decisions, condition: str, other: Score) -> str:
-    limit = ", and break a limit" * (other[:2] > decisions.score[:2])
+    limit = ", and break a limit" * (other[1:] > decisions.score[1:])
     own = f"{other.speedup:.1f} times the load of one server, against {decisions.score.speedup:.1f}"
     return f"{condition}, the plan would carry {own}{limit}."
 
@@ -109,7 +109,7 @@ def _why_sharded(decisions: Decisions, name: str, key: ShardKey) -> tuple[str, .
         faults = (each.text for each in advice.of(now.key).findings if each.severity != "note")
         return "better key", _carries(decisions, f"With its present key, {now.key}", before), *faults, held
     is_large = (
-        before.limits > decisions.score.limits and before.speedup * ABOUT_EQUAL > decisions.score.speedup
+        before.overflow > decisions.score.overflow and before.speedup * ABOUT_EQUAL > decisions.score.speedup
     )
     return "large" if is_large else "busy", f"{held} {_carries(decisions, 'If it were left', before)}"
 

@@ -94,4 +94,4 @@ def _options(
 
 def _best_alone(measure: Measure, name: str, options: list[Choice]) -> Choice:
     advice = measure.advice[name]
-    return min(options, key=lambda each: (advice.of(each.key).score if each.key else Score(0, 0, 1)).order)
+    return min(options, key=lambda each: (advice.of(each.key).score if each.key else Score(1)).order)

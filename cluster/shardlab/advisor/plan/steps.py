@@ -18,8 +18,9 @@ def roll_out(collections: Sequence[CollectionPlan], name: str, shards: int, *, z
         return []
     test = (
         "Change the application: every refusal, then what asks every shard most often. Run its tests under "
-        "the plan."
+        "the plan. Save the findings that must stay, so that only new ones fail."
     )
+    gates = ("--write-allow-file allowed.txt", "--fail-on-scatter --allow-file allowed.txt")
     convert = (
         "Start config servers and routers, add the replica set as the first shard, and point the application "
         "at the routers. Nothing is sharded yet."
@@ -32,7 +33,7 @@ def roll_out(collections: Sequence[CollectionPlan], name: str, shards: int, *, z
         "leave many small ranges, so that a query for one value may reach more shards."
     )
     return [
-        Step(test, [run_hint(f"run --plan {plan} --fail-on-scatter -- pytest")]),
+        Step(test, [run_hint(f"run --plan {plan} {flags} -- pytest") for flags in gates]),
         Step("Take a backup, and check that it restores."),
         *[Step(convert)] * (not any(each.present_key for each in collections)),
         Step(f"Add shards until there are {shards}. Set URI to the routers' connection string."),

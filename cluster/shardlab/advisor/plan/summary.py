@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from shardlab.advisor.inputs.goal import DEFAULT_HORIZON
+from shardlab.advisor.inputs.goal import DEFAULT_HORIZON, ONE_SERVER
 from shardlab.advisor.judging.advice import useful_shards
 from shardlab.advisor.model.database import COMMITS
 from shardlab.advisor.model.demands import ASSUMED_INSERTS
@@ -25,7 +25,8 @@ def summary(
     measure, design = decisions.measure, decisions.design
     total, costs = measure.sizes.total, [each.cost for each in collections if each.cost]
     useful = useful_shards(lambda shards: measure.load(design, shards).speedup)
-    enough = min(measure.shards, max(2, useful, math.ceil(total / DEFAULT_HORIZON)))
+    to_hold = 1 + math.ceil(total / DEFAULT_HORIZON) * (total > ONE_SERVER)
+    enough = min(measure.shards, max(useful, to_hold))
     zoned = any(each.zones and each != decisions.present.get(name) for name, each in design.items())
     parts = [part for name, part in decisions.load.parts.items() if name != COMMITS]
     operations = sum(each.shape.count for own in measure.database.demands.values() for each in own)

@@ -62,13 +62,13 @@ def _decision(plan: Plan, decisions: Decisions) -> Iterator[str]:
             yield f"Shard {actions.count('shard')} of {counted(len(actions), 'collection')}."
         if speedup < ABOUT_EQUAL:
             yield "That spreads the data, but not the work."
+    if broken := decisions.scored(decisions.design).limits:
+        yield f"It breaks {counted(len(broken), 'limit')}. {broken[-1]}"
     for name, other in (("The present keys carry", plan.present), ("Your plan carries", plan.against)):
         if other:
             factor = next(each.factor for each in other.speedup if each.shards == shards)
             limits = f", with {counted(len(other.limits), 'limit')} broken" * bool(other.limits)
             yield f"{name} {factor:.1f} times{limits}."
-    if broken := decisions.scored(decisions.design).limits:
-        yield f"But it breaks {counted(len(broken), 'limit')}. {broken[-1]}"
 
 
 def _consequences(plan: Plan) -> Iterator[str]:
