@@ -36,6 +36,7 @@ class Labels(dict[str, int]):
 class Count:
     shape: Shape  # With its first example, and the effort so far.
     sample: Reservoir[bytes]
+    size: int  # Of that example, in bytes.
     count: int = 0
     documents: int = 0
     routed: int = 0  # Operations whose effort only shards tell.

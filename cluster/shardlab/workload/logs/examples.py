@@ -10,7 +10,7 @@ from shardlab.common.reservoir import Reservoir
 from shardlab.workload.logs.entries import MALFORMED, Entry
 from shardlab.workload.operation import Operation
 
-_MAX_BYTES = 12 * 2**20
+_MAX_BYTES = 60 * 2**20  # Once they are unpacked.
 _BULK = ("lsid", "$clusterTime", "$client", "shardVersion", "databaseVersion")
 _OF_ANY = ("let", "comment")
 _OF_TRANSACTION = (*_OF_ANY, "lsid", "txnNumber", "autocommit")
@@ -36,7 +36,7 @@ class Examples:
 
     def keep(self, sample: Reservoir[bytes], example: bytes) -> None:
         """Once the sample admits it."""
-        self._bytes += len(example) - len(sample.keep(example) or b"")
+        self._bytes += unpacked_size(example) - unpacked_size(sample.keep(example) or b"")
         if self._bytes > _MAX_BYTES:
             self._thin_out()
 
@@ -70,5 +70,10 @@ def unpacked(lines: bytes, name_for: Callable[[str], str]) -> list[Operation]:
         return []
 
 
+def unpacked_size(example: bytes) -> int:
+    """Roughly. As Python's objects, each value and each document takes far more than its text."""
+    return len(example) + 60 * example.count(b",") + 200 * example.count(b"{")
+
+
 def _size(sample: Reservoir[bytes]) -> int:
-    return sum(map(len, sample.items()))
+    return sum(map(unpacked_size, sample.items()))

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from shardlab.errors import ShardlabError
 from shardlab.workload.field_paths import MapKeys, Mask, Use, stem_of
 from shardlab.workload.logs.counts import Count
-from shardlab.workload.logs.entries import Notes
-from shardlab.workload.logs.examples import Examples
+from shardlab.workload.logs.entries import Entry, Notes
+from shardlab.workload.logs.examples import Examples, packed, unpacked_size
 from shardlab.workload.operation import Operation, Shape
 from shardlab.workload.shapes import detail_of, shape_for, shape_of
 
@@ -19,6 +19,10 @@ OTHER_DATABASES = "*"
 
 _EXAMPLES = 1_000
 _FIRST_LOOK = 500  # The number of shapes at which maps are first looked for.
+# Each shape holds at least two examples, so large ones fill the table sooner.
+_MAX_BYTES = 24 * 2**20
+_FEW_DATABASES = 10
+_SHARE_KEPT_APART = 0.125
 _NEARLY_FULL = 0.95  # With less room, merging again and again would take quadratic time.
 _NUMBER = re.compile(r"(?=[a-f-]*\d)[\da-f-]{8,}|\d+")
 
@@ -29,6 +33,7 @@ class ShapeTable:
         self._notes = notes
         self._counts: dict[Hashable, Count] = {}
         self._next_look = _FIRST_LOOK
+        self._bytes_since_look = 0
         # By collection, without its database, since each tenant's is like the others'.
         self.map_keys: dict[str, MapKeys] = {}
         self.kept_apart: set[str] | None = None  # Once there are too many databases, those that stay.
@@ -38,13 +43,14 @@ class ShapeTable:
 
     @property
     def is_crowded(self) -> bool:
-        return len(self._counts) > min(self._next_look, MAX_SHAPES)
+        return len(self._counts) > min(self._next_look, MAX_SHAPES) or self._bytes_since_look > _MAX_BYTES / 4
 
-    def count_for(self, operation: Operation, *, has_values: bool) -> Count:
+    def count_for(self, operation: Operation, entry: Entry) -> Count:
         shape = shape_for(operation, mask=self.mask(operation.collection))
         if (found := self._counts.get(identity := _identity(shape))) is None:
-            shape.has_values = has_values
-            found = self._counts[identity] = Count(shape, self._examples.sample(_EXAMPLES))
+            shape.has_values = entry.has_values
+            self._bytes_since_look += (size := unpacked_size(packed(entry)))
+            found = self._counts[identity] = Count(shape, self._examples.sample(_EXAMPLES), size)
         return found
 
     def mask(self, collection: str) -> Mask:
@@ -59,7 +65,9 @@ class ShapeTable:
     def make_room(self) -> None:
         """Counts that were handed out before may no longer be in the table."""
         self.find_maps()
-        if len(self._counts) > MAX_SHAPES * _NEARLY_FULL:
+        has_tenants = len({found.shape.examples[0].database for found in self}) > _FEW_DATABASES
+        is_heavy = has_tenants and sum(found.size for found in self) > _MAX_BYTES
+        if is_heavy or len(self._counts) > MAX_SHAPES * _NEARLY_FULL:
             self.merge_databases()
         if len(self._counts) > MAX_SHAPES * _NEARLY_FULL:
             raise ShardlabError(
@@ -67,6 +75,7 @@ class ShapeTable:
                 "--database, or give a shorter log."
             )
         self._next_look = 2 * len(self._counts) + _FIRST_LOOK
+        self._bytes_since_look = 0
 
     def find_maps(self) -> None:
         by_name = defaultdict(list)
@@ -85,14 +94,14 @@ class ShapeTable:
 
     def merge_databases(self) -> None:
         """The busiest stay apart, as many as leave room for the rest."""
-        operations, shapes = Counter[str](), Counter[str]()
+        operations, shares = Counter[str](), defaultdict[str, float](float)
         for found in self:
             database = found.shape.collection.partition(".")[0]
             operations[database] += found.count
-            shapes[database] += 1
-        self.kept_apart, room = set(), MAX_SHAPES // 10
+            shares[database] += max(1 / MAX_SHAPES, found.size / _MAX_BYTES)
+        self.kept_apart, room = set(), _SHARE_KEPT_APART
         for database, _ in operations.most_common():
-            if database != OTHER_DATABASES and (room := room - shapes[database]) >= 0:
+            if database != OTHER_DATABASES and (room := room - shares[database]) >= 0:
                 self.kept_apart.add(database)
         self._file_again(set(self))
         self._notes.is_partial = True

@@ -158,4 +158,4 @@ class Tally:
                 "The log is redacted, so it tells no values, upserts or transactions, nor what is joined."
             )
         self._has_grown = True
-        return self._table.count_for(operation, has_values=entry.has_values)
+        return self._table.count_for(operation, entry)
