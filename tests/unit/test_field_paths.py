@@ -6,7 +6,10 @@ from itertools import product
 import pytest
 
 from log_lines import FIND, counts, line, read_texts
+from planted import Planter, marks_in
+from shardlab.reports.json_output import to_json
 from shardlab.workload.field_paths import masked_path, masked_words
+from shardlab.workload.listing import listing_of
 from shardlab.workload.logs import shape_table
 from shardlab.workload.shapes import shape_of
 from shardlab.workload.stand_ins import without_values
@@ -122,3 +125,10 @@ def test_the_databases_of_many_tenants_are_counted_together(read, monkeypatch):
     assert {example.collection for example in workload.shapes[0].examples} == {"*.orders"}
     assert [one.count for one in workload.transactions] == [99, 1] and not workload.is_complete
     assert counts(read(log, database=NAMES[70])) == {"find {tenant: ?}": 1}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_planted_value_is_listed(read, seed):
+    workload = read(Planter(seed).log())
+    assert not marks_in(to_json(listing_of(workload)))
+    assert len(workload.shapes) < 25 and not workload.skipped and marks_in(repr(workload))

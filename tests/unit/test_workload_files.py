@@ -56,6 +56,7 @@ def docker(text):
         lambda text: "Using MongoDB: 8.0\n" + json.dumps([json.loads(one) for one in text.splitlines()]),
         lambda text: text + text[:150],
         lambda text: journal(text),
+        lambda text: text.replace("51803", "51803.0"),
         lambda text: journal(text, indent=1),
         lambda text: journal(text, spelled=lambda one: list(one.encode())),
         lambda text: docker(text.replace('"msg"', " " * 40_000 + '"msg"')),
@@ -275,9 +276,9 @@ def test_the_sample_is_bounded_and_fair(read):
 
 
 def test_large_examples_are_thinned_out(read, monkeypatch):
-    monkeypatch.setattr(examples, "_MAX_BYTES", 100_000)
+    monkeypatch.setattr(examples, "_MAX_BYTES", 300_000)
     small, large = read(line(FIND) * 50 + line({"find": "orders", "filter": {"a": "x" * 9000}}) * 40).shapes
-    assert len(small.examples) == 50 and 1 <= len(large.examples) < 11
+    assert len(small.examples) == 50 and 1 <= len(large.examples) < 30
 
 
 @pytest.mark.parametrize(

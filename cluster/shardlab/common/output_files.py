@@ -37,7 +37,7 @@ class FileKind:
         """Call before the work starts. `apart_from` are the task's inputs and its other outputs."""
         if path.is_dir():
             raise ShardlabError(f"{flag} {path} is a folder. Name a file.")
-        if _is_stream(path):
+        if is_stream(path):
             return
         folder = path.resolve().parent
         if not folder.is_dir():
@@ -76,7 +76,7 @@ class FileKind:
         """If the file has become somebody's work since `check`, the text is saved beside it."""
         content = self._encoded([text] if isinstance(text, str) else text)
         try:
-            if _is_stream(path):
+            if is_stream(path):
                 with path.open("ab") as stream:
                     stream.writelines(content)
                 return
@@ -167,7 +167,7 @@ def _ends(path: Path) -> tuple[bytes, bytes]:
         return _essence(head), _essence(file.read())
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """/dev/stdout is one even when the shell has pointed it at a file."""
     is_descriptor = path.parent == Path("/dev/fd") or str(path) in ("/dev/stdout", "/dev/stderr")
     return is_descriptor or path.is_fifo() or path.is_char_device()

@@ -85,6 +85,12 @@ class Shape(Struct, kw_only=True):
     # Who sends it: a few of each, most frequent first.
     applications: list[str] = []
     comments: list[str] = []
+    map_keys: MapKeys = field(default_factory=MapKeys)
+
+    @property
+    def mask(self) -> Mask:
+        """Takes the data out of a field path that its examples name."""
+        return self.map_keys.masked
 
 
 class TransactionShape(Struct, kw_only=True):
@@ -94,6 +100,8 @@ class TransactionShape(Struct, kw_only=True):
     examples: list[list[Operation]]  # A bounded, fair sample, each in the order it ran.
     steps: list[str] = []  # Of all the examples, without values, as in `update shop.stock {sku: ?}`.
     optional_steps: list[str] = []  # Those that only some of them run.
+    applications: list[str] = []
+    comments: list[str] = []
 
 
 class Workload(Struct, kw_only=True):

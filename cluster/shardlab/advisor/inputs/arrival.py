@@ -12,6 +12,7 @@ from shardlab.common.connections import Document
 from shardlab.keys.fields import field_names, field_value
 from shardlab.keys.order import sort_key
 from shardlab.keys.times import is_identifier, is_period, moment
+from shardlab.workload.field_paths import masked_path
 
 _NEARLY_ALL = 0.9  # Of documents, or as a rank correlation. It forgives a few that are late or odd.
 SHORTEST_HISTORY = timedelta(days=1)  # Work has a daily rhythm, so less is one load or one moment.
@@ -36,6 +37,7 @@ def columns_of(overview: Sequence[Document]) -> dict[str, list[Any]]:
         field: values
         for field, values in columns.items()
         if all(step[:1] not in ("", "$") for step in field.split("."))
+        and ("." not in field or masked_path(field) == field)  # A map's key is data, however common.
         and len(values) - values.count(None) >= least
         and not any(isinstance(value, list | dict) for value in values)
     }

@@ -27,7 +27,8 @@ def named_fields(model: CollectionModel, linked: Sequence[str] = ()) -> list[str
     """Those that a unique index, a link or the workload names, the most worked first, and _id."""
     weights: Counter[str] = Counter()
     for demand, filters in model.filters.items():
-        weights.update(dict.fromkeys([*filters.fields, *demand.example.sort], demand.work))
+        fields, mask = [*filters.fields, *demand.example.sort], (demand.origin or demand.shape).mask
+        weights.update({field: demand.work for field in fields if mask(field) == field})  # No map's keys.
     unique = [field for index in model.schema.binding_indexes for field in index.fields]
     return list(dict.fromkeys([*unique, *linked, *(field for field, _ in weights.most_common()), "_id"]))
 

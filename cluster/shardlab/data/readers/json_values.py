@@ -134,7 +134,7 @@ _ONE_FIELD: dict[str, Callable[[Any], object]] = {
     "$binary": lambda value: _bytes(value["base64"], int(value["subType"], 16)),
     "$uuid": lambda value: Binary.from_uuid(uuid.UUID(value)),
     "$regularExpression": _regex,
-    "$timestamp": lambda value: Timestamp(value["t"], value["i"]),
+    "$timestamp": lambda value: Timestamp(_whole(value["t"], 2**32), _whole(value["i"], 2**32)),
     "$code": Code,
     "$minKey": lambda value: MinKey(),
     "$maxKey": lambda value: MaxKey(),

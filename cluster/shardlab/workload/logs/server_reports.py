@@ -117,9 +117,8 @@ class ServerReports:
                 is_cut = type(command) is dict and command and not is_servers_own(report.ns)
                 return self._skip(why.TRUNCATED if is_cut else why.OTHER_COMMAND)
             command = {"insert": None}
-        if (name := next(iter(command)))[:1] == "$":  # A tool has sorted the fields.
-            name = next((known for known in _NAMES if known in command), name)
-            command = {name: None} | command
+        if (name := next(iter(command))) not in OPERATION_COMMANDS or name == "update":
+            name = next(iter(command := _name_first(command)))
         entry = Entry(
             time, report.ns, name, command, command, report.app_name, report.n_shards, report.err_code
         )
@@ -226,7 +225,7 @@ class ServerReports:
             is_own = name.startswith(("_", "repl")) or (is_servers_own(report.ns) and not is_plain)
             return self._skip(why.SERVERS_OWN if is_own else why.OTHER_COMMAND)
         cursor = report.cursorid or command[name]
-        if not origin or next(iter(origin)) not in ("find", "aggregate"):
+        if not origin or next(iter(origin := _name_first(origin))) not in ("find", "aggregate"):
             return self._skip(why.GET_MORE)
         entry.name, entry.command, entry.envelope = next(iter(origin)), origin, origin
         cut = cut and {"command": cut.get("originatingCommand")}
@@ -255,6 +254,12 @@ class ServerReports:
     def _skip(self, reason: str) -> _Found:
         self._notes.skipped[reason] += 1
         return None
+
+
+def _name_first(command: Document) -> Document:
+    """A tool may have put the fields in another order."""
+    name = next((known for known in _NAMES if known in command), next(iter(command)))
+    return {name: None} | command
 
 
 def _has_lost_its_filter(command: Document, cut: Document) -> bool:

@@ -69,6 +69,8 @@ class Tally:
         self._table.find_maps()
         self._hand_over_parts()
         shapes = [found.finished(self._table.name_for) for found in self._table if found.operations]
+        for shape in shapes:
+            shape.map_keys = self._table.map_keys.get(shape.collection.partition(".")[2], shape.map_keys)
         shapes.sort(key=lambda shape: (-shape.count, shape.collection, shape.kind, shape.shape, shape.detail))
         lacks_writes = "router" in self.seen_by and "shard" not in self.seen_by
         return Workload(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from shardlab.common.reservoir import Reservoir
 from shardlab.errors import ShardlabError
+from shardlab.workload.logs.counts import Labels
 from shardlab.workload.logs.entries import Entry
 from shardlab.workload.logs.examples import Examples, packed, unpacked
 from shardlab.workload.logs.shape_table import ShapeTable
@@ -122,7 +123,19 @@ class Transactions:
                     steps.insert(place, step)
                 place = steps.index(step) + 1
         optional = [step for step in steps if not all(step in run for run in runs)]
-        return TransactionShape(count=count, examples=examples, steps=steps, optional_steps=optional)
+        applications, comments = Labels(), Labels()
+        for example in examples:
+            applications.add(example[0].application)
+            for comment in dict.fromkeys(step.comment for step in example):
+                comments.add(comment)
+        return TransactionShape(
+            count=count,
+            examples=examples,
+            steps=steps,
+            optional_steps=optional,
+            applications=applications.most_frequent(),
+            comments=comments.most_frequent(at_least=min(count, 2)),
+        )
 
     def _take(self, session: str | None) -> _Open:
         transaction = self._open.pop(session)

@@ -46,7 +46,7 @@ def operation_result(
             JoinResult(
                 collection=part.collection,
                 via=part.via,
-                shape=shape_of(part.filter),
+                shape=shape_of(part.filter, shape.mask),
                 outcome=routing.outcome,
                 reason=f"It {routing.reason}.",
             )

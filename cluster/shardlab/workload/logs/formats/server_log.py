@@ -50,7 +50,7 @@ def recognises(record: Document) -> bool:
 def entries(records: Iterable[str], source: str, notes: Notes, *, is_router: bool = False) -> Iterator[Entry]:
     """Before 8.0, a router's log does not say whose it is until an operation has reached a shard."""
     server = ServerReports(source, notes, is_router=is_router)
-    decode, others = msgspec.json.Decoder(_Line).decode, 0
+    decode, others = msgspec.json.Decoder(_Line, strict=False).decode, 0
     for record in records:
         if _OPERATION in record:
             try:
