@@ -91,8 +91,8 @@ def mismatches(shape: Shape, sample: Sequence[Document]) -> Iterator[tuple[str, 
         kinds = set(map(_kind, held))
         odd = [value for value in _operands(condition) if _kind(value) not in (None, *kinds)]
         if odd and held and None not in kinds:
-            slip = f"The query {title_of(shape)} compares {field} with {_kind(odd[0])}, but the data holds"
-            yield f"{slip} {_kind(held[0])} there, so it cannot match.", short_text(held[0])
+            slip = f"The query {title_of(shape)} compares {shape.mask(field)} with {_kind(odd[0])}, but the"
+            yield f"{slip} data holds {_kind(held[0])} there, so it cannot match.", short_text(held[0])
 
 
 def _has(document: Document, fields: Iterable[str]) -> bool:

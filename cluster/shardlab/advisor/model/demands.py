@@ -85,7 +85,8 @@ def _parts(shape: Shape, schemas: Schemas) -> tuple[Shape, Shape, list[Shape]] |
         alike = [each[place] for each in examples if len(each) == len(examples[0])]
         is_own = part.collection == shape.collection and not place
         has_values = shape.has_values and not part.options.get("on")
-        found.append(shape if is_own else replace(shape_for(part), examples=alike, has_values=has_values))
+        joined = replace(shape_for(part, mask=shape.mask), map_keys=shape.map_keys, has_values=has_values)
+        found.append(shape if is_own else replace(joined, examples=alike))
     return (shape, found[0], found[1:]) if found else None
 
 

@@ -26,13 +26,14 @@ from shardlab.advisor.trial_cluster import TrialCluster
 from shardlab.common import wording
 from shardlab.common.connections import APPLICATION_NAME, Namespace, connect
 from shardlab.common.hints import DEFAULT_CLUSTER, hint
-from shardlab.common.output_files import PLAN
+from shardlab.common.output_files import PLAN, is_stream
 from shardlab.errors import ShardlabError
 from shardlab.keys.fields import field_names
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
 from shardlab.sharding.catalog import server_version, shard_names
 from shardlab.sharding.plan_file import PlanFile, read_plan, write_plan
+from shardlab.workload.logs.shape_table import OTHER_DATABASES
 from shardlab.workload.operation import Workload
 from shardlab.workload.reading import read_workload
 
@@ -105,7 +106,8 @@ def plan(
         copy.load()
         chosen = {each: choice.key for each, choice in decisions.design.items() if choice.key}
         proof = prove(Replayer(copy, stack, sampled, chosen, version), decisions, shards, progress)
-        result = summary(decisions, collections, proof, Path(out).name if out else "plan.yaml", version)
+        file_name = Path(out).name if out and not is_stream(Path(out)) else "plan.yaml"
+        result = summary(decisions, collections, proof, file_name, version)
         result.source, result.lab_shards, result.server_version = (
             source.name,
             shards,
@@ -187,6 +189,8 @@ def _workload(logs: list[Path], source: Source, database: str | None, progress: 
     workload = read_workload(logs, progress, database)
     for warning in workload.warnings:
         progress.warn(warning)
+    if any(shape.collection.startswith(f"{OTHER_DATABASES}.") for shape in workload.shapes):
+        raise ShardlabError("The workload has too many collections for one plan. Choose one --database.")
     if not any(shape.collection in source.schemas for shape in workload.shapes):
         used = ", ".join(list(dict.fromkeys(shape.collection for shape in workload.shapes))[:3]) or "none"
         raise ShardlabError(

@@ -73,8 +73,9 @@ def index_for_key(
             f"The index {stale.name} once held an array, so MongoDB marks it as multikey, and it cannot "
             f"serve the shard key {key}. Drop it, and it is built anew."
         )
-    # The server indexes an empty collection itself, unless it takes another index for the key's.
-    if is_new and not any(each.parts[: len(key.parts)] == key.parts for each in unfit):
+    # The server indexes an empty collection itself, unless another index is like the key's, or has its name.
+    alike = (each for each in schema.all_indexes if each.parts[: len(key.parts)] == key.parts)
+    if is_new and not any(alike) and Index(key.parts).name not in (each.name for each in schema.all_indexes):
         return None
     fit = [each for each in schema.indexes if Index.from_spec(each) not in unfit]
     return replace(schema, indexes=fit).index_to_build(key, unique=unique)

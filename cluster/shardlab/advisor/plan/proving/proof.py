@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from shardlab.advisor.plan.decisions import Decisions
 from shardlab.advisor.plan.gains import Gains
 from shardlab.advisor.plan.proving.problems import Examiner, operation_result
@@ -10,7 +12,7 @@ from shardlab.advisor.plan.proving.transactions import TransactionReplayer
 from shardlab.advisor.plan.results import OperationResult, Problem, TransactionResult, Transactions
 from shardlab.progress import Progress
 from shardlab.workload.operation import Shape
-from shardlab.workload.shapes import shape_for, shape_of
+from shardlab.workload.shapes import shape_for, step_of
 
 # How many examples are replayed: in all, and the least and the most of one shape.
 _OPERATIONS, _TRANSACTIONS = (500, 2, 10), (200, 3, 100)
@@ -52,11 +54,9 @@ def prove(replayer: Replayer, decisions: Decisions, lab_shards: int, progress: P
             )
             problems.append(found)
     for kind, result in enumerate(transactions):
-        steps = list(
-            {
-                shape_of(each.filter) + each.collection: shape_for(each) for each in groups[kind].examples[0]
-            }.values()
-        )
+        senders = {"applications": groups[kind].applications, "comments": groups[kind].comments}
+        distinct = {step_of(each): each for each in groups[kind].examples[0]}
+        steps = [replace(shape_for(each), **senders) for each in distinct.values()]
         for found in examiner.of_transaction(result, steps, lab_shards):
             found.speedup_if_cured = gains.of_transaction(kind) if found.kind == "cross-shard" else None
             problems.append(found)
