@@ -104,7 +104,7 @@ def statement_operation(collection: str, kind: Any, statement: Document, **known
         sort=statement.get("sort") or {},
         update=statement.get("u", {}) if kind == "update" else None,
         upsert=statement.get("upsert") in (True, 1),
-        multi=statement.get("multi") in (True, 1) or statement.get("limit") == 0,
+        multi=statement.get("multi") in (True, 1) or statement.get("limit") in (0, "0"),
         **_shared(kind, statement),
         **_with_filter(statement["q"], known),
     )

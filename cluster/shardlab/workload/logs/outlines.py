@@ -25,7 +25,7 @@ def outline_of(entry: Entry) -> Hashable:
     elif name == "update":
         query, rest = get("q"), (_of_update(get("u")), get("multi"), get("upsert"))
     elif name == "delete":
-        query, rest = get("q"), get("limit") == 0 or get("multi")
+        query, rest = get("q"), get("limit") in (0, "0") or get("multi")
     elif name == "aggregate":
         query, rest = None, tuple(map(_of_stage, entry.command["pipeline"]))
     else:

@@ -129,7 +129,7 @@ class ServerReports:
             entry.effort = report.effort()
         try:
             if report.type != "command" and (
-                report.type in _STATEMENT_TYPES or (report.type == "msg" and type(command[name]) is int)
+                report.type in _STATEMENT_TYPES or (report.type == "msg" and str(command[name])[:1].isdigit())
             ):
                 return self._statement(entry, report, connection, cut)
             if name in OPERATION_COMMANDS:
