@@ -11,6 +11,7 @@ from shardlab.advisor.model.survey import LOWEST, Column
 from shardlab.advisor.plan.decisions import Decisions
 from shardlab.advisor.plan.results import CollectionPlan
 from shardlab.keys.bounds import hash_bounds
+from shardlab.keys.indexes import Index
 from shardlab.keys.order import sort_key
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.plan_file import PlanFile, PlannedCollection, Together, as_bson
@@ -35,7 +36,11 @@ def file_of(decisions: Decisions, collections: Sequence[CollectionPlan]) -> Plan
             create["collation"] = {k: v for k, v in create["collation"].items() if k != "version"}
         is_cut = name in measure.advice and not zones and each.action == "shard"
         split_at = _split_points(measure.advice[name].model.order(key), measure.shards) if is_cut else []
-        planned[name] = PlannedCollection(key=key.spelled(), split_at=split_at, create=create)
+        # In an empty test database, the key's own index would take the name of the application's unique one.
+        unique = (
+            each.action == "shard" and Index(key.parts, unique=True) in measure.schemas[name].binding_indexes
+        )
+        planned[name] = PlannedCollection(key=key.spelled(), unique=unique, split_at=split_at, create=create)
     starts = {each: measure.database.zone_starts(each, measure.shards) for each in decisions.zones}
     groups = [
         Together(collections=list(decisions.members(each)), split_at=[] if each.hashed else starts[each])
