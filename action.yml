@@ -21,6 +21,24 @@ inputs:
   tls:
     description: Require TLS, from a generated authority
     default: "false"
+  plan:
+    description: A plan.yaml whose collections are sharded first
+    default: ""
+  run:
+    description: A bash command, such as npm test, to run under the audit
+    default: ""
+  fail-on-scatter:
+    description: Fail the step if the audit of that command does not pass
+    default: "true"
+  allow-file:
+    description: A file of the findings to accept
+    default: ""
+  junit:
+    description: Write the findings to this file as JUnit XML
+    default: ""
+  write-allow-file:
+    description: Write an allow file that accepts every finding
+    default: ""
 
 outputs:
   uri:
@@ -77,3 +95,26 @@ runs:
         echo "uri=$uri" >> "$GITHUB_OUTPUT"
         echo "MONGODB_URI=$uri" >> "$GITHUB_ENV"
         echo "SHARDLAB_ATTACH=${SHARDLAB_NAME:-default}" >> "$GITHUB_ENV"
+
+    - id: audit
+      name: Apply the plan, and audit the command
+      if: inputs.plan || inputs.run || inputs.allow-file || inputs.junit || inputs.write-allow-file
+      shell: bash
+      env:
+        AUDIT_PLAN: ${{ inputs.plan }}
+        AUDIT_RUN: ${{ inputs.run }}
+        AUDIT_FAILS: ${{ inputs.fail-on-scatter }}
+        AUDIT_ALLOW_FILE: ${{ inputs.allow-file }}
+        AUDIT_JUNIT: ${{ inputs.junit }}
+        AUDIT_WRITE_ALLOW_FILE: ${{ inputs.write-allow-file }}
+      run: |
+        flags=(--attach "$SHARDLAB_ATTACH" ${AUDIT_PLAN:+"--plan=$AUDIT_PLAN"})
+        if [ -n "$AUDIT_RUN" ]; then
+          flags+=(--audit ${AUDIT_ALLOW_FILE:+"--allow-file=$AUDIT_ALLOW_FILE"} ${AUDIT_JUNIT:+"--junit=$AUDIT_JUNIT"})
+          flags+=(${AUDIT_WRITE_ALLOW_FILE:+"--write-allow-file=$AUDIT_WRITE_ALLOW_FILE"})
+          [ "$AUDIT_FAILS" = false ] || flags+=(--fail-on-scatter)
+        elif [ -n "$AUDIT_ALLOW_FILE$AUDIT_JUNIT$AUDIT_WRITE_ALLOW_FILE" ]; then
+          echo "::error::The audit watches only the command in the input 'run'. Give it one."
+          exit 1
+        fi
+        shardlab run "${flags[@]}" -- bash -eo pipefail -c "$AUDIT_RUN"

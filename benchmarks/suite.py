@@ -1,6 +1,16 @@
 """The benchmark's parts, run one after another."""
 
-from benchmarks import commands, diagnosing, one_container, planning, releases, startup, transfer, workloads
+from benchmarks import (
+    auditing,
+    commands,
+    diagnosing,
+    one_container,
+    planning,
+    releases,
+    startup,
+    transfer,
+    workloads,
+)
 from benchmarks.advisor import costs, probes, verdicts
 from benchmarks.applications import speedups
 from benchmarks.figures import Figures
@@ -18,6 +28,7 @@ _PARTS = (
     commands.commands,
     commands.drills,
     commands.plugin,
+    auditing.audit,
     workloads.keep,
     workloads.logs,
     workloads.crowded_logs,

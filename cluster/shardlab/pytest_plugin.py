@@ -74,14 +74,6 @@ class _Run:
     has_failed: bool = False
 
 
-class _WatchingEveryTest:
-    """An application that knows a running cluster's address needs no fixture, and is audited all the same."""
-
-    @pytest.fixture(scope="session", autouse=True)
-    def _shardlab_watching(self, request: pytest.FixtureRequest) -> None:
-        request.getfixturevalue("sharded_cluster")
-
-
 _RUN = pytest.StashKey[_Run]()
 _LISTENING = pytest.StashKey[Listening]()
 
@@ -110,7 +102,7 @@ def pytest_configure(config: pytest.Config) -> None:
             and (settings := read_settings(config)).source.attach
             and settings.auditing.wanted
         ):
-            config.pluginmanager.register(_WatchingEveryTest())
+            config.pluginmanager.import_plugin("shardlab.cli.pytest_attached")
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -52,7 +52,7 @@ def project(pytester, monkeypatch, lab, database):
     variables = {"SHARDLAB_CACHE": CACHE, "MONGODB_URI": lab.uri, "DATABASE": database.name}
     for name, value in variables.items():
         monkeypatch.setenv(name, str(value))
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:hypothesispytest")
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:hypothesispytest -W error::pytest.PytestWarning")
     pytester.makepyfile(accounts=APPLICATION, test_accounts=TESTS, conftest="import accounts")
     pytester.makefile(".yaml", plan=PLAN.format(database=database.name))
     gate = [f"--shardlab-attach={lab.name}", "--shardlab-plan=plan.yaml", "--shardlab-fail-on-scatter"]

@@ -59,6 +59,24 @@ def test_the_action_starts_a_cluster_for_later_steps_and_masks_its_password(own_
 
 
 @pytest.mark.slow
+def test_the_action_audits_its_command_under_the_plan(lab, database, tmp_path):
+    (tmp_path / "my plan.yaml").write_text(
+        f"collections: {{{database.name}.users: {{key: 'user_id:hashed'}}}}"
+    )
+    (tmp_path / "app.py").write_text(
+        f"import os, pymongo; pymongo.MongoClient(os.environ['MONGODB_URI']).{database.name}.users.find_one()"
+    )
+    inputs = {name: details["default"] for name, details in ACTION["inputs"].items()}
+    inputs |= {"plan": "my plan.yaml", "run": "python app.py", "junit": "audit.xml"}
+    step = next(step for step in ACTION["runs"]["steps"] if step["id"] == "audit")
+    variables = {name: inputs[re.search(r"inputs\.(\S+)", text)[1]] for name, text in step["env"].items()}
+    variables |= {"SHARDLAB_ATTACH": lab.name, "GITHUB_ACTIONS": "true"}
+    words = ["bash", "-c", 'bash -eo pipefail -c "$0"; test $? = 3', step["run"]]
+    assert "::error title=Went to every shard" in finishes(words, tmp_path, variables)
+    assert "<failure" in (tmp_path / "audit.xml").read_text()
+
+
+@pytest.mark.slow
 def test_the_gitlab_job_passes_the_example_applications_tests(own_home, tmp_path):
     job = yaml.safe_load((ROOT / "examples/ci/gitlab-ci.yml").read_text())["integration"]
     project = shutil.copytree(ROOT / "examples/shop", tmp_path / "shop")

@@ -1,23 +1,26 @@
 """The audit's pure parts: shapes, allow-lists and verdicts on written-out histories."""
 
 import re
+from collections import Counter
+from datetime import UTC, datetime
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardlab import ShardlabError
 from shardlab.audit.allow_list import allows, read_allow_list
 from shardlab.audit.catalog import Catalog
-from shardlab.audit.history import Command, History
+from shardlab.audit.history import Command, History, history_of
 from shardlab.audit.tenants import Tenant, database_name, tenant_of
 from shardlab.audit.verdict import judge
 from shardlab.keys.shard_key import ShardKey
 from shardlab.reports.audit import allow_file_text, audit_text
 from shardlab.reports.github import annotations, job_summary
 from shardlab.reports.junit import junit_xml
+from shardlab.workload.logs.entries import Entry
 from shardlab.workload.operation import Operation
 from shardlab.workload.shapes import shape_of
 
@@ -175,3 +178,28 @@ def test_users_text_stays_text_in_every_output(tmp_path_factory, name, comment):
 def test_an_audit_that_broke_off_is_an_error_in_junit_xml():
     suite = ElementTree.fromstring(junit_xml(None, "The audit is incomplete"))[0]
     assert (suite.get("errors"), suite.find(".//error").get("message")) == ("1", "The audit is incomplete")
+
+
+VALUES = st.sampled_from([0, 1, 2, 1.0, "", "a", "b", None, True, {"$oid": "0" * 24}, {"$oid": "1" * 24}])
+
+
+@settings(max_examples=100)
+@given(
+    st.sampled_from(["$eq", "$ne", "$gte", "$lt", "$exists", "$in"]),
+    st.lists(st.tuples(VALUES, VALUES), min_size=8),
+)
+def test_a_repeat_is_judged_as_it_would_be_alone(operator, pairs):
+    def found(entries):
+        report = judge(
+            history_of(entries), Catalog({"app.users": ShardKey.parse("k")}, lost={"app.users": "went"})
+        )
+        return Counter({(one.shape, one.outcome): one.count for one in report.findings})
+
+    entries = []
+    for given_value, written in pairs:
+        condition = {operator: [given_value] if operator == "$in" else given_value}
+        statement = {"q": {"k": condition}, "u": {"$set": {"k": written}}}
+        entries.append(
+            Entry(datetime.now(UTC), "app.users", "update", statement, {"update": "users"}, seen_by="shard")
+        )
+    assert found(entries) == sum((found([entry]) for entry in entries), Counter())

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import dropwhile
+from itertools import dropwhile, filterfalse
 from pathlib import Path
 
 import msgspec
@@ -85,10 +85,21 @@ class Captured:
     def _of(self, node: Node, notes: Notes) -> Iterator[Entry]:
         is_router = node.role == "router"
         failures = Failures(node.name, self.known, is_router=is_router)
-        lines = failures.watching(lines_in(self.logs[node](), notes))
+        lines = lines_in(self.logs[node](), notes)
+        if not is_router and any(other.role == "router" for other in self.logs):
+            lines = filterfalse(_is_routed_read, lines)
+        lines = failures.watching(lines)
         entries = server_log.entries(lines, node.name, notes, is_router=is_router)
         # A shard that coordinates a drop logs a transaction as a router would, and would be taken for one.
         return failures.among(entry for entry in entries if is_router or entry.seen_by != "router")
+
+
+def _is_routed_read(line: str) -> bool:
+    """Most of a shard's log, and the router's tells the same. A join's queries come from another shard."""
+    start = line.find('"command":{"') + len('"command":{"')
+    if line.startswith('aggregate"', start):
+        return '"fromMongos":false' not in line and '"fromRouter":false' not in line
+    return line.startswith(('find"', 'count"', 'distinct"', 'findAndModify"', 'getMore"'), start)
 
 
 class Capture:

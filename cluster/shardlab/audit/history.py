@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from shardlab.audit.catalog import CHANGING_COMMANDS
 from shardlab.audit.failures import FAILURE, sharding_reason
+from shardlab.audit.repeats import likeness
 from shardlab.common.connections import APPLICATION_NAME, Document
 from shardlab.data.readers.json_values import unwrap_fields
 from shardlab.workload.commands import OPERATION_COMMANDS, pipeline_operation
@@ -24,6 +25,7 @@ ALSO_READ = CHANGING_COMMANDS | {"createIndexes", "convertToCapped", "transactio
 
 # An entry waits behind so many others for what other servers have to say of it.
 _WAITING = 1000
+MAX_REMEMBERED = 2000
 _SLOWEST_MOVE = timedelta(seconds=60)
 _UNMOVED = "a write that moves a document to another shard must be alone in its batch"
 # A router's search for one document to write is a pipeline, which takes neither $where nor $near.
@@ -96,9 +98,10 @@ def is_applications(entry: Entry) -> bool:
 
 def history_of(entries: Iterable[Entry]) -> History:
     def events() -> Iterator[Event]:
+        known: dict[Hashable, Operation] = {}
         for entry, refusal in _Settling().with_refusals(entries):
             try:
-                if event := _event(entry, refusal):
+                if event := _event(entry, refusal, known):
                     yield event
             except MALFORMED:
                 history.unreadable += 1
@@ -173,10 +176,10 @@ def _reason_in(entry: Entry) -> str | None:
     return sharding_reason(told.error_code, told.error_message)
 
 
-def _event(entry: Entry, refusal: str | None) -> Event | None:
+def _event(entry: Entry, refusal: str | None, known: dict[Hashable, Operation]) -> Event | None:
     command = entry.command
     if entry.name in OPERATION_COMMANDS:
-        return _of_operation(entry, refusal)
+        return _of_operation(entry, refusal, known)
     if entry.name == FAILURE:
         return Command(unwrap_fields(entry.envelope), entry.application, _comment(entry), entry.error_message)
     if entry.name == "transaction":
@@ -190,7 +193,7 @@ def _event(entry: Entry, refusal: str | None) -> Event | None:
     return None
 
 
-def _of_operation(entry: Entry, refusal: str | None) -> Event | None:
+def _of_operation(entry: Entry, refusal: str | None, known: dict[Hashable, Operation]) -> Event | None:
     if entry.application == APPLICATION_NAME and entry.seen_by == "router" and entry.name == "aggregate":
         return Reach(entry.collection, entry.shards or 0)
     # What a client reads from a shard itself is not routed.
@@ -208,17 +211,30 @@ def _of_operation(entry: Entry, refusal: str | None) -> Event | None:
             collection=entry.collection, kind=kind, application=entry.application, comment=_comment(entry)
         )
         return UnseenWrite(write, entry.is_refused or refusal is not None)
-    operation, envelope = entry.operation(), entry.envelope
-    if envelope and operation.update is not None and entry.seen_by != "server":
-        batch = envelope.get("updates") or envelope.get("ops") or ()  # A log gives only a long one's size.
-        is_batched = (batch if isinstance(batch, int) else len(batch)) > 1
-        operation = replace(operation, retryable="txnNumber" in envelope, batched=is_batched)
-    if not operation.comment and "comment" in envelope:
-        operation = replace(operation, comment=_comment(entry))
+    operation = _operation(entry, known)
     if refusal:
         return Refused(operation, refusal)
     is_unmatched = entry.name == "update" and entry.effort and not entry.effort.examined
     return FoundNothing(operation) if is_unmatched and not operation.error_code else operation
+
+
+def _operation(entry: Entry, known: dict[Hashable, Operation]) -> Operation:
+    """The very same object for a repeat, so that it is read and routed only once."""
+    envelope, told = entry.envelope, entry.copies or entry
+    sent: dict[str, Any] = {"comment": _comment(entry)}
+    if envelope and entry.name != "find" and entry.seen_by != "server":
+        batch = envelope.get("updates") or envelope.get("ops") or ()  # A log gives only a long one's size.
+        sent["batched"] = (batch if isinstance(batch, int) else len(batch)) > 1
+        sent["retryable"] = "txnNumber" in envelope
+    if told.error_code or entry.is_refused or entry.is_in_transaction:
+        return replace(entry.operation(), **sent)
+    shards = len(entry.copies.by_source) if entry.copies else entry.shards
+    like = (likeness(entry), shards, repr(envelope.get("let")), *sent.values())
+    if (operation := known.get(like)) is None:
+        if len(known) > MAX_REMEMBERED:
+            known.clear()
+        operation = known[like] = replace(entry.operation(), **sent)
+    return operation
 
 
 def _comment(entry: Entry) -> str:

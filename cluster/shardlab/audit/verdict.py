@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from shardlab.audit.allow_list import AllowList
 from shardlab.audit.call_sites import Call, CallSites
@@ -9,6 +10,7 @@ from shardlab.audit.catalog import CHANGING_COMMANDS, Catalog
 from shardlab.audit.commands import UNSEEN_SHAPE, collection_of, faults_of
 from shardlab.audit.findings import AuditReport, Fault, Findings, NotSharded
 from shardlab.audit.history import (
+    MAX_REMEMBERED,
     Command,
     Event,
     FoundNothing,
@@ -31,6 +33,13 @@ from shardlab.workload.shapes import shape_of
 
 # A document of a $merge lacks a field to match on, or has an array there.
 _MERGE_ERRORS = (51132, 51185)
+
+
+class _Routed(NamedTuple):
+    operation: Operation  # Held, so that no other gets its id.
+    parts: list[Operation]
+    keys: list[ShardKey | None]
+    routings: list[Routing]
 
 
 def judge(
@@ -61,6 +70,7 @@ class _Judgement:
         self._findings = Findings(allow, sites)
         self._transactions = TransactionTally()
         self._not_sharded: dict[tuple[str, ShardKey, str], NotSharded] = {}
+        self._routed: dict[int, _Routed] = {}  # By the operation's id, under the present catalog.
 
     def add(self, event: Event) -> None:
         if isinstance(event, Operation):
@@ -101,14 +111,9 @@ class _Judgement:
     def _add_operation(self, operation: Operation, refusal: str | None = None) -> None:
         catalog = self._catalog
         self._transactions.add_step(operation)
-        parts = on_collections(operation, catalog.schemas)
+        _, parts, keys, routings = self._routed.get(id(operation)) or self._route(operation)
         if len(parts) == 1:
             catalog.note_reach(parts[0].collection, operation.shards)
-        keys = [catalog.keys.get(part.collection) for part in parts]
-        routings = [
-            route(part, key, catalog.schemas.get(part.collection), self._version)
-            for part, key in zip(parts, keys, strict=True)
-        ]
         culprit = _culprit(parts, routings) if operation.error_code or refusal else None
         if refusal and culprit is None:
             shape = shape_of(operation.filter)
@@ -131,6 +136,19 @@ class _Judgement:
                 Fault(verb, named.collection, shape, seen.outcome, key, view + seen.reason, named.filter),
                 operation,
             )
+
+    def _route(self, operation: Operation) -> _Routed:
+        catalog = self._catalog
+        parts = on_collections(operation, catalog.schemas)
+        keys = [catalog.keys.get(part.collection) for part in parts]
+        routings = [
+            route(part, key, catalog.schemas.get(part.collection), self._version)
+            for part, key in zip(parts, keys, strict=True)
+        ]
+        if len(self._routed) > MAX_REMEMBERED:
+            self._routed.clear()
+        routed = self._routed[id(operation)] = _Routed(operation, parts, keys, routings)
+        return routed
 
     def _observed(
         self, part: Operation, key: ShardKey, routing: Routing, error: int | None, refusal: str | None
@@ -205,6 +223,7 @@ class _Judgement:
             self._findings.add(fault, command.application, command.comment, call)
         if name in CHANGING_COMMANDS and not command.refusal:
             self._catalog.follow(command.document, by_shardlab=by_shardlab)
+            self._routed.clear()
 
     def _find(self, fault: Fault, sent: Operation) -> None:
         self._findings.add(fault, sent.application, sent.comment, Call.of(sent) if self._has_sites else None)
