@@ -100,7 +100,7 @@ def disagreements(cases, on_replica_set, cluster, key):
     """The servers' own rounds now and then move a shard's counter, so what disagrees is run again."""
     valid = [case for case, plain in zip(cases, on_replica_set, strict=True) if not plain.error]
     suspects = [case for case, _ in _disagreeing(valid, cluster, key)]
-    return [f"{case} {how}" for case, how in _disagreeing(suspects, cluster, key)] if suspects else []
+    return [f"{key}: {case} {how}" for case, how in _disagreeing(suspects, cluster, key)] if suspects else []
 
 
 def _disagreeing(cases, cluster, key):

@@ -16,7 +16,7 @@ from shardlab.keys.shard_key import ShardKey
 from shardlab.reports.audit import audit_text
 
 CHANGE = {"$set": {"seen": True}}
-CASES = list(cases(seed=1, count=150))
+CASES = list(cases(seed=1, count=180))
 
 
 @pytest.fixture(scope="module", params=["8.0", "7.0", "8.3"])
@@ -66,7 +66,8 @@ def outcomes(report):
 @pytest.mark.slow
 def test_the_audit_agrees_with_the_servers_on_generated_operations(versioned, on_replica_set):
     assert sum(ran.error is None for ran in on_replica_set) > 0.8 * len(CASES)
-    assert disagreements(CASES, on_replica_set, versioned, "k:1,n:1") == []
+    for key, part in (("k:1,n:1", slice(None, 100)), ("k:hashed", slice(100, None))):
+        assert not "\n".join(disagreements(CASES[part], on_replica_set[part], versioned, key))
 
 
 def test_a_dropped_collection_is_judged_by_its_key_all_the_same(versioned, shop, audit):
