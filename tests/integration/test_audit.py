@@ -275,6 +275,14 @@ def test_a_collection_s_own_collation_counts(lab, audit, app):
     assert (report.not_judged, report.targeted) == (1, 2)
 
 
+def test_only_the_refused_statement_of_a_bulk_write_is_a_finding(lab, audit, app):
+    rekeying = UpdateOne({"user_id": 5}, {"$set": {"user_id": -5}}, namespace="audited.users")
+    other = UpdateOne({"user_id": 5, "other": None}, {"$set": {"seen": True}}, namespace="audited.users")
+    with lab.client(retryWrites=False) as client, pytest.raises(OperationFailure):
+        client.bulk_write([rekeying, other])
+    assert counts(audit.finish()) == {"update users {user_id: ?}": 1}
+
+
 def test_a_refusal_that_the_application_swallows_fails_the_audit(audit, app):
     change = {"$set": {"seen": True}}
     for refused in (

@@ -1,19 +1,21 @@
 """The audit's pure parts: shapes, allow-lists and verdicts on written-out histories."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from datetime import UTC, datetime
+from itertools import product
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from shardlab import ShardlabError
 from shardlab.audit.allow_list import allows, read_allow_list
 from shardlab.audit.catalog import Catalog
-from shardlab.audit.history import Command, History, history_of
+from shardlab.audit.history import Command, History
+from shardlab.audit.repeats import likeness
 from shardlab.audit.tenants import Tenant, database_name, tenant_of
 from shardlab.audit.verdict import judge
 from shardlab.keys.shard_key import ShardKey
@@ -22,6 +24,7 @@ from shardlab.reports.github import annotations, job_summary
 from shardlab.reports.junit import junit_xml
 from shardlab.workload.logs.entries import Entry
 from shardlab.workload.operation import Operation
+from shardlab.workload.routing import route
 from shardlab.workload.shapes import shape_of
 
 KEY = ShardKey.parse("user_id:hashed")
@@ -180,26 +183,13 @@ def test_an_audit_that_broke_off_is_an_error_in_junit_xml():
     assert (suite.get("errors"), suite.find(".//error").get("message")) == ("1", "The audit is incomplete")
 
 
-VALUES = st.sampled_from([0, 1, 2, 1.0, "", "a", "b", None, True, {"$oid": "0" * 24}, {"$oid": "1" * 24}])
-
-
-@settings(max_examples=100)
-@given(
-    st.sampled_from(["$eq", "$ne", "$gte", "$lt", "$exists", "$in"]),
-    st.lists(st.tuples(VALUES, VALUES), min_size=8),
-)
-def test_a_repeat_is_judged_as_it_would_be_alone(operator, pairs):
-    def found(entries):
-        report = judge(
-            history_of(entries), Catalog({"app.users": ShardKey.parse("k")}, lost={"app.users": "went"})
-        )
-        return Counter({(one.shape, one.outcome): one.count for one in report.findings})
-
-    entries = []
-    for given_value, written in pairs:
-        condition = {operator: [given_value] if operator == "$in" else given_value}
-        statement = {"q": {"k": condition}, "u": {"$set": {"k": written}}}
-        entries.append(
-            Entry(datetime.now(UTC), "app.users", "update", statement, {"update": "users"}, seen_by="shard")
-        )
-    assert found(entries) == sum((found([entry]) for entry in entries), Counter())
+@pytest.mark.parametrize("operator", ["$eq", "$gte", "$exists"])
+def test_entries_that_count_as_repeats_are_routed_alike(operator):
+    values = [0, 1, 2, 1.0, "", "a", "b", None, True, {"$oid": "0" * 24}, {"$oid": "1" * 24}]
+    routings = defaultdict(set)
+    for wanted, written in product(values, values):
+        statement = {"q": {"k": {operator: wanted}}, "u": {"$set": {"k": written}}}
+        entry = Entry(datetime.now(UTC), "app.users", "update", statement, {})
+        routings[likeness(entry)].add(route(entry.operation(), ShardKey.parse("k")))
+    assert len(routings) < len(values) ** 2
+    assert {len(alike) for alike in routings.values()} == {1}

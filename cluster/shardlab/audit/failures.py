@@ -18,6 +18,8 @@ from shardlab.workload.logs.entries import MALFORMED, RETRIED_ERRORS, Entry
 
 # Names an entry whose envelope is the failed command, and whose command is {"milliseconds": its duration}.
 FAILURE = "failure"
+# Names an entry for a bulkWrite on a shard of which a statement may have failed. No log tells which, or why.
+DOUBTFUL = "doubtful bulkWrite"
 
 _OPERATION = 51803
 _ABOUT_SHARDING = re.compile(
@@ -86,6 +88,8 @@ class Failures:
         self._node = node
         self._known = known
         self._is_router = is_router
+        # The command that fails here with no error code.
+        self._told_of = _STATUS if is_router else '"command":{"bulkWrite"'
         self._asserted: dict[str, str] = {}  # By connection, until it reports its command.
         self._found: list[Entry] = []
 
@@ -93,7 +97,7 @@ class Failures:
         """Hands the lines on, for the reader whose entries go to `among`."""
         for line in lines:
             yield line
-            if self._asserted or '"errCode"' in line or '"ASSERT"' in line[:80] or _STATUS in line:
+            if self._asserted or '"errCode"' in line or '"ASSERT"' in line[:80] or self._told_of in line:
                 self._take(line)
             elif _SETTINGS_CHANGED in line[:200] or '{"setParameter"' in line:
                 self._check_logging(line)
@@ -133,6 +137,8 @@ class Failures:
         if unknown := _UNKNOWN_COMMAND.match(asserted):
             name, command = unknown[1], {unknown[1]: 1, "$db": "admin"}
         if not self._is_router:
+            if name == "bulkWrite" and report.get("nreturned") and application != APPLICATION_NAME:
+                self._found.append(Entry(line.t.date, "", DOUBTFUL, {}, command, application))
             name = _TOLD_BY_A_SHARD.get(name, "")
         if application == APPLICATION_NAME or name not in self._known.commands:
             return

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from shardlab.audit.catalog import CHANGING_COMMANDS
-from shardlab.audit.failures import FAILURE, sharding_reason
+from shardlab.audit.failures import DOUBTFUL, FAILURE, sharding_reason
 from shardlab.audit.repeats import likeness
 from shardlab.common.connections import APPLICATION_NAME, Document
 from shardlab.data.readers.json_values import unwrap_fields
-from shardlab.workload.commands import OPERATION_COMMANDS, pipeline_operation
+from shardlab.workload.commands import OPERATION_COMMANDS, operations_in, pipeline_operation
 from shardlab.workload.comments import as_label
 from shardlab.workload.logs.application import is_drivers_own
 from shardlab.workload.logs.entries import MALFORMED, STATEMENTS, WIDE_JOIN, Entry
@@ -27,7 +27,7 @@ ALSO_READ = CHANGING_COMMANDS | {"createIndexes", "convertToCapped", "transactio
 _WAITING = 1000
 MAX_REMEMBERED = 2000
 _SLOWEST_MOVE = timedelta(seconds=60)
-_UNMOVED = "a write that moves a document to another shard must be alone in its batch"
+UNMOVED = "a write that moves a document to another shard must be alone in its batch"
 # A router's search for one document to write is a pipeline, which takes neither $where nor $near.
 _NOT_IN_A_PIPELINE = "not allowed in this context"
 
@@ -37,6 +37,12 @@ class Refused(NamedTuple):
 
     operation: Operation
     reason: str
+
+
+class Doubtful(NamedTuple):
+    """Writes of which some may have failed, for a reason that no server logged."""
+
+    operations: list[Operation]
 
 
 class FoundNothing(NamedTuple):
@@ -80,7 +86,9 @@ class TransactionEnd(NamedTuple):
     commit: str | None  # The router's word, such as twoPhaseCommit. None if it was aborted.
 
 
-Event = Operation | Refused | FoundNothing | UnseenWrite | WideJoin | Command | Reach | TransactionEnd
+Event = (
+    Operation | Refused | Doubtful | FoundNothing | UnseenWrite | WideJoin | Command | Reach | TransactionEnd
+)
 
 
 @dataclass
@@ -135,7 +143,7 @@ class _Settling:
     def _next(self) -> tuple[Entry, str | None]:
         entry = self._waiting.popleft()
         refusal = self._refusals.pop(id(entry), None) or _reason_in(entry)
-        return entry, _UNMOVED if not refusal and self._is_unmoved(entry) else refusal
+        return entry, UNMOVED if not refusal and self._is_unmoved(entry) else refusal
 
     def _is_told(self, failure: Entry) -> bool:
         """Whether an operation's own entry bears the failure, or now does."""
@@ -182,6 +190,10 @@ def _event(entry: Entry, refusal: str | None, known: dict[Hashable, Operation]) 
         return _of_operation(entry, refusal, known)
     if entry.name == FAILURE:
         return Command(unwrap_fields(entry.envelope), entry.application, _comment(entry), entry.error_message)
+    if entry.name == DOUBTFUL:
+        sent = {"application": entry.application, "retryable": "txnNumber" in entry.envelope}
+        operations = operations_in(unwrap_fields(entry.envelope), "", **sent)
+        return Doubtful([replace(each, comment=_comment(entry)) for each in operations])
     if entry.name == "transaction":
         commit = command.get("commitType", "") if command.get("terminationCause") == "committed" else None
         shards = command.get("numParticipants", 0)

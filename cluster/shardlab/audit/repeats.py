@@ -43,6 +43,4 @@ def _without_values(value: Any, values: dict[object, int]) -> Hashable:
         return tuple(parts)
     if kind is list:
         return (list, *[_without_values(each, values) for each in value])
-    if kind is bool or value is None or value in _ENDS:
-        return repr(value)
-    return kind, values.setdefault(value, len(values))
+    return value if kind is bool or value in _ENDS else kind, values.setdefault(value, len(values))

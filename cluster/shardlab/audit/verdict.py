@@ -11,7 +11,9 @@ from shardlab.audit.commands import UNSEEN_SHAPE, collection_of, faults_of
 from shardlab.audit.findings import AuditReport, Fault, Findings, NotSharded
 from shardlab.audit.history import (
     MAX_REMEMBERED,
+    UNMOVED,
     Command,
+    Doubtful,
     Event,
     FoundNothing,
     History,
@@ -77,6 +79,11 @@ class _Judgement:
             self._add_operation(event)
         elif isinstance(event, Refused):
             self._add_operation(*event)
+        elif isinstance(event, Doubtful):
+            for write in event.operations:
+                routing = self._route(write).routings[0]
+                if routing.outcome == "refused" and write.collection not in self._catalog.lost:
+                    self._add_operation(write, routing.reason)
         elif isinstance(event, FoundNothing):
             self._add_unmatched(event.operation)
         elif isinstance(event, UnseenWrite):
@@ -118,7 +125,8 @@ class _Judgement:
         if refusal and culprit is None:
             shape = shape_of(operation.filter)
             self._find(
-                Fault(operation.kind, operation.collection, shape, "refused", None, refusal), operation
+                Fault(operation.via or operation.kind, operation.collection, shape, "refused", None, refusal),
+                operation,
             )
         for place, (part, key, routing) in enumerate(zip(parts, keys, routings, strict=True)):
             if key is None:
@@ -163,7 +171,8 @@ class _Judgement:
             return routing
         if part.via == "merge" and error in _MERGE_ERRORS and "on" not in part.options:
             refusal = "$merge needs one value of the shard key in every document"
-        if refusal:
+        # A bulkWrite gives all its statements the error of the one that would move.
+        if refusal and (refusal != UNMOVED or _may_rekey(part, routing)):
             reason = routing.refusal.reason if routing.refusal else refusal
             return Routing(outcome="refused", reason=reason)
         # A test's few documents may well lie on one shard, so a low count of shards is no proof. It decides
