@@ -305,21 +305,21 @@ def _conclude(session: pytest.Session, run: _Run) -> None:
         return
     # Having nothing to judge is no failure where someone runs a few tests.
     is_excused = picks_some_tests(config)
-    if not (outcomes := [one for one in run.outcomes if one.watched.audit or one.watched.problem]):
-        if auditing.fail_on_scatter and not is_excused and session.exitstatus == pytest.ExitCode.OK:
-            run.lines.append(
-                "The audit did not pass: no test used shardlab's cluster, so it watched nothing."
-            )
-            run.has_failed = True
-        return
-    for outcome in outcomes:
-        watched = outcome.watched
-        is_passed = watched.passes or (is_excused and outcome.had_nothing_to_judge)
-        run.has_failed |= (auditing.fail_on_scatter and not is_passed) or bool(
-            auditing.record and watched.problem
-        )
+    seen = [one.watched for one in run.outcomes if one.watched.audit or one.watched.problem]
+    for watched in seen:
+        is_passed = watched.passes or (is_excused and watched.had_nothing_to_judge)
+        run.has_failed |= auditing.fail_on_scatter and not is_passed
+        run.has_failed |= bool(auditing.record and watched.problem)
+    if not seen:
+        if not auditing.wanted or is_excused or session.exitstatus != pytest.ExitCode.OK:
+            return
+        from shardlab.harness.watching import Watched
+
+        problem = "The audit did not pass: no test used shardlab's cluster, so it watched nothing."
+        seen, run.has_failed = [Watched(problem=problem)], auditing.fail_on_scatter
+        run.lines.append(problem)
     try:
-        run.lines += auditing.publish(outcomes[0].watched)
+        run.lines += auditing.publish(seen[0])
     except ShardlabError as error:
         run.lines.append(f"shardlab: {error}")
         run.has_failed = True

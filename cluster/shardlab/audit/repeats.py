@@ -43,4 +43,6 @@ def _without_values(value: Any, values: dict[object, int]) -> Hashable:
         return tuple(parts)
     if kind is list:
         return (list, *[_without_values(each, values) for each in value])
-    return value if kind is bool or value in _ENDS else kind, values.setdefault(value, len(values))
+    return repr(value) if kind is bool or value in _ENDS else kind.__name__, values.setdefault(
+        value, len(values)
+    )

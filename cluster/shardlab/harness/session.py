@@ -22,11 +22,6 @@ class Outcome:
     watched: Watched = field(default_factory=Watched)
     notes: list[str] = field(default_factory=list)
 
-    @property
-    def had_nothing_to_judge(self) -> bool:
-        audit = self.watched.audit
-        return audit is not None and audit.verdict == "unknown" and not audit.not_judged
-
 
 @dataclass(frozen=True, kw_only=True)
 class Session:

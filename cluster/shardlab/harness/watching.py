@@ -24,6 +24,10 @@ class Watched:
     def passes(self) -> bool:
         return self.audit is not None and self.audit.verdict == "passed"
 
+    @property
+    def had_nothing_to_judge(self) -> bool:
+        return self.audit is not None and self.audit.verdict == "unknown" and not self.audit.not_judged
+
 
 @dataclass(frozen=True, kw_only=True)
 class Watch:
