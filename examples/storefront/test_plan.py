@@ -138,7 +138,9 @@ def test_the_transactions_that_cross_shards_are_those_predicted(plan, witness):
     predicted = plan["transactions"]
     assert predicted["count"] == len(witness.transactions)
     crossed = sum(len(shards) > 1 for shards in witness.transactions.values())
-    assert crossed == predicted["cross_shard"] == predicted["cross_shard_at_scale"] == 0  # Thanks to the zones.
+    assert (
+        crossed == predicted["cross_shard"] == predicted["cross_shard_at_scale"] == 0
+    )  # Thanks to the zones.
 
 
 def test_the_page_holds_no_value_from_the_data(production, plan):

@@ -37,6 +37,8 @@ from shardlab.workload.logs.records import lines_in
 from shardlab.workload.refusals import Version
 
 _LOG_SECONDS = 20
+# A lab's servers share a clock, so their accounts of one operation lie close together.
+_COMPARED = 2000
 _CHANGE = "the logging of every operation"
 
 
@@ -78,7 +80,7 @@ class Captured:
     unreadable: int = 0  # Known once the entries have been read.
 
     def entries(self) -> Iterator[Entry]:
-        notes = Notes(also=ALSO_READ)
+        notes = Notes(also=ALSO_READ, compared=_COMPARED)
         yield from each_once([Source("log", self._of(node, notes)) for node in self.logs], notes)
         self.unreadable = sum(notes.skipped[cause] for cause in (why.UNREADABLE, why.TRUNCATED, why.TOO_LONG))
 

@@ -159,6 +159,7 @@ class Notes:
 
     # Other commands to hand on, such as shardCollection, and "transaction" for a router's summary of one.
     also: frozenset[str] = frozenset()
+    compared: int = 50_000  # Among how many of the last entries to look for another server's copy of one.
     wants_parts: bool = False  # Whether to hand on the entries that only add to an operation's effort.
     is_partial: bool = False  # Whether any source lacks operations that ran in its time.
     skipped: Counter[str] = field(default_factory=Counter)

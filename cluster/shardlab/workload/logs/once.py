@@ -15,7 +15,6 @@ _APART = timedelta(seconds=10)
 # A profile's entry and the log's are written within this time.
 _GIVING_WAY = timedelta(milliseconds=20)
 _MAX_SESSIONS = 5_000
-_MAX_COMPARED = 50_000
 
 
 class Source(NamedTuple):
@@ -84,7 +83,8 @@ def _repeat(entry: Entry, last: Entry) -> str | None:
 class _Comparison:
     """Sources that each tell of the same thing n times, at about the same time, tell of n things."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
         self._new: dict[int, Copies] = {}
         self._old: dict[int, Copies] = {}
 
@@ -93,7 +93,7 @@ class _Comparison:
         key = hash(identity)
         copies = self._new.get(key) or self._old.get(key)
         if copies is None or abs(entry.time - copies.first) > _APART:
-            if len(self._new) > _MAX_COMPARED:
+            if len(self._new) > self._limit:
                 self._old, self._new = self._new, {}
             copies = self._new[key] = Copies(entry.time)
         most = max(copies.by_source.values(), default=0)
@@ -111,7 +111,7 @@ class _Merger:
         self._notes = notes
         self._has_formats = len({source.format for source in sources}) > 1
         self._has_log = not all(source.gives_way for source in sources)
-        self._among_servers, self._among_formats = _Comparison(), _Comparison()
+        self._among_servers, self._among_formats = _Comparison(notes.compared), _Comparison(notes.compared)
         # Of each source's next entry. At the same instant, a shard's comes before its router's.
         self._heads: list[tuple[datetime, bool, int, Entry]] = []
         self._routers: set[int] = set()
