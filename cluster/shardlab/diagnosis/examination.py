@@ -223,9 +223,8 @@ class Examination:
         sampled = [each for each in self._sharded.values() if each.sample and not self.thorough]
         if large := sum(each.documents > READ_WHOLE for each in sampled):
             yield (
-                f"It only sampled {counted(large, 'collection')}: without --thorough it can "
-                "miss duplicates in "
-                f"under {detectable_share(SAMPLE):.1%} of the documents, or a jumbo value with under "
+                f"It only sampled {counted(large, 'collection')}: without --thorough it can miss duplicates "
+                f"in under {detectable_share(SAMPLE):.1%} of the documents, or a jumbo value with under "
                 f"{SURE_SHARE:.0%}."
             )
         if probed := sum(not reads_every_range(each) for each in sampled):

@@ -30,13 +30,11 @@ def duplicate_faults(client: Client, namespace: Namespace, *, thorough: bool) ->
             evidence=f"Repeated across shards: {counted(duplicates.found, 'value')} of _id"
             f"{'' if duplicates.complete else ' or more'}. {duplicates.certainty}",
             quoted=duplicates.examples,
-            cause="Each shard keeps _id unique only among its own documents, and the "
-            "application wrote one _id "
-            "with different shard keys. Reads by _id are ambiguous, and migrations and resharding can fail.",
-            remedy="First mend the application: often an upsert or a retry changes the key. "
-            "If the copies are "
-            "one thing, delete the stale ones. If they are not, this scans the collection "
-            "and gives all but one "
-            "a new _id, with the old in former_id. What refers to them is not changed.",
+            cause="Each shard keeps _id unique only among its own documents, and the application wrote one "
+            "_id with different shard keys. Reads by _id are ambiguous, and migrations and resharding can "
+            "fail.",
+            remedy="First mend the application: often an upsert or a retry changes the key. If the copies "
+            "are one thing, delete the stale ones. If they are not, this scans the collection and gives all "
+            "but one a new _id, with the old in former_id. What refers to them is not changed.",
             commands=[script("import bson", f"collection = {collection_in(namespace)}", _RENUMBER)],
         )

@@ -69,9 +69,8 @@ class LoadCheck:
         if seen := overloads[-1] if is_steady else None:
             rate = by_shard(activity.intervals[-1])[seen.shard]
             evidence = (
-                f"While it was watched, {seen.shard} had {seen.share:.0%} of all the time "
-                "spent in operations, "
-                f"with {rate.operations:,.0f} a second."
+                f"While it was watched, {seen.shard} had {seen.share:.0%} of all the time spent in "
+                f"operations, with {rate.operations:,.0f} a second."
             )
             name, is_loaded = seen.worst, rate.operations >= _LOADED_OPERATIONS or rate.busy >= _LOADED_BUSY
             shapes = modelled.shapes.get((name, seen.shard)) or activity.shapes.get((seen.shard, str(name)))

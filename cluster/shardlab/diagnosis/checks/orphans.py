@@ -57,9 +57,8 @@ def _overdue(collection: ExaminedCollection, shard: str, overdue: int) -> Fault 
         severity="problem" if overdue >= _NOTICEABLE * collection.documents else "warning",
         collection=collection.name,
         shard=shard,
-        evidence=f"{shard} has {counted(overdue, 'orphan')} more than recent migrations "
-        "explain, and they are "
-        "not getting fewer.",
+        evidence=f"{shard} has {counted(overdue, 'orphan')} more than recent migrations explain, and they "
+        "are not getting fewer.",
         cause="The shard is not deleting what migrations left: an old cursor holds it up, it is busy with "
         "another collection's, or it is set to wait longer or not to delete.",
         remedy="On the shard, check orphanCleanupDelaySecs and disableResumableRangeDeleter. Then hold an "

@@ -165,9 +165,8 @@ def _fault(
         collection=collection.name,
         shard=chunks.chunks[max(ends) if direction == "rises" else min(ends)].shard,
         evidence=f"The key is {collection.key}. {evidence}",
-        cause=f"{field} {direction} as documents arrive, so new ones all go to the chunk at "
-        "one end, and one shard "
-        "takes every insert however even the data looks.",
+        cause=f"{field} {direction} as documents arrive, so new ones all go to the chunk at one end, and "
+        "one shard takes every insert however even the data looks.",
         remedy=remedy,
         commands=commands,
     )
@@ -181,8 +180,7 @@ def hashing_remedy(collection: ExaminedCollection, at: int) -> tuple[str, list[s
     if collection.map.pinned or collection.map.sharded.time_series or collection.schema.obstacles(key):
         return f"It takes a key that starts with a field of many values in no order. {advice}", []
     return (
-        f"Reshard to {key}. That copies the collection, and sends queries for a range of "
-        f"{fields[-1]} to every "
-        f"shard. {advice}",
+        f"Reshard to {key}. That copies the collection, and sends queries for a range of {fields[-1]} to "
+        f"every shard. {advice}",
         [hint("reshard", collection=collection.name, key=key)],
     )
