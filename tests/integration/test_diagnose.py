@@ -57,7 +57,7 @@ def test_a_demo_has_its_fault_alone_and_the_remedy_cures_it(own, mongos, kind):
             after = diagnose(name=own.name)
     else:
         after = diagnose(name=own.name)
-    # The balancer's moves leave orphans for a while, and it stops within its threshold.
+    # Some remedies move chunks by hand, and the balancer stops within its threshold.
     assert found(after, notes=False) == [] and set(found(after)) <= {"orphans", "below-threshold"} - {kind}
     assert kind in after.passed
     assert ORDERS.on(mongos).count_documents({}) == documents + 40 * (kind == "misplaced-documents")

@@ -146,10 +146,10 @@ def unevenness(collection: ExaminedCollection, found: Sequence[Fault]) -> Iterat
         if kinds & {"jumbo", "balancer-off", "migrations-off"}:
             return
         failures = [each for each in collection.map.moves.failures if catalog.now - each["time"] < _RECENT]
-        keeps_failing = len(failures) >= _KEEPS_FAILING
-        yield (
-            _failing(collection, pending, failures, found) if keeps_failing else _at_work(collection, pending)
-        )
+        if len(failures) >= _KEEPS_FAILING:
+            yield _failing(collection, pending, failures, found)
+        elif collection.is_uneven or not collection.map.moves.last_success:  # Keeping up is its daily work.
+            yield _at_work(collection, pending)
 
 
 def _failing(

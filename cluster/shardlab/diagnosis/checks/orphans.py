@@ -8,7 +8,8 @@ from shardlab.diagnosis.results import Fault
 from shardlab.diagnosis.scripts import NEEDS_SHARD_URI, connect_to_shard, script
 from shardlab.diagnosis.subject import ExaminedCollection
 
-# Fresh orphans are in order. They get a note only if they are enough to puzzle someone who counts.
+# Fresh orphans are in order. They get a note only after a move by hand, and if they are enough to puzzle
+# someone who then counts.
 _NOTICEABLE = 0.1
 _HOLD_ELECTION = """
     alone = len(shard.admin.command('hello')['hosts']) == 1
@@ -22,7 +23,7 @@ def orphan_faults(collection: ExaminedCollection) -> Iterator[Fault]:
         expected = moves.given[shard] + moves.unfinished[shard] * collection.most_documents_in_a_move
         if held.orphans > expected and (overdue := _overdue(collection, shard, held.orphans - expected)):
             yield overdue
-        elif held.orphans and held.orphans >= _NOTICEABLE * collection.documents:
+        elif shard in moves.by_hand and held.orphans and held.orphans >= _NOTICEABLE * collection.documents:
             yield _waiting(collection, shard, held.orphans)
 
 

@@ -98,6 +98,8 @@ def rising_faults(collection: ExaminedCollection, workload: Workload | None) -> 
     if made and collection.catalog.now - made[-1] > _DORMANT and not is_inserted_into:
         severity, evidence = "warning", f"{evidence} None of them is from the last {_DORMANT.days} days."
     if not is_clock and not spans_a_history(made):
+        if collection.map.sharded.time_series:  # Its sources' first buckets are made one after another.
+            return
         severity = "note"
         evidence += " That matters only if later documents go on so: one load in key order looks the same."
     yield _fault(collection, at, direction, evidence, severity)

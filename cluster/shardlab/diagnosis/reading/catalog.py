@@ -49,6 +49,7 @@ class Moves:
     # the moves to or from it that have not succeeded, whose size is unknown.
     given: Counter[str] = field(default_factory=Counter)
     unfinished: Counter[str] = field(default_factory=Counter)
+    by_hand: set[str] = field(default_factory=set)  # The donors of those that were not the balancer's.
 
 
 @dataclass
@@ -151,6 +152,7 @@ def read_moves(client: Client, catalog: Catalog) -> dict[str, Moves]:
         *(f"details.{name}" for name in ("from", "to", "note", "errmsg", "counts")),
     ]
     found: dict[str, Moves] = defaultdict(Moves)
+    rounds = _balancer_rounds(client, catalog)
     for entry in client.config.changelog.find(wanted, fields).sort("$natural"):
         moves, details = found[entry["ns"]], entry.get("details", {})
         if entry["what"] == "shardCollection.end":  # Earlier entries are of a dropped namesake.
@@ -166,9 +168,25 @@ def read_moves(client: Client, catalog: Catalog) -> dict[str, Moves]:
                 moves.unfinished += Counter(ends)
             elif entry["what"] == "moveChunk.commit":
                 moves.unfinished -= Counter(ends)
+                at = bisect_right(rounds, entry["time"], key=lambda each: each[0])
+                if not at or rounds[at - 1][1] < entry["time"]:
+                    moves.by_hand.add(ends[0])
                 counts = details.get("counts", {})
                 moves.given[ends[0]] += sum(counts.get(step, 0) for step in ("cloned", "catchup", "steady"))
     return found
+
+
+def _balancer_rounds(client: Client, catalog: Catalog) -> list[tuple[datetime, datetime]]:
+    """When each recent round that moved something began and ended. One is logged only at its end."""
+    since = catalog.now - catalog.orphan_delay - _TIME_TO_DELETE
+    wanted = {"what": "balancer.round", "time": {"$gte": since}, "details.chunksMoved": {"$gt": 0}}
+    rounds = sorted(
+        (each["time"] - timedelta(milliseconds=each["details"]["executionTimeMillis"]), each["time"])
+        for each in client.config.actionlog.find(wanted, ["time", "details.executionTimeMillis"])
+    )
+    return (
+        [*rounds, (catalog.now - timedelta(seconds=1), datetime.max)] if catalog.balancer.in_round else rounds
+    )
 
 
 def collections_of(client: Client, database: str) -> list[Namespace]:
