@@ -123,6 +123,11 @@ def test_the_logs_of_a_cluster_give_each_operation_once(cluster, app, tmp_path):
         ["find", "update", "insert"],
     )
     assert transaction.examples[0][2].document["n"] == 3
+    efforts = {(one.kind, one.collection, one.shape): one.effort for one in workload.shapes}
+    scan = efforts["find", "logged.orders", "{n: {$gt: ?, $lt: ?}}"]  # In several batches, from two shards.
+    assert (scan.operations, scan.returned, scan.examined) == (1, 18, 18) and scan.cpu_seconds > 0
+    assert efforts["insert", "logged.orders", "{}"].written == 20
+    assert {name for shape in workload.shapes for name in shape.applications} == {"app"}
     router = read_workload([files["mongos1"]], database="logged")
     assert counts(router).items() >= READS.items() and "Add the shards' logs" in router.warnings[-1]
     joined = tmp_path / "all.log"

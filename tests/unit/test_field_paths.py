@@ -123,7 +123,7 @@ def test_the_databases_of_many_tenants_are_counted_together(read, monkeypatch):
         listed == {"*.orders": 99, "shop.orders": 5, "kkk.orders": 1} and "--database" in workload.warnings[0]
     )
     assert {example.collection for example in workload.shapes[0].examples} == {"*.orders"}
-    assert [one.count for one in workload.transactions] == [99, 1] and not workload.is_complete
+    assert [one.count for one in workload.transactions] == [99, 1] and workload.has_merged_databases
     assert counts(read(log, database=NAMES[70])) == {"find {tenant: ?}": 1}
 
 

@@ -66,6 +66,8 @@ def compare(
     origin = Path(file) if file is not None else source_namespace(collection or "")
     logs = [Path(each) for each in _listed(workload)]
     logged = read_workload(logs, progress) if logs else None
+    if logged and isinstance(origin, Namespace) and logged.has_merged_databases:
+        logged = read_workload(logs, progress, origin.database)
     with ExitStack() as stack:
         if isinstance(origin, Path):
             source = sources.file_source(origin, sample, read_options, progress, order_by)

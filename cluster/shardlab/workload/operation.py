@@ -12,6 +12,7 @@ from shardlab.workload.field_paths import MapKeys, Mask
 Kind = Literal["find", "aggregate", "count", "distinct", "findAndModify", "insert", "update", "delete"]
 # The stage that reads or writes another collection, or the command that the server turns into a pipeline.
 Via = Literal["lookup", "graphLookup", "unionWith", "out", "merge", "mapReduce"]
+OTHER_DATABASES = "*"  # The name under which those are counted that are too many to list.
 
 
 class Operation(Struct, frozen=True, kw_only=True):
@@ -112,6 +113,10 @@ class Workload(Struct, kw_only=True):
     seconds: float = 0  # From the first operation to the last; 0 where the source has no times.
     is_complete: bool = False  # Whether the servers logged every operation, and not only slow ones.
     map_keys: dict[str, MapKeys] = {}  # By the collection's name without its database.
+
+    @property
+    def has_merged_databases(self) -> bool:
+        return any(shape.collection.startswith(f"{OTHER_DATABASES}.") for shape in self.shapes)
 
     def mask(self, collection: str) -> Mask:
         """Takes the data out of a field path of DATABASE.COLLECTION."""

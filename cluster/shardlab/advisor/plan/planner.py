@@ -33,7 +33,6 @@ from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
 from shardlab.sharding.catalog import server_version, shard_names
 from shardlab.sharding.plan_file import PlanFile, read_plan, write_plan
-from shardlab.workload.logs.shape_table import OTHER_DATABASES
 from shardlab.workload.operation import Workload
 from shardlab.workload.reading import read_workload
 
@@ -189,7 +188,7 @@ def _workload(logs: list[Path], source: Source, database: str | None, progress: 
     workload = read_workload(logs, progress, database)
     for warning in workload.warnings:
         progress.warn(warning)
-    if any(shape.collection.startswith(f"{OTHER_DATABASES}.") for shape in workload.shapes):
+    if workload.has_merged_databases:
         raise ShardlabError("The workload has too many collections for one plan. Choose one --database.")
     if not any(shape.collection in source.schemas for shape in workload.shapes):
         used = ", ".join(list(dict.fromkeys(shape.collection for shape in workload.shapes))[:3]) or "none"

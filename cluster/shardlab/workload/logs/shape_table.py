@@ -11,11 +11,10 @@ from shardlab.workload.field_paths import MapKeys, Mask, Use, stem_of
 from shardlab.workload.logs.counts import Count
 from shardlab.workload.logs.entries import Entry, Notes
 from shardlab.workload.logs.examples import Examples, packed, unpacked_size
-from shardlab.workload.operation import Operation, Shape
+from shardlab.workload.operation import OTHER_DATABASES, Operation, Shape
 from shardlab.workload.shapes import detail_of, shape_for, shape_of
 
 MAX_SHAPES = 10_000
-OTHER_DATABASES = "*"
 
 _EXAMPLES = 1_000
 _FIRST_LOOK = 500  # The number of shapes at which maps are first looked for.

@@ -11,10 +11,10 @@ from shardlab.workload.logs.counts import Count
 from shardlab.workload.logs.entries import Entry, Notes
 from shardlab.workload.logs.examples import Examples, packed
 from shardlab.workload.logs.outlines import outline_of
-from shardlab.workload.logs.shape_table import OTHER_DATABASES, ShapeTable
+from shardlab.workload.logs.shape_table import ShapeTable
 from shardlab.workload.logs.shard_parts import owners_of
 from shardlab.workload.logs.transactions import Transactions
-from shardlab.workload.operation import Effort, Workload
+from shardlab.workload.operation import OTHER_DATABASES, Effort, Workload
 from shardlab.workload.pipelines import reads_documents
 
 ABORTED = "aborted transaction"
