@@ -3,10 +3,11 @@
 No application is run here, so that the applications can disagree with the constants.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from itertools import count
 from random import Random
+from statistics import median
 
 from benchmarks.applications.shard_cpu import ShardCpu
 from benchmarks.figures import Figures
@@ -15,7 +16,7 @@ from shardlab.common.connections import Client, Document, Namespace
 from shardlab.progress import Progress
 from shardlab.sharding.chunks import spread
 
-_SHARDS, _EACH, _REQUESTS = 4, 5000, 400
+_SHARDS, _EACH, _REQUESTS = 4, 5000, 200
 _DOCUMENTS = _SHARDS * _EACH
 _MANY, _SCANNED, _JOINED = 200, 2000, 10
 
@@ -37,7 +38,19 @@ def probes(runs: int, progress: Progress) -> Figures:
                     request()
                 spent = [now - then for now, then in zip(cpu.working_seconds(), before, strict=True)]
                 figures.record(name, {"µs": 1e6 * sum(spent) / _REQUESTS, "busiest": max(spent) / sum(spent)})
+            figures.record("read, by cpuNanos", {"µs": _logged(cpu.shards, requests["read"])})
     return figures
+
+
+def _logged(shards: Sequence[Client], request: Callable[[], object]) -> float:
+    for shard in shards:
+        shard.probes.command("profile", 2)
+    for _ in range(_REQUESTS):
+        request()
+    for shard in shards:
+        shard.probes.command("profile", 0)
+    reads = (each for shard in shards for each in shard.probes.system.profile.find({"op": "query"}))
+    return float(median(each["cpuNanos"] for each in reads)) / 1000
 
 
 def _document(number: int) -> Document:

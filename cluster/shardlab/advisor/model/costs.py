@@ -12,18 +12,18 @@ from shardlab.workload.operation import Effort, Shape
 
 WRITES = ("insert", "update", "delete", "findAndModify")
 
-# On each shard that an operation reaches.
-READ, PIPELINE, WRITE = 220.0, 400.0, 320.0
-SHARDED = 1.15  # Times as much, for any operation on a collection that is spread over shards.
-UNLOGGED = 100.0  # The part of those that cpuNanos leaves out: the network, and parsing.
-# For each document.
-SCANNED, FETCHED, RETURNED, WRITTEN, INDEXED = 0.2, 0.8, 0.3, 8.0, 2.0
+# On each shard that an operation reaches, and more within a transaction.
+READ, PIPELINE, WRITE, IN_TRANSACTION = 250.0, 550.0, 350.0, 350.0
+UNLOGGED = 130.0  # The part of those that cpuNanos leaves out: the network, and parsing.
+SHARDED = 1.2  # Times as much, when the same operations are spread over several shards.
+# For each document: examined, fetched through an index, written, and entered in one index.
+SCANNED, FETCHED, WRITTEN, INDEXED = 0.8, 5.0, 18.0, 3.5
 # On every shard that is asked, if a write of one document has to look for it on several.
-WITHOUT_KEY = 1000.0
+WITHOUT_KEY = 1800.0
 # On each shard of a transaction or a lone write; more on each that writes, if several do; and on the first.
-COMMIT, PREPARE, COORDINATE = 550.0, 800.0, 1400.0
+COMMIT, PREPARE, COORDINATE = 1500.0, 800.0, 6000.0
 # For each document that a $lookup starts from: within one shard, and on each side of the network.
-LOCAL_JOIN, REMOTE_JOIN = 20.0, 280.0
+LOCAL_JOIN, REMOTE_JOIN = 20.0, 320.0
 
 
 class Cost(NamedTuple):
@@ -59,9 +59,10 @@ def counted_cost(shape: Shape, effort: Effort, indexes: int) -> Cost:
     )
     new = written if shape.kind in ("insert", "delete") else upserted
     alone = fmean(not each.transaction for each in shape.examples)
+    fixed = WRITE if shape.kind in WRITES else PIPELINE if shape.kind == "aggregate" else READ
     return Cost(
-        WRITE if shape.kind in WRITES else PIPELINE if shape.kind == "aggregate" else READ,
-        SCANNED * max(examined, keys) + FETCHED * min(examined, keys) + RETURNED * returned,
+        fixed + IN_TRANSACTION * (1 - alone),
+        SCANNED * max(examined, keys) + FETCHED * min(examined, keys),
         WRITTEN * written + INDEXED * indexes * new,
         max(examined, keys),
         max(returned, written),
