@@ -10,8 +10,8 @@ from pymongo.errors import OperationFailure
 
 from generated_operations import DOCUMENTS
 from shardlab.audit.capture import Capture
-from shardlab.audit.catalog import Catalog
-from shardlab.audit.history import Command, History, history_of
+from shardlab.audit.catalog import WatchedCatalog
+from shardlab.audit.history import CommandHistory, LoggedCommand, history_of
 from shardlab.audit.verdict import judge
 from shardlab.common.connections import APPLICATION_NAME, Namespace
 from shardlab.harness.spreading import shard_and_spread
@@ -83,15 +83,15 @@ def _by_case(captured, database):
     events = defaultdict(list)
     history = history_of(captured.entries())
     for event in history.events:
-        sent = event if isinstance(event, Command) or not isinstance(event, tuple) else event[0]
+        sent = event if isinstance(event, LoggedCommand) or not isinstance(event, tuple) else event[0]
         events[getattr(sent, "comment", "")].append(event)
     assert history.unreadable == captured.unreadable == 0
     catalog = captured.catalog.encode()
 
     def audit(number, is_dropped=False):
-        before = [Command({"drop": "c", "$db": database})] * is_dropped
-        history = History([*before, *events[str(number)]])
-        return judge(history, Catalog.decode(catalog), version=captured.version)
+        before = [LoggedCommand({"drop": "c", "$db": database})] * is_dropped
+        history = CommandHistory([*before, *events[str(number)]])
+        return judge(history, WatchedCatalog.decode(catalog), version=captured.version)
 
     return audit
 

@@ -16,7 +16,7 @@ import pytest
 from shardlab.cli.pytest_listening import Listening
 from shardlab.cli.pytest_options import (
     DEFAULT_LOGS,
-    Settings,
+    PytestSettings,
     add_options,
     is_audit_asked_for,
     is_given,
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from shardlab.harness.databases import Databases
     from shardlab.harness.kept import Claim
     from shardlab.harness.restoring import Restorer
-    from shardlab.harness.session import Outcome, Session
+    from shardlab.harness.session import Session, SessionOutcome
 
 __all__ = ["ShardCollection"]
 
@@ -69,7 +69,7 @@ class _Run:
     claim: "Claim | None" = None
     # Each SHARDLAB_HOME in which a worker may have left a cluster. A fixture can move it; "" is unmoved.
     workers_homes: set[str] = field(default_factory=set)
-    outcomes: list["Outcome"] = field(default_factory=list)
+    outcomes: list["SessionOutcome"] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)  # For the end of the summary.
     has_failed: bool = False
 
@@ -278,7 +278,7 @@ def _session(config: pytest.Config) -> "Session":
     )
 
 
-def _claim_if_kept(run: _Run, settings: Settings) -> None:
+def _claim_if_kept(run: _Run, settings: PytestSettings) -> None:
     if settings.testing.keep and not (run.kept or settings.source.attach or settings.source.uri):
         from shardlab.harness.kept import Claim
 
@@ -286,7 +286,7 @@ def _claim_if_kept(run: _Run, settings: Settings) -> None:
         run.kept = run.claim.name
 
 
-def _close(shared: "Session", session: pytest.Session) -> "Outcome":
+def _close(shared: "Session", session: pytest.Session) -> "SessionOutcome":
     config = session.config
     sites = config.stash[_LISTENING].call_sites(config.invocation_params.dir) if shared.watch.audit else None
     return shared.close(tests_failed=session.testsfailed > 0, sites=sites)

@@ -10,7 +10,7 @@ from pymongo import MongoClient, WriteConcern
 
 from operations_support import await_progress, balancer_is_on, running
 from shardlab import Cluster
-from shardlab.drills.load import Load
+from shardlab.drills.load import DrillLoad
 from shardlab.runtimes.docker.image_build import ensure_built_image
 from support import refuses, reports, succeeds
 
@@ -39,7 +39,9 @@ def test_a_replica_set_under_load_becomes_an_upgraded_cluster_with_no_write_lost
         direct.app.early.insert_one({"_id": "before"})
         cluster.save_snapshot("before")
 
-        load = Load(direct.app.get_collection("writes", write_concern=WriteConcern("majority")), ["shard1"])
+        load = DrillLoad(
+            direct.app.get_collection("writes", write_concern=WriteConcern("majority")), ["shard1"]
+        )
         with load.running():
             load.await_writes()
             assert reports("convert", "--config-members", 1, *name)["changed"]

@@ -21,7 +21,7 @@ from partitioning_support import (
 from shardlab.errors import ShardlabError
 from shardlab.partitioning import PARTITIONERS, plan_partitions, read_partition, read_raw_batches
 from shardlab.partitioning.measuring import measure_plan
-from shardlab.partitioning.settings import Settings
+from shardlab.partitioning.settings import PartitionSettings
 from shardlab.sharding.chunks import list_chunks
 
 COUNT = 4096
@@ -200,7 +200,9 @@ def test_planning_and_counting_follow_the_read_preference(lab, plain, partitione
                 self.modes.append(command.get("$readPreference", {}).get("mode"))
 
     with lab.client(readPreference="secondaryPreferred", event_listeners=[Reads()]) as client:
-        measured = measure_plan(namespace_of(plain).on(client), Settings(partitioner, size_mb=0.001), None)
+        measured = measure_plan(
+            namespace_of(plain).on(client), PartitionSettings(partitioner, size_mb=0.001), None
+        )
     assert measured.documents == 200 and len(measured.partitions) > 1
     assert set(Reads.modes) == {"secondaryPreferred"}
     assert not any("Reading from primaries" in note for note in measured.notes)

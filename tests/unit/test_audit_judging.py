@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from shardlab import ShardlabError
 from shardlab.audit.allow_list import allows, read_allow_list
-from shardlab.audit.catalog import Catalog
-from shardlab.audit.history import Command, History
+from shardlab.audit.catalog import WatchedCatalog
+from shardlab.audit.history import CommandHistory, LoggedCommand
 from shardlab.audit.repeats import likeness
 from shardlab.audit.tenants import Tenant, database_name, tenant_of
 from shardlab.audit.verdict import judge
@@ -97,27 +97,27 @@ def test_any_test_name_makes_a_legal_database_name(name, may_scatter):
 
 def test_dropping_a_database_forgets_a_key_that_the_application_gave():
     sharding, drop = (
-        Command({"shardCollection": "app.users", "key": KEY.document()}),
-        Command({"dropDatabase": 1, "$db": "app"}),
+        LoggedCommand({"shardCollection": "app.users", "key": KEY.document()}),
+        LoggedCommand({"dropDatabase": 1, "$db": "app"}),
     )
-    report = judge(History([find({}), sharding, find({}), drop, find({})]), Catalog())
+    report = judge(CommandHistory([find({}), sharding, find({}), drop, find({})]), WatchedCatalog())
     assert ([finding.count for finding in report.findings], report.unsharded) == ([1], 2)
 
 
 @pytest.mark.parametrize(("shards", "verdict"), [(1, "passed"), (2, "failed")])
 def test_the_measured_count_of_shards_decides_an_expression(shards, verdict):
     operation = find({"$expr": {"$eq": ["$user_id", 1]}}, shards)
-    assert judge(History([operation]), Catalog({"app.users": KEY})).verdict == verdict
+    assert judge(CommandHistory([operation]), WatchedCatalog({"app.users": KEY})).verdict == verdict
 
 
 def test_a_field_name_cannot_drive_the_terminal():
     operation = find({"\x1b[2J": 1})
-    text = audit_text(judge(History([operation]), Catalog({"app.users": KEY})))
+    text = audit_text(judge(CommandHistory([operation]), WatchedCatalog({"app.users": KEY})))
     assert "\x1b" not in text and "1 scatter-gather" in text
 
 
 def planned():
-    return Catalog({"app.users": KEY}, planned={"app.users"})
+    return WatchedCatalog({"app.users": KEY}, planned={"app.users"})
 
 
 @pytest.mark.parametrize(
@@ -131,15 +131,17 @@ def planned():
     ],
 )
 def test_a_planned_key_outlives_its_collection(loss):
-    report = judge(History([Command(loss), find({"email": 1}, 1), find({"user_id": 1}, 1)]), planned())
+    report = judge(
+        CommandHistory([LoggedCommand(loss), find({"email": 1}, 1), find({"user_id": 1}, 1)]), planned()
+    )
     assert (report.verdict, report.targeted, report.not_sharded[0].operations) == ("failed", 1, 2)
 
 
 @pytest.mark.parametrize(("holders", "verdict"), [(1, "failed"), (2, "passed")])
 def test_one_shard_reached_proves_nothing_while_one_holds_all(holders, verdict):
     operation = find({"$expr": {"$eq": ["$user_id", {"$add": [1, 1]}]}}, shards=1)
-    catalog = Catalog({"app.users": KEY}, holders={"app.users": holders})
-    assert judge(History([operation]), catalog).verdict == verdict
+    catalog = WatchedCatalog({"app.users": KEY}, holders={"app.users": holders})
+    assert judge(CommandHistory([operation]), catalog).verdict == verdict
 
 
 @pytest.mark.parametrize(
@@ -151,7 +153,7 @@ def test_one_shard_reached_proves_nothing_while_one_holds_all(holders, verdict):
     ],
 )
 def test_a_line_as_the_first_release_printed_it_still_allows(query, line):
-    assert judge(History([find(query)]), planned(), [line]).verdict == "passed"
+    assert judge(CommandHistory([find(query)]), planned(), [line]).verdict == "passed"
 
 
 ODD_TEXT = st.text("a #*{}[]?,:%<&`|\\\n\r\x0c\x1b\x85\u2028\uffff", min_size=1, max_size=8)
@@ -163,7 +165,7 @@ def test_users_text_stays_text_in_every_output(tmp_path_factory, name, comment):
         sent = Operation(
             collection=collection, kind="find", filter=query, comment=comment, application=comment
         )
-        return judge(History([sent]), Catalog({collection: KEY}), allow)
+        return judge(CommandHistory([sent]), WatchedCatalog({collection: KEY}), allow)
 
     report, file = audit(f"app.{name}", {name: 1}), tmp_path_factory.getbasetemp() / "allowed.txt"
     file.write_text(allow_file_text(report), encoding="utf-8")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shardlab.cli.tasks.load import Reading
+from shardlab.cli.tasks.load import ReadingFlags
 from shardlab.data.export_manifest import ExportedFile, Manifest, write_manifest
 from shardlab.data.loader import PreviewedFile
 from shardlab.data.readers.files import read_documents
@@ -70,7 +70,7 @@ def test_the_first_records_show_a_key_that_cannot_work_or_works_badly(tmp_path):
 def test_a_wrong_flag_is_refused(tmp_path, flags, cause):
     (tmp_path / "a.json").write_text("{}")
     with pytest.raises(ShardlabError, match=cause):
-        list(read_documents(tmp_path / "a.json", Reading(**{"type": []} | flags).options()))
+        list(read_documents(tmp_path / "a.json", ReadingFlags(**{"type": []} | flags).options()))
 
 
 BATCH = Batch("a.jsonl", [None] * 4, [(10, 1), (11, 2), (12, 3), (13, 4)])

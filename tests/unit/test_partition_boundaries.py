@@ -15,7 +15,7 @@ from shardlab.errors import ShardlabError
 from shardlab.partitioning import PARTITIONERS
 from shardlab.partitioning.planning import boundaries
 from shardlab.partitioning.planning.shard_access import arguments_for
-from shardlab.partitioning.settings import Settings, require_few_enough
+from shardlab.partitioning.settings import PartitionSettings, require_few_enough
 
 
 def test_seven_boundaries_give_eight_ranges_open_at_both_ends():
@@ -50,7 +50,7 @@ def test_extra_draws_keep_the_largest_partition_within_two_and_a_half_times_the_
 
 
 def test_documents_per_partition_rounds_down_but_never_to_nothing():
-    assert boundaries.documents_per_partition(Settings().size_bytes, 1000) == 67_108
+    assert boundaries.documents_per_partition(PartitionSettings().size_bytes, 1000) == 67_108
     assert boundaries.documents_per_partition(100, 1000) == 1
 
 
@@ -95,7 +95,7 @@ def test_skew():
 )
 def test_bad_settings_are_refused(setting, message):
     with pytest.raises(ShardlabError, match=message):
-        Settings(**setting)
+        PartitionSettings(**setting)
 
 
 def test_too_many_partitions_are_refused():

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from collections import Counter
 from importlib.util import find_spec
 
 import released_interface
@@ -29,3 +30,9 @@ def test_importing_the_package_or_its_plugin_loads_nothing_heavy():
         "import sys, shardlab.pytest_plugin; print({'pymongo', 'numpy', 'rich', 'docker'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_no_class_name_means_two_things():
+    sources = (path.read_text() for path in (ROOT / "cluster").rglob("*.py"))
+    names = Counter(name for source in sources for name in re.findall(r"^class (\w+)", source, re.M))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -13,12 +13,14 @@ from shardlab.advisor.judging.advice import useful_shards
 from shardlab.advisor.judging.causes import Cause, findings_of, is_poor
 from shardlab.advisor.judging.limits import Production
 from shardlab.advisor.judging.ranking import Score
+from shardlab.advisor.model import costs
 from shardlab.advisor.model.chance import at_least, without_chance
 from shardlab.advisor.model.growth import Growth
 from shardlab.advisor.model.survey import Column
 from shardlab.advisor.plan.reasons import collection_plans
 from shardlab.keys.times import moment
-from shardlab.workload.operation import Workload
+from shardlab.workload.operation import Effort, Operation, Workload
+from shardlab.workload.shapes import shape_for
 
 
 def made(count, **fields):
@@ -117,3 +119,45 @@ def test_an_index_is_estimated_from_its_fields_and_documents():
         {"d.c": made(100, k=token)}, Workload(), size=None, pinned={"d.c": "k:1,_id:1"}
     ) as decisions:
         assert next(collection_plans(decisions)).cost.index_bytes == 4800
+
+
+def written(kind, count=1, indexes=3, *, in_transaction=False):
+    shape = shape_for(Operation(collection="d.c", kind=kind, transaction="t" * in_transaction))
+    return costs.counted_cost(shape, Effort(written=count), indexes).total
+
+
+def read(kind="find", **effort):
+    return costs.counted_cost(shape_for(Operation(collection="d.c", kind=kind)), Effort(**effort), 3).total
+
+
+STATEMENT = written("update", in_transaction=True)
+PARTICIPANT = costs.SHARDED * (STATEMENT + costs.COMMIT + costs.PREPARE)
+
+
+# Medians of `bench --part probes`, in µs: the model's figure for a request, or for a difference of two.
+@pytest.mark.parametrize(
+    ("modelled", "measured"),
+    [
+        (read(), 253),
+        (costs.READ - costs.UNLOGGED, 120),
+        (read("aggregate"), 577),
+        (read(examined=2000), 1939),
+        (read(examined=200, keys_examined=200), 1471),
+        (written("update"), 1977),
+        (written("update") * costs.SHARDED - written("update"), 1771 - 1491),
+        (written("insert", 20) - written("insert"), 1965 - 1410),
+        (written("insert", 20, 7) - written("insert", 20), 2250 - 1965),
+        (2 * STATEMENT, 4604 - 3197),
+        (costs.SHARDED * (4 * (costs.WRITE + costs.WITHOUT_KEY) + costs.COMMIT), 12216),
+        (PARTICIPANT, 24632 * 0.49 / 3),
+        (
+            PARTICIPANT - costs.SHARDED * (STATEMENT + costs.COMMIT),
+            24632 * 0.49 / 3 - 6970 * 0.47 + STATEMENT / 2,
+        ),
+        (PARTICIPANT + costs.SHARDED * costs.COORDINATE, 24632 * 0.51),
+        (9 * costs.LOCAL_JOIN, 771 - 577),
+        (9 * costs.SHARDED * 2 * costs.REMOTE_JOIN, 9255 - 2285),
+    ],
+)
+def test_costs_are_those_that_the_probes_measured(modelled, measured):
+    assert modelled == pytest.approx(measured, rel=0.3)

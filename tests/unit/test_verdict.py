@@ -10,8 +10,8 @@ import pytest
 
 from advisor_support import advised
 from shardlab.advisor.inputs.expectations import Expectation
-from shardlab.advisor.inputs.experiment import Destination, Experiment, Fleet
-from shardlab.advisor.inputs.spellings import Zone
+from shardlab.advisor.inputs.experiment import Experiment, Fleet, RealCollection
+from shardlab.advisor.inputs.spellings import ScenarioZone
 from shardlab.advisor.judging.verdict import judge
 from shardlab.advisor.results import QueryCost, ZoneCheck
 from shardlab.advisor.trials.records import KeyRecord, Record
@@ -75,7 +75,7 @@ def judged(*trials, prefix="", **settings):
         bytes=600_000,
         keys=list(trials),
     )
-    destination = settings.setdefault("destination", Destination(Namespace("app", "things")))
+    destination = settings.setdefault("destination", RealCollection(Namespace("app", "things")))
     asked = [{"$name": "q", "$or": [{field: {"$sample": field}}]} for field in rising][:1]
     with advised(
         documents,
@@ -110,7 +110,7 @@ def test_each_fault_that_only_a_trial_shows_is_found_and_no_other(record, expect
 
 
 def test_a_key_that_cannot_express_the_zones_is_out_even_if_it_was_lucky():
-    zones = [Zone(name="eu", shards=["shard1"], match={"region": "EU"})]
+    zones = [ScenarioZone(name="eu", shards=["shard1"], match={"region": "EU"})]
     lucky = {"zones": [ZoneCheck(zone="eu", shards=["shard1"], documents=9, misplaced=0)]}
     result = judged(trial("k:hashed", extra=lucky), trial("region:1,k:1", extra=lucky), zones=zones)
     assert [each.rating for each in result.candidates] == ["poor", "good"]
@@ -173,7 +173,7 @@ def test_expectations(expectation, met, found):
 
 @pytest.mark.parametrize("field", ["it's $(x)", 'a"b', "a,b:c", "-x", "line\nbreak"])
 def test_commands_keep_odd_names_as_text(field):
-    destination = Destination(Namespace("app", "a'b;c"), Path("-my file.csv"), ("--dates=dmy",))
+    destination = RealCollection(Namespace("app", "a'b;c"), Path("-my file.csv"), ("--dates=dmy",))
     shell, mongosh = judged(trial({field: 1}), destination=destination).commands
     words = [
         part for word in shlex.split(shell.text) for part in word.replace("--key=", "--key\0").split("\0")
@@ -185,7 +185,7 @@ def test_commands_keep_odd_names_as_text(field):
 
 
 def test_a_sharded_source_is_resharded_or_left_alone():
-    source = Destination(Namespace("app", "things"), elsewhere=True, current_key=ShardKey.parse("old:1"))
+    source = RealCollection(Namespace("app", "things"), elsewhere=True, current_key=ShardKey.parse("old:1"))
     shell, _ = judged(trial("new:1"), destination=source).commands
     assert 'reshard --collection app.things --key new:1 --uri "$URI"  # with URI set' in shell.text
     assert judged(trial("old:1"), destination=source).commands == []
@@ -195,7 +195,7 @@ def test_a_sharded_source_is_resharded_or_left_alone():
     ("writes", "verdict"), [((540, 460), "Keep the present key, old:1."), ((1000, 0), "Use new:1.")]
 )
 def test_the_present_key_is_replaced_only_by_a_clearly_better_one(writes, verdict):
-    source = Destination(Namespace("app", "things"), current_key=ShardKey.parse("old:1"))
+    source = RealCollection(Namespace("app", "things"), current_key=ShardKey.parse("old:1"))
     result = judged(trial("new:1"), trial("old:1", writes=[writes]), destination=source)
     new, old = result.candidates
     assert old.current and not new.current and old.penalty >= new.penalty
@@ -219,7 +219,7 @@ def test_a_verdict_says_what_it_takes_for_granted():
 
 def test_the_commands_build_the_indexes_that_were_measured():
     indexes = [Index.parse("a:1,b:-1"), Index.parse("there:1"), Index.parse("k:1", unique=True)]
-    source = Destination(Namespace("app", "things"), schema=CollectionSchema(indexes=[indexes[1].spec()]))
+    source = RealCollection(Namespace("app", "things"), schema=CollectionSchema(indexes=[indexes[1].spec()]))
     result = judged(trial(queries=[query()]), indexes=indexes, destination=source)
     shell, mongosh = (step.text for step in result.commands)
     assert any(each.endswith("build those too: a:1,b:-1.") for each in result.reasons)
@@ -231,7 +231,7 @@ def test_the_commands_build_the_indexes_that_were_measured():
 
 
 def test_commands_name_the_lab():
-    destination = Destination(Namespace("app", "things"), cluster="big")
+    destination = RealCollection(Namespace("app", "things"), cluster="big")
     assert judged(trial(), destination=destination).commands[0].text.endswith("--name big")
 
 

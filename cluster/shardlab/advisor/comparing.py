@@ -12,7 +12,7 @@ import msgspec
 
 from shardlab.advisor.advising import used_fields
 from shardlab.advisor.inputs import sources
-from shardlab.advisor.inputs.experiment import Destination, Experiment, safe_name
+from shardlab.advisor.inputs.experiment import Experiment, RealCollection, safe_name
 from shardlab.advisor.inputs.goal import DEFAULT_SHARDS, Goal, parse_size
 from shardlab.advisor.inputs.question import Question, Spelling, source_namespace
 from shardlab.advisor.inputs.sample import DEFAULT_SAMPLE, DocumentStream, Sample, check_sample, sample_of
@@ -72,7 +72,7 @@ def compare(
         if isinstance(origin, Path):
             source = sources.file_source(origin, sample, read_options, progress, order_by)
             namespace = Namespace("lab", safe_name(origin.name.partition(".")[0]))
-            destination = Destination(namespace, origin, tuple(read_flags), elsewhere=lab_uri is not None)
+            destination = RealCollection(namespace, origin, tuple(read_flags), elsewhere=lab_uri is not None)
             views = sources.views_beside(origin) if logged else {}
         else:
             address = uri or lab_uri or Cluster.attach(name).uri
@@ -80,7 +80,7 @@ def compare(
                 connect(address, serverSelectionTimeoutMS=5000, appname=APPLICATION_NAME)
             )
             source = sources.collection_source(client, origin, sample, order_by, progress)
-            destination = Destination(origin, elsewhere=bool(uri or lab_uri))
+            destination = RealCollection(origin, elsewhere=bool(uri or lab_uri))
             views = sources.views_in(client, origin.database) if logged else {}
         if logged:
             question = question.with_workload(logged, origin, views, progress)

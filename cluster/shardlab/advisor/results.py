@@ -150,11 +150,14 @@ class Projection(Struct, frozen=True, kw_only=True):
     writes_per_second: float
 
 
-class Step(Struct, frozen=True):
+class CommandText(Struct, frozen=True):
     """A command, already quoted for its language, to show as text."""
 
     language: Literal["shell", "mongosh"]
     text: str
+
+
+Step = CommandText  # As it was released.
 
 
 class Outcome(Struct, frozen=True):
@@ -180,7 +183,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     verdict: str  # One sentence.
     reasons: list[str]
     candidates: list[Candidate]  # In the order given.
-    commands: list[Step]  # They apply the recommended key.
+    commands: list[CommandText]  # They apply the recommended key.
     projection: Projection | None
     expectations: list[Outcome]
     notes: list[str]  # How it was measured: what was sampled, and what was split or moved by hand.

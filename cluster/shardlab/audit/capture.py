@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 from pymongo.errors import PyMongoError
 
-from shardlab.audit.catalog import Catalog
+from shardlab.audit.catalog import WatchedCatalog
 from shardlab.audit.failures import Failures, ReplicaSetNames
 from shardlab.audit.history import ALSO_READ
 from shardlab.cluster import Cluster
@@ -32,7 +32,7 @@ from shardlab.topology.nodes import Node
 from shardlab.workload.logs import entries as why
 from shardlab.workload.logs.entries import Entry, Notes
 from shardlab.workload.logs.formats import server_log
-from shardlab.workload.logs.once import Source, each_once
+from shardlab.workload.logs.once import LogSource, each_once
 from shardlab.workload.logs.records import lines_in
 from shardlab.workload.refusals import Version
 
@@ -75,13 +75,13 @@ class Captured:
 
     logs: dict[Node, Callable[[], Iterator[str]]]
     known: ReplicaSetNames
-    catalog: Catalog  # As it was at the start.
+    catalog: WatchedCatalog  # As it was at the start.
     version: Version
     unreadable: int = 0  # Known once the entries have been read.
 
     def entries(self) -> Iterator[Entry]:
         notes = Notes(also=ALSO_READ, compared=_COMPARED)
-        yield from each_once([Source("log", self._of(node, notes)) for node in self.logs], notes)
+        yield from each_once([LogSource("log", self._of(node, notes)) for node in self.logs], notes)
         self.unreadable = sum(notes.skipped[cause] for cause in (why.UNREADABLE, why.TRUNCATED, why.TOO_LONG))
 
     def _of(self, node: Node, notes: Notes) -> Iterator[Entry]:
@@ -118,7 +118,11 @@ class Capture:
                 return
             undo_left_changes(self._cluster.state)
             with self._cluster.client(appname=APPLICATION_NAME) as client:
-                catalog = Catalog.read(client) if self._cluster.state.topology.router_nodes else Catalog()
+                catalog = (
+                    WatchedCatalog.read(client)
+                    if self._cluster.state.topology.router_nodes
+                    else WatchedCatalog()
+                )
                 names = [node.name for node in self._nodes()]
                 beginning = _Beginning(self._run, catalog.encode(), server_version(client), names)
             write_whole(self._file(), msgspec.json.encode(beginning))
@@ -145,7 +149,7 @@ class Capture:
         logs: dict[Node, Callable[[], Iterator[str]]] = {
             node: partial(self._between_marks, node) for node in nodes
         }
-        return Captured(logs, known, Catalog.decode(beginning.catalog), beginning.version)
+        return Captured(logs, known, WatchedCatalog.decode(beginning.catalog), beginning.version)
 
     def cancel(self) -> None:
         """Put the servers' logging back as it was."""

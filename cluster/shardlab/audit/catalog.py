@@ -19,7 +19,7 @@ _OPTIONS = ("viewOn", "pipeline", "collation")
 
 
 @dataclass
-class Catalog:
+class WatchedCatalog:
     """By DATABASE.COLLECTION. `keys` are those to judge by, which the servers may no longer have."""
 
     keys: dict[str, ShardKey] = field(default_factory=dict)
@@ -32,7 +32,7 @@ class Catalog:
     lost: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, client: Client) -> "Catalog":
+    def read(cls, client: Client) -> "WatchedCatalog":
         catalog = cls()
         for sharded in users_sharded(client):
             name = str(sharded.namespace)
@@ -46,7 +46,7 @@ class Catalog:
         return catalog
 
     @classmethod
-    def decode(cls, text: str) -> "Catalog":
+    def decode(cls, text: str) -> "WatchedCatalog":
         stored = parse_document(text, "The audit's notes")
         return cls(
             {name: ShardKey.parse(key) for name, key, _ in stored["keys"]},

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from shardlab.audit.catalog import Catalog
-from shardlab.audit.findings import Fault
-from shardlab.audit.history import Command
+from shardlab.audit.catalog import WatchedCatalog
+from shardlab.audit.findings import AuditFault
+from shardlab.audit.history import LoggedCommand
 from shardlab.audit.tenants import shared_name
 from shardlab.common.connections import Document
 from shardlab.keys.schema import CollectionSchema
@@ -25,13 +25,13 @@ def collection_of(command: Document) -> str:
     return f"{command.get('$db')}.{target}" if is_collection else str(command.get("$db"))
 
 
-def faults_of(command: Command, catalog: Catalog) -> Iterator[Fault]:
+def faults_of(command: LoggedCommand, catalog: WatchedCatalog) -> Iterator[AuditFault]:
     """`catalog` is as it was before the command."""
     document = command.document
     name, collection = next(iter(document)), collection_of(document)
     key = catalog.keys.get(collection)
     if command.refusal:
-        yield Fault(*_named(document, collection), "refused", key, command.refusal)
+        yield AuditFault(*_named(document, collection), "refused", key, command.refusal)
     elif name == "renameCollection":
         target = document["to"]
         if target in catalog.planned and key != catalog.keys[target]:
@@ -39,7 +39,7 @@ def faults_of(command: Command, catalog: Catalog) -> Iterator[Fault]:
             reason = (
                 f"renames {shared_name(collection)} over it, which leaves it {result}; use $merge to fill it"
             )
-            yield Fault(name, target, "{}", "unsharded", catalog.keys[target], reason)
+            yield AuditFault(name, target, "{}", "unsharded", catalog.keys[target], reason)
     elif key and name == "createIndexes":
         # No router logs that the shards refused it, and a collection that was dropped refuses nothing.
         default = catalog.schemas[collection].collation if collection in catalog.schemas else None
@@ -48,11 +48,11 @@ def faults_of(command: Command, catalog: Catalog) -> Iterator[Fault]:
             if any(obstacle.kind == "unique-index" for obstacle in schema.obstacles(key)):
                 shape = "{" + ", ".join(f"{field}: ?" for field in index["key"]) + "}"
                 reason = "a unique index must start with the shard key, and have no collation"
-                yield Fault(name, collection, shape, "refused", key, reason)
+                yield AuditFault(name, collection, shape, "refused", key, reason)
     elif key and name in ("create", "convertToCapped") and collection in catalog.lost:
         options = document | ({"capped": True} if name == "convertToCapped" else {})
         for obstacle in CollectionSchema(options=options).obstacles(key, name="it")[:1]:
-            yield Fault(
+            yield AuditFault(
                 "command", collection, f"{{{name}: ?}}", "unsharded", key, obstacle.reason.rstrip(".")
             )
 

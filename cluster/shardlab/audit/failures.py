@@ -7,7 +7,6 @@ that a refusal which no rule foresees is still reported.
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
 
 import msgspec
 
@@ -15,6 +14,7 @@ from shardlab.common.connections import APPLICATION_NAME, Client, Document
 from shardlab.errors import ShardlabError
 from shardlab.workload.commands import OPERATION_COMMANDS
 from shardlab.workload.logs.entries import MALFORMED, RETRIED_ERRORS, Entry
+from shardlab.workload.logs.formats.server_log import LogTime
 
 # Names an entry whose envelope is the failed command, and whose command is {"milliseconds": its duration}.
 FAILURE = "failure"
@@ -62,12 +62,8 @@ class ReplicaSetNames:
         return cls(frozenset(commands), frozenset(parameters))
 
 
-class _Time(msgspec.Struct):
-    date: datetime = msgspec.field(name="$date")
-
-
-class _Line(msgspec.Struct):
-    t: _Time
+class _FailureLine(msgspec.Struct):
+    t: LogTime
     id: int
     ctx: str
     attr: Document = {}
@@ -113,7 +109,7 @@ class Failures:
 
     def _take(self, text: str) -> None:
         try:
-            line = msgspec.json.decode(text, type=_Line)
+            line = msgspec.json.decode(text, type=_FailureLine)
             if not line.ctx.startswith("conn"):
                 return
             if line.id == _OPERATION:
@@ -128,7 +124,7 @@ class Failures:
             return  # The reader counts it.
         self._check_logging(text)
 
-    def _take_command(self, line: _Line) -> None:
+    def _take_command(self, line: _FailureLine) -> None:
         report, command = line.attr, line.attr.get("command") or {}
         name, application = next(iter(command), ""), report.get("appName", "")
         if self._is_router and ("stmtIds" in command or "stmtId" in command or name.startswith("_")):
@@ -177,7 +173,7 @@ class Failures:
     def _check_logging(self, text: str) -> None:
         """Logging may be turned down and up again, which the check at the end would not see."""
         if _SETTINGS_CHANGED in text[:200]:
-            now = msgspec.json.decode(text, type=_Line).attr.get("to", {})
+            now = msgspec.json.decode(text, type=_FailureLine).attr.get("to", {})
             is_changed = now.get("slowms", -1) >= 0 or now.get("sampleRate", 1) != 1 or now.get("filter")
         else:
             is_changed = self._is_router and re.search(r'"command":\{"setParameter".*"assert":', text)

@@ -9,7 +9,7 @@ import msgspec
 from shardlab.audit.allow_list import AllowList
 from shardlab.audit.call_sites import Call, CallSite, CallSites
 from shardlab.audit.tenants import shared_name, tenant_of
-from shardlab.audit.transactions import Transactions
+from shardlab.audit.transactions import WatchedTransactions
 from shardlab.common.connections import Document
 from shardlab.keys.shard_key import KeyDocument, ShardKey
 from shardlab.workload.routing import Outcome
@@ -19,7 +19,7 @@ _MAX_LABELS = 20
 _MAX_CALLS = 1000
 
 
-class Finding(msgspec.Struct, kw_only=True):
+class AuditFinding(msgspec.Struct, kw_only=True):
     operation: str
     collection: str
     shape: str
@@ -52,17 +52,17 @@ class NotSharded(msgspec.Struct, kw_only=True):
 class AuditReport(msgspec.Struct, kw_only=True):
     # unknown: nothing was caught, but some operations were not judged, or none was on a sharded collection.
     verdict: Literal["passed", "failed", "unknown"]
-    findings: list[Finding]
+    findings: list[AuditFinding]
     targeted: int
     unsharded: int
     unreadable: int
     not_judged: int  # The unreadable, and findings with that outcome that are not allowed.
-    transactions: Transactions
+    transactions: WatchedTransactions
     unused_patterns: list[str]
     not_sharded: list[NotSharded] = []
 
 
-class Fault(NamedTuple):
+class AuditFault(NamedTuple):
     """One occurrence of a finding."""
 
     verb: str
@@ -76,7 +76,7 @@ class Fault(NamedTuple):
 
 @dataclass
 class _Repeats:
-    finding: Finding
+    finding: AuditFinding
     # Each dictionary is a set in order.
     tests: dict[str, None] = field(default_factory=dict)
     applications: dict[str, None] = field(default_factory=dict)
@@ -90,13 +90,13 @@ class Findings:
         self._sites = sites
         self._found: dict[tuple[object, ...], _Repeats] = {}
 
-    def add(self, fault: Fault, application: str, comment: str, call: Call | None) -> None:
+    def add(self, fault: AuditFault, application: str, comment: str, call: Call | None) -> None:
         tenant, collection = tenant_of(fault.namespace.partition(".")[0]), shared_name(fault.namespace)
         is_listed = self._allow.accepts(fault.verb, collection, fault.shape, fault.query)
         allowed = is_listed or bool(tenant and tenant.may_scatter)
         identity = (fault.verb, collection, fault.shape, fault.outcome, fault.key, allowed)
         if not (repeats := self._found.get(identity)):
-            finding = Finding(
+            finding = AuditFinding(
                 operation=fault.verb,
                 collection=collection,
                 shape=fault.shape,
@@ -116,11 +116,11 @@ class Findings:
         if call and len(repeats.calls) < _MAX_CALLS:
             repeats.calls[call] = None
 
-    def listed(self) -> list[Finding]:
+    def listed(self) -> list[AuditFinding]:
         findings = (self._completed(repeats) for repeats in self._found.values())
         return sorted(findings, key=lambda one: (one.allowed, -one.count, one.pattern))
 
-    def _completed(self, repeats: _Repeats) -> Finding:
+    def _completed(self, repeats: _Repeats) -> AuditFinding:
         has_failed = repeats.finding.outcome == "refused"
         seen = [each for call in repeats.calls for each in self._sites.of(call, has_failed=has_failed)]
         return msgspec.structs.replace(

@@ -64,7 +64,7 @@ class WideJoin(NamedTuple):
     query: Operation
 
 
-class Command(NamedTuple):
+class LoggedCommand(NamedTuple):
     """One that changes collections or indexes, or any that was refused."""
 
     document: Document
@@ -73,7 +73,7 @@ class Command(NamedTuple):
     refusal: str = ""
 
 
-class Reach(NamedTuple):
+class ShardsReached(NamedTuple):
     """A read of shardlab's own, which shows how far a collection is spread."""
 
     collection: str
@@ -87,12 +87,20 @@ class TransactionEnd(NamedTuple):
 
 
 Event = (
-    Operation | Refused | Doubtful | FoundNothing | UnseenWrite | WideJoin | Command | Reach | TransactionEnd
+    Operation
+    | Refused
+    | Doubtful
+    | FoundNothing
+    | UnseenWrite
+    | WideJoin
+    | LoggedCommand
+    | ShardsReached
+    | TransactionEnd
 )
 
 
 @dataclass
-class History:
+class CommandHistory:
     events: Iterable[Event] = ()
     # Operations whose filter the server cut short, or that cannot be read. Known once the events have passed.
     unreadable: int = 0
@@ -104,7 +112,7 @@ def is_applications(entry: Entry) -> bool:
     return not ((entry.never_ran and _NOT_IN_A_PIPELINE not in entry.error_message) or is_drivers_own(entry))
 
 
-def history_of(entries: Iterable[Entry]) -> History:
+def history_of(entries: Iterable[Entry]) -> CommandHistory:
     def events() -> Iterator[Event]:
         known: dict[Hashable, Operation] = {}
         for entry, refusal in _Settling().with_refusals(entries):
@@ -114,7 +122,7 @@ def history_of(entries: Iterable[Entry]) -> History:
             except MALFORMED:
                 history.unreadable += 1
 
-    history = History(events())
+    history = CommandHistory(events())
     return history
 
 
@@ -189,7 +197,9 @@ def _event(entry: Entry, refusal: str | None, known: dict[Hashable, Operation]) 
     if entry.name in OPERATION_COMMANDS:
         return _of_operation(entry, refusal, known)
     if entry.name == FAILURE:
-        return Command(unwrap_fields(entry.envelope), entry.application, _comment(entry), entry.error_message)
+        return LoggedCommand(
+            unwrap_fields(entry.envelope), entry.application, _comment(entry), entry.error_message
+        )
     if entry.name == DOUBTFUL:
         sent = {"application": entry.application, "retryable": "txnNumber" in entry.envelope}
         operations = operations_in(unwrap_fields(entry.envelope), "", **sent)
@@ -201,13 +211,13 @@ def _event(entry: Entry, refusal: str | None, known: dict[Hashable, Operation]) 
     if entry.name == WIDE_JOIN:
         return _of_wide_join(entry) if entry.application != APPLICATION_NAME else None
     if entry.name in ALSO_READ and entry.seen_by == "router":
-        return Command(unwrap_fields(command), entry.application, _comment(entry))
+        return LoggedCommand(unwrap_fields(command), entry.application, _comment(entry))
     return None
 
 
 def _of_operation(entry: Entry, refusal: str | None, known: dict[Hashable, Operation]) -> Event | None:
     if entry.application == APPLICATION_NAME and entry.seen_by == "router" and entry.name == "aggregate":
-        return Reach(entry.collection, entry.shards or 0)
+        return ShardsReached(entry.collection, entry.shards or 0)
     # What a client reads from a shard itself is not routed.
     if not (refusal or is_applications(entry)) or (
         entry.seen_by == "server" and entry.name not in STATEMENTS

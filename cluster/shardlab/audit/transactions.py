@@ -15,7 +15,7 @@ class CrossShardTransaction(msgspec.Struct, kw_only=True):
     tests: list[str] = []
 
 
-class Transactions(msgspec.Struct, kw_only=True):
+class WatchedTransactions(msgspec.Struct, kw_only=True):
     """Those that committed. Crossing shards is slow but not wrong, so it fails no audit."""
 
     count: int = 0
@@ -47,8 +47,8 @@ class TransactionTally:
             if tenant and tenant.test not in crossing.tests:
                 crossing.tests.append(tenant.test)
 
-    def result(self) -> Transactions:
+    def result(self) -> WatchedTransactions:
         found = sorted(self._crossing.values(), key=lambda one: -one.count)
-        return Transactions(
+        return WatchedTransactions(
             count=self._committed, cross_shard=sum(one.count for one in found), crossing=found
         )

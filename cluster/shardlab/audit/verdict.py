@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 from shardlab.audit.allow_list import AllowList
 from shardlab.audit.call_sites import Call, CallSites
-from shardlab.audit.catalog import CHANGING_COMMANDS, Catalog
+from shardlab.audit.catalog import CHANGING_COMMANDS, WatchedCatalog
 from shardlab.audit.commands import UNSEEN_SHAPE, collection_of, faults_of
-from shardlab.audit.findings import AuditReport, Fault, Findings, NotSharded
+from shardlab.audit.findings import AuditFault, AuditReport, Findings, NotSharded
 from shardlab.audit.history import (
     MAX_REMEMBERED,
     UNMOVED,
-    Command,
+    CommandHistory,
     Doubtful,
     Event,
     FoundNothing,
-    History,
-    Reach,
+    LoggedCommand,
     Refused,
+    ShardsReached,
     UnseenWrite,
     WideJoin,
 )
@@ -45,8 +45,8 @@ class _Routed(NamedTuple):
 
 
 def judge(
-    history: History,
-    catalog: Catalog,
+    history: CommandHistory,
+    catalog: WatchedCatalog,
     allow: Sequence[str] = (),
     version: Version = (8, 0),
     sites: CallSites | None = None,
@@ -63,7 +63,7 @@ def judge(
 
 
 class _Judgement:
-    def __init__(self, catalog: Catalog, allow: AllowList, version: Version, sites: CallSites) -> None:
+    def __init__(self, catalog: WatchedCatalog, allow: AllowList, version: Version, sites: CallSites) -> None:
         self._catalog = catalog
         self._allow = allow
         self._version = version
@@ -90,9 +90,9 @@ class _Judgement:
             self._add_unseen(*event)
         elif isinstance(event, WideJoin):
             self._add_wide_join(event.query)
-        elif isinstance(event, Command):
+        elif isinstance(event, LoggedCommand):
             self._add_command(event)
-        elif isinstance(event, Reach):
+        elif isinstance(event, ShardsReached):
             self._catalog.note_reach(*event)
         else:
             self._transactions.end(event)
@@ -125,7 +125,9 @@ class _Judgement:
         if refusal and culprit is None:
             shape = shape_of(operation.filter)
             self._find(
-                Fault(operation.via or operation.kind, operation.collection, shape, "refused", None, refusal),
+                AuditFault(
+                    operation.via or operation.kind, operation.collection, shape, "refused", None, refusal
+                ),
                 operation,
             )
         for place, (part, key, routing) in enumerate(zip(parts, keys, routings, strict=True)):
@@ -141,7 +143,9 @@ class _Judgement:
             view = "" if named.collection == part.collection else f"reads {shared_name(part.collection)} and "
             verb, shape = named.via or named.kind, shape_of(named.filter)
             self._find(
-                Fault(verb, named.collection, shape, seen.outcome, key, view + seen.reason, named.filter),
+                AuditFault(
+                    verb, named.collection, shape, seen.outcome, key, view + seen.reason, named.filter
+                ),
                 operation,
             )
 
@@ -195,7 +199,8 @@ class _Judgement:
             shape = shape_of(update.filter)
             self._transactions.add_step(update)
             self._find(
-                Fault(update.kind, update.collection, shape, "not-judged", key, reason, update.filter), update
+                AuditFault(update.kind, update.collection, shape, "not-judged", key, reason, update.filter),
+                update,
             )
         else:
             self._add_operation(update)
@@ -205,11 +210,13 @@ class _Judgement:
         call = Call(write.kind, write.collection)
         if is_refused:
             reason = "needs the shard key; mongos does not log a filter that it refuses"
-            self._findings.add(Fault(*seen, "refused", key, reason), write.application, write.comment, call)
+            self._findings.add(
+                AuditFault(*seen, "refused", key, reason), write.application, write.comment, call
+            )
         elif key:
             reason = "has a filter that no server logged"
             self._findings.add(
-                Fault(*seen, "not-judged", key, reason), write.application, write.comment, call
+                AuditFault(*seen, "not-judged", key, reason), write.application, write.comment, call
             )
         else:
             self._passed["unsharded"] += 1
@@ -219,12 +226,12 @@ class _Judgement:
         key, written = self._catalog.keys.get(query.collection), as_written(query)
         if route(written, key).outcome == "targeted" and route(query, key).outcome == "scatter":
             reason = "gives the key, but for some documents its variable is missing or is an array"
-            fault = Fault(
+            fault = AuditFault(
                 "lookup", query.collection, shape_of(written.filter), "scatter", key, reason, written.filter
             )
             self._findings.add(fault, query.application, query.comment, Call("lookup", query.collection))
 
-    def _add_command(self, command: Command) -> None:
+    def _add_command(self, command: LoggedCommand) -> None:
         name, by_shardlab = next(iter(command.document)), command.application == APPLICATION_NAME
         for fault in () if by_shardlab else faults_of(command, self._catalog):
             collection = collection_of(command.document)
@@ -234,7 +241,7 @@ class _Judgement:
             self._catalog.follow(command.document, by_shardlab=by_shardlab)
             self._routed.clear()
 
-    def _find(self, fault: Fault, sent: Operation) -> None:
+    def _find(self, fault: AuditFault, sent: Operation) -> None:
         self._findings.add(fault, sent.application, sent.comment, Call.of(sent) if self._has_sites else None)
 
 

@@ -29,7 +29,7 @@ class ClusterChoice:
 
 
 @dataclass(frozen=True)
-class Settings:
+class PytestSettings:
     source: ClusterChoice
     launch: Launch
     testing: Testing
@@ -54,11 +54,11 @@ def add_options(parser: "pytest.Parser") -> None:
         parser.addini(flag.name, description, cast("Any", kind))
 
 
-def read_settings(config: "pytest.Config") -> Settings:
+def read_settings(config: "pytest.Config") -> PytestSettings:
     def read(part: Any) -> Any:
         return part(*(_value(config, flag) for flag in _prefixed_flags(part)))
 
-    settings = Settings(read(ClusterChoice), read(Launch), read(Testing), read(Auditing))
+    settings = PytestSettings(read(ClusterChoice), read(Launch), read(Testing), read(Auditing))
     if settings.source.attach and settings.source.uri:
         attach, uri = (_precedence(config, f"shardlab_{name}") for name in ("attach", "uri"))
         if attach == uri:

@@ -15,11 +15,11 @@ from shardlab.common.signals import uninterrupted
 from shardlab.common.waiting import brief
 from shardlab.data.bson_encoding import DECODING, MAX_DOCUMENT_BYTES, too_large
 from shardlab.data.destinations import Destination, Kind, can_be_replaced
-from shardlab.data.readers.csv.columns import Column
+from shardlab.data.readers.csv.columns import CsvColumn
 from shardlab.data.readers.records import ProblemKind, Rejection, UnreadableError, place
 from shardlab.data.sources import PreviewedDump, Run, array_in_key
 from shardlab.data.sources import PreviewedFile as PreviewedFile
-from shardlab.data.writer import Batch, Problem, Tally, Writer
+from shardlab.data.writer import Batch, WriteCounts, WriteProblem, Writer
 from shardlab.errors import ShardlabError
 from shardlab.keys.shard_key import KeyDocument, ShardKey
 from shardlab.progress import SILENT, Advance, Progress
@@ -54,8 +54,8 @@ class LoadResult(msgspec.Struct, frozen=True, kw_only=True):
     not_written_by_kind: dict[ProblemKind, int]
     unconfirmed: int
     stopped: str | None  # Why the load ended before the file did.
-    problems: list[Problem]
-    columns: list[Column]
+    problems: list[WriteProblem]
+    columns: list[CsvColumn]
     warnings: list[str]
     collections: list[Loaded]
     not_built: list[str]  # Why an index of a dump is missing.
@@ -182,17 +182,17 @@ def _loaded(destination: Destination, writer: Writer) -> Loaded:
     )
 
 
-def _named(problem: Problem, destinations: list[Destination]) -> Problem:
+def _named(problem: WriteProblem, destinations: list[Destination]) -> WriteProblem:
     for each in destinations:
         problem = msgspec.structs.replace(problem, reason=each.named(problem.reason))
     return problem
 
 
-def _position(problem: Problem) -> tuple[str, int]:
+def _position(problem: WriteProblem) -> tuple[str, int]:
     return problem.file, problem.record
 
 
-def _require_whole(destinations: list[Destination], tally: Tally) -> None:
+def _require_whole(destinations: list[Destination], tally: WriteCounts) -> None:
     fault = tally.stopped or next((failure for each in destinations for failure in each.failures), None)
     if first := min(tally.problems, key=_position, default=None):
         fault = f"{first.file}, {place(first.line, first.record)}: {first.reason.rstrip('.')}."
@@ -237,7 +237,7 @@ def _write(
                 return
 
 
-def _batches(run: Run, tally: Tally, key: ShardKey | None) -> Iterator[Batch]:
+def _batches(run: Run, tally: WriteCounts, key: ShardKey | None) -> Iterator[Batch]:
     batch, size = Batch(run.origin), 0
     try:
         for number, (line, raw) in run.records:
@@ -246,7 +246,7 @@ def _batches(run: Run, tally: Tally, key: ShardKey | None) -> Iterator[Batch]:
             if key and type(raw) is bytes and (reason := array_in_key(bson.decode(raw, DECODING), key)):
                 raw = Rejection(reason, "refused")
             if isinstance(raw, Rejection):
-                tally.reject(Problem(batch.file, line, number, raw.kind, raw.reason))
+                tally.reject(WriteProblem(batch.file, line, number, raw.kind, raw.reason))
                 continue
             batch.documents.append(RawBSONDocument(raw))
             batch.places.append((line, number))

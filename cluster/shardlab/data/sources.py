@@ -11,7 +11,7 @@ import bson
 from shardlab.common.connections import Document, Namespace
 from shardlab.common.wording import did_you_mean
 from shardlab.data.bson_encoding import DECODING
-from shardlab.data.readers.csv.columns import Column
+from shardlab.data.readers.csv.columns import CsvColumn
 from shardlab.data.readers.dumps import open_dump
 from shardlab.data.readers.files import open_data
 from shardlab.data.readers.records import ReadOptions, Record, Rejection
@@ -67,7 +67,7 @@ class PreviewedDump:
         self._dump = dump = open_dump(path)
         self.size = dump.disk_bytes
         self.paths = dump.files
-        self.columns: list[Column] = []
+        self.columns: list[CsvColumn] = []
         self.warnings = list(dump.warnings)
         self.left_aside = dump.left_aside
         found = [each for each in dump.collections if database in (None, each.database)]

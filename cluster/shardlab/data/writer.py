@@ -28,7 +28,7 @@ _SHARD_FAILURES = frozenset(
 _NO_RECORDS_FAULT = frozenset({*NOT_ALLOWED, 18, 20, 26, 73, 79, 100, 166, 391, 14031})
 
 
-class Problem(msgspec.Struct, frozen=True):
+class WriteProblem(msgspec.Struct, frozen=True):
     """A record that was not written."""
 
     file: str
@@ -64,14 +64,14 @@ class Batch:
 
 
 @dataclass
-class Tally:
+class WriteCounts:
     written: int = 0
     unconfirmed: int = 0
     rejected: Counter[ProblemKind] = field(default_factory=Counter)
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[WriteProblem] = field(default_factory=list)
     stopped: str | None = None
 
-    def reject(self, problem: Problem) -> None:
+    def reject(self, problem: WriteProblem) -> None:
         self.rejected[problem.kind] += 1
         if len(self.problems) < MAX_PROBLEMS_KEPT:
             self.problems.append(problem)
@@ -79,7 +79,7 @@ class Tally:
     def stop(self, reason: str) -> None:
         self.stopped = self.stopped or reason
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "WriteCounts") -> None:
         self.written += other.written
         self.unconfirmed += other.unconfirmed
         self.rejected += other.rejected
@@ -91,11 +91,11 @@ class Writer:
     """Call `finish` before reading `tally` for the last time."""
 
     def __init__(self) -> None:
-        self.tally = Tally()
+        self.tally = WriteCounts()
         self.written = Counter[str]()  # By the sink's full name.
         self._deadline = 0.0
         self._threads = ThreadPoolExecutor(_IN_FLIGHT)
-        self._pending: deque[tuple[Future[Tally], Sink, int]] = deque()
+        self._pending: deque[tuple[Future[WriteCounts], Sink, int]] = deque()
 
     def write(self, sink: Sink, batch: Batch) -> None:
         if batch.documents:
@@ -113,7 +113,7 @@ class Writer:
             try:
                 outcome = future.result(max(0, self._deadline - time.monotonic()))
             except TimeoutError:
-                outcome = Tally(
+                outcome = WriteCounts(
                     unconfirmed=count, stopped=f"MongoDB gave no answer in {_PATIENCE_SECONDS} s."
                 )
             self._pending.popleft()
@@ -121,7 +121,7 @@ class Writer:
             self.written[sink.collection.full_name] += outcome.written
 
 
-def _insert(sink: Sink, batch: Batch) -> Tally:
+def _insert(sink: Sink, batch: Batch) -> WriteCounts:
     collection = sink.collection
     if not collection.write_concern.acknowledged:
         collection = collection.with_options(write_concern=WriteConcern(w=1))
@@ -133,21 +133,21 @@ def _insert(sink: Sink, batch: Batch) -> Tally:
         return account(batch, dict(error.details))
     except PyMongoError as error:
         if not isinstance(error, OperationFailure) or error.code in _SHARD_FAILURES:
-            return Tally(unconfirmed=len(batch.documents), stopped=f"MongoDB failed: {brief(error)}.")
+            return WriteCounts(unconfirmed=len(batch.documents), stopped=f"MongoDB failed: {brief(error)}.")
         if error.code in NOT_ALLOWED and sink.unvalidated:
             return _insert(replace(sink, unvalidated=False), batch)
         if error.code in _NO_RECORDS_FAULT:
-            return Tally(stopped=f"MongoDB refused: {brief(error)}.")
+            return WriteCounts(stopped=f"MongoDB refused: {brief(error)}.")
         return _sift(sink, batch, error)
-    return Tally(written=len(batch.documents))
+    return WriteCounts(written=len(batch.documents))
 
 
-def _sift(sink: Sink, batch: Batch, error: OperationFailure) -> Tally:
+def _sift(sink: Sink, batch: Batch, error: OperationFailure) -> WriteCounts:
     """The server refuses a whole message, and writes none of it, for one record that it cannot parse."""
-    tally = Tally()
+    tally = WriteCounts()
     if len(batch.documents) == 1:
         kind = _KINDS.get(error.code or 0, "refused")
-        tally.reject(Problem(batch.file, *batch.places[0], kind, brief(error)[:300]))
+        tally.reject(WriteProblem(batch.file, *batch.places[0], kind, brief(error)[:300]))
         return tally
     for half in batch.halves():
         if not tally.stopped:
@@ -155,9 +155,9 @@ def _sift(sink: Sink, batch: Batch, error: OperationFailure) -> Tally:
     return tally
 
 
-def account(batch: Batch, reply: Document) -> Tally:
+def account(batch: Batch, reply: Document) -> WriteCounts:
     """What became of each document of a batch that had errors."""
-    tally = Tally()
+    tally = WriteCounts()
     messages: dict[int, str] = {}
     for error in reply["writeErrors"]:
         # The server blanks its messages once a reply has a megabyte of them.
@@ -169,7 +169,7 @@ def account(batch: Batch, reply: Document) -> Tally:
         else:
             line, record = batch.places[error["index"]]
             tally.reject(
-                Problem(batch.file, line, record, _KINDS.get(error["code"], "refused"), message[:300])
+                WriteProblem(batch.file, line, record, _KINDS.get(error["code"], "refused"), message[:300])
             )
     accepted = len(batch.documents) - len(reply["writeErrors"])
     if concern_errors := reply["writeConcernErrors"]:

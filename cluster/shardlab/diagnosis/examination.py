@@ -22,9 +22,9 @@ from shardlab.diagnosis.checks.strays import stray_faults
 from shardlab.diagnosis.checks.zones import zone_faults
 from shardlab.diagnosis.kinds import KINDS, OF_A_COLLECTION, OF_LOAD, FaultKind
 from shardlab.diagnosis.modelling import ModelledWork, model_work
-from shardlab.diagnosis.reading.activity import Activity
+from shardlab.diagnosis.reading.activity import RecentWork
 from shardlab.diagnosis.reading.catalog import (
-    Catalog,
+    ClusterCatalog,
     Moves,
     collections_of,
     read_catalog,
@@ -56,7 +56,7 @@ class Examination:
     progress: Progress
     _attempts: Attempts = field(default_factory=Attempts)
     _sharded: dict[Namespace, ExaminedCollection] = field(default_factory=dict)
-    _activity: Activity = field(default_factory=Activity)
+    _activity: RecentWork = field(default_factory=RecentWork)
     _counters: dict[Namespace, dict[str, Counters]] = field(default_factory=dict)
     _modelled: ModelledWork = field(default_factory=ModelledWork)
 
@@ -93,7 +93,7 @@ class Examination:
             ],
         )
 
-    def _examine(self, catalog: Catalog) -> None:
+    def _examine(self, catalog: ClusterCatalog) -> None:
         client, attempts = self.client, self._attempts
         if self.database is not None and self.database not in catalog.primaries:
             close = did_you_mean(self.database, catalog.primaries)
@@ -136,7 +136,7 @@ class Examination:
                 if len(Attempts().make(partial(read_counters, self.client, name), []) or ()) > 1:
                     self._check_duplicates(name)
 
-    def _read_chunks(self, catalog: Catalog, moves: dict[str, Moves]) -> None:
+    def _read_chunks(self, catalog: ClusterCatalog, moves: dict[str, Moves]) -> None:
         for sharded in catalog.sharded:
             name, own = sharded.namespace, moves.get(str(sharded.stored_as), Moves())
             read = partial(read_chunk_map, self.client, catalog, sharded, own)
@@ -145,7 +145,9 @@ class Examination:
                     self.client, catalog, chunks, self.lab, self.thorough
                 )
 
-    def _reachable(self, catalog: Catalog, databases: list[str], reach: Reachability) -> list[Namespace]:
+    def _reachable(
+        self, catalog: ClusterCatalog, databases: list[str], reach: Reachability
+    ) -> list[Namespace]:
         """The collections, sharded or not, whose shards all answer."""
         names, sharded = [], {each.namespace for each in catalog.sharded}
         for name, collection in self._sharded.items():
@@ -199,7 +201,7 @@ class Examination:
     def _found(self, collection: ExaminedCollection) -> list[Fault]:
         return [each for each in self._attempts.faults if each.collection == collection.name]
 
-    def _check_load(self, catalog: Catalog) -> None:
+    def _check_load(self, catalog: ClusterCatalog) -> None:
         attempts = self._attempts
         held = {
             name: {shard: each.owned_bytes for shard, each in counters.items()}

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from shardlab.common.connections import Namespace
 from shardlab.common.extended_json import spell
-from shardlab.diagnosis.reading.activity import Activity
+from shardlab.diagnosis.reading.activity import RecentWork
 from shardlab.diagnosis.reading.counters import Counters
 from shardlab.diagnosis.results import ChunkRun, CollectionSpread
 from shardlab.diagnosis.subject import ExaminedCollection
@@ -16,7 +16,7 @@ def spread_of(
     name: Namespace,
     sharded: ExaminedCollection | None,
     held: Mapping[str, Counters],
-    activity: Activity,
+    activity: RecentWork,
     modelled: Mapping[str, float],
 ) -> CollectionSpread:
     rates = activity.intervals[-1].get(name, {}) if activity.intervals else {}

@@ -9,7 +9,7 @@ from bson import MinKey
 from shardlab.common.connections import Client, Document, Documents, Namespace
 from shardlab.common.wording import size
 from shardlab.diagnosis.attempts import CannotCheck
-from shardlab.diagnosis.reading.catalog import Catalog, ChunkMap
+from shardlab.diagnosis.reading.catalog import ChunkMap, ClusterCatalog
 from shardlab.diagnosis.reading.counters import Counters, read_census
 from shardlab.diagnosis.reading.sample import SampledKey, stored_documents
 from shardlab.keys.indexes import SIMPLE_COLLATION, Index
@@ -26,7 +26,7 @@ _ENOUGH_DOCUMENTS = 100
 @dataclass
 class ExaminedCollection:
     client: Client
-    catalog: Catalog
+    catalog: ClusterCatalog
     map: ChunkMap
     lab: str | None  # The lab's name, or None for a cluster given by its connection string.
     thorough: bool

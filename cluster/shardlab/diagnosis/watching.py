@@ -10,8 +10,8 @@ from shardlab.diagnosis.checks.rising import KeyEnds
 from shardlab.diagnosis.kinds import OF_A_COLLECTION, OF_LOAD
 from shardlab.diagnosis.reading.activity import (
     WATCH_SECONDS,
-    Activity,
     Reading,
+    RecentWork,
     rates_between,
     running_shapes,
 )
@@ -28,9 +28,9 @@ def watch(
     sharded: Mapping[Namespace, ExaminedCollection],
     attempts: Attempts,
     progress: Progress,
-) -> Activity:
+) -> RecentWork:
     """A glance, and a longer look only if that shows some load."""
-    activity = Activity()
+    activity = RecentWork()
 
     def read(names: Iterable[Namespace]) -> Reading:
         found = {

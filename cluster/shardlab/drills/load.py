@@ -21,7 +21,7 @@ _STRAGGLER_SECONDS = 3
 _RECOVERY_SECONDS = 120
 
 
-class Load:
+class DrillLoad:
     """Lane N's documents have `lane: N`, and belong to `shards[N]`."""
 
     def __init__(self, documents: Documents, shards: Sequence[str]) -> None:

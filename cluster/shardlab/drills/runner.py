@@ -19,7 +19,7 @@ from shardlab.common.signals import uninterrupted
 from shardlab.common.waiting import side_by_side, wait_until
 from shardlab.drills.checker import DrillResult, judge
 from shardlab.drills.history import History
-from shardlab.drills.load import LANE, Load
+from shardlab.drills.load import LANE, DrillLoad
 from shardlab.drills.preconditions import lanes_of
 from shardlab.drills.scripts import SCRIPTS, Stage
 from shardlab.drills.settings import DrillSettings
@@ -96,7 +96,7 @@ def _record(
             )
             return namespace.on(clients.enter_context(client)).with_options(write_concern=concern)
 
-        load = Load(application(), lanes)
+        load = DrillLoad(application(), lanes)
         _perform(Stage(cluster, application, namespace, load, settings, shard, progress))
         writes, reads = load.recorded()
     with _client(cluster) as client:

@@ -8,7 +8,7 @@ from bson import MaxKey
 
 from shardlab.cluster import Cluster
 from shardlab.common.connections import Documents, Namespace
-from shardlab.drills.load import LANE, Load
+from shardlab.drills.load import LANE, DrillLoad
 from shardlab.drills.settings import DrillName, DrillSettings
 from shardlab.keys.shard_key import ShardKey
 from shardlab.lifecycle import scaling
@@ -29,7 +29,7 @@ class Stage:
     # Opens the drill's collection as the application does, at the cluster's connection string of the moment.
     application: Callable[[], Documents]
     namespace: Namespace
-    load: Load
+    load: DrillLoad
     settings: DrillSettings
     shard: str
     progress: Progress

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Outcome:
+class SessionOutcome:
     watched: Watched = field(default_factory=Watched)
     notes: list[str] = field(default_factory=list)
 
@@ -64,14 +64,14 @@ class Session:
         self.watch.begin(cluster)
         return cluster
 
-    def close(self, *, tests_failed: bool, sites: "CallSites | None" = None) -> Outcome:
+    def close(self, *, tests_failed: bool, sites: "CallSites | None" = None) -> SessionOutcome:
         if self.uri:
-            return Outcome()
+            return SessionOutcome()
         with locked(self._name):  # An interrupted worker may still be starting it.
             if not cluster_folder(self._name).exists():
-                return Outcome()
+                return SessionOutcome()
         with Cluster(self._name, throw_away=not (self.attach or self.kept)) as cluster:
-            outcome = Outcome(self.watch.finish(cluster, sites))
+            outcome = SessionOutcome(self.watch.finish(cluster, sites))
             if tests_failed:
                 outcome.notes.append(save_logs(cluster, self.logs))
             if self.kept:

@@ -17,7 +17,7 @@ from shardlab.partitioning.planning.boundaries import skew
 from shardlab.partitioning.planning.planner import READS_FROM_PRIMARIES, make_plan
 from shardlab.partitioning.planning.survey import Survey, survey_collection
 from shardlab.partitioning.reading import find_arguments
-from shardlab.partitioning.settings import Settings
+from shardlab.partitioning.settings import PartitionSettings
 from shardlab.progress import SILENT, Progress
 
 
@@ -53,7 +53,7 @@ class PlanComparison(msgspec.Struct, frozen=True):
 
 def measure_plan(
     collection: Documents,
-    settings: Settings,
+    settings: PartitionSettings,
     query: Mapping[str, Any] | None,
     shard_connector: ShardConnector | None = None,
     progress: Progress = SILENT,
@@ -83,7 +83,7 @@ def measure_plan(
 
 def compare_plans(
     collection: Documents,
-    settings: Settings,
+    settings: PartitionSettings,
     query: Mapping[str, Any] | None,
     shard_connector: ShardConnector | None = None,
     progress: Progress = SILENT,

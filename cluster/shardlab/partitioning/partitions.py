@@ -75,7 +75,7 @@ class Partition(msgspec.Struct, frozen=True):
     _scan: Scan
 
 
-class Plan(msgspec.Struct, frozen=True):
+class PartitionPlan(msgspec.Struct, frozen=True):
     """`partitioner` and `key` are those that were used. Where they are not as asked, `notes` says why."""
 
     collection: str

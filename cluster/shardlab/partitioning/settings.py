@@ -15,7 +15,7 @@ MAX_SIZE_MB = 2**20
 
 
 @dataclass(frozen=True)
-class Settings:
+class PartitionSettings:
     partitioner: Partitioner = "sample"
     key: str | Mapping[str, object] | None = None
     size_mb: float = 64

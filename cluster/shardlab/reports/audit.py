@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from shardlab.audit.allow_list import exact_pattern
-from shardlab.audit.findings import AuditReport, Finding
-from shardlab.audit.transactions import Transactions
+from shardlab.audit.findings import AuditFinding, AuditReport
+from shardlab.audit.transactions import WatchedTransactions
 from shardlab.common.wording import counted, printable
 from shardlab.keys.shard_key import ShardKey
 
@@ -47,11 +47,11 @@ def shown(text: str) -> str:
     return _UNSAFE.sub(lambda match: f"\\x{ord(match[0]):02x}", printable(text))
 
 
-def title_of(finding: Finding) -> str:
+def title_of(finding: AuditFinding) -> str:
     return shown(f"{_HEADINGS[finding.outcome]}: {finding.pattern}")
 
 
-def details_of(finding: Finding) -> list[str]:
+def details_of(finding: AuditFinding) -> list[str]:
     """Why, and then where."""
     key = f"; the key is {ShardKey.parse(finding.key)}" if finding.key else ""
     lines = [f"{finding.reason}{key}{_in_tests(finding.tests)}"]
@@ -102,7 +102,7 @@ def _lines(report: AuditReport) -> Iterator[str]:
     yield from summary_of(report)
 
 
-def _transactions(transactions: Transactions) -> Iterator[str]:
+def _transactions(transactions: WatchedTransactions) -> Iterator[str]:
     if transactions.count:
         total = counted(transactions.count, "transaction")
         caution = "with more data and more shards, others may too"

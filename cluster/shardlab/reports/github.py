@@ -3,7 +3,7 @@
 from html import escape
 from pathlib import Path
 
-from shardlab.audit.findings import AuditReport, Finding
+from shardlab.audit.findings import AuditFinding, AuditReport
 from shardlab.reports.audit import details_of, shown, summary_of, title_of
 
 # GitHub shows fewer annotations than this, and drops a summary of over 1 MiB.
@@ -45,7 +45,7 @@ def job_summary(report: AuditReport | None, problem: str | None) -> str:
     return "\n" + "\n".join(lines) + "\n\n"
 
 
-def _row(finding: Finding) -> str:
+def _row(finding: AuditFinding) -> str:
     title = escape(title_of(finding)) + " (allowed)" * finding.allowed
     details = "<br>".join(f"<code>{escape(line)}</code>" for line in details_of(finding))
     return f"<tr><td>{finding.count:,}</td><td><code>{title}</code></td><td>{details}</td></tr>"

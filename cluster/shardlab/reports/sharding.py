@@ -13,8 +13,8 @@ from shardlab.reports.terminal import plain, table
 from shardlab.sharding.applying import AppliedPlan
 from shardlab.sharding.balancer import BalancerReport, CollectionBalance
 from shardlab.sharding.collections import ShardResult
-from shardlab.sharding.edits.layout_edits import Layout
-from shardlab.sharding.explain import Routing
+from shardlab.sharding.edits.layout_edits import ChunkListing
+from shardlab.sharding.explain import Explanation
 from shardlab.sharding.rekeying.key_change import KeyChange
 from shardlab.sharding.zones import ZoneList
 
@@ -89,7 +89,7 @@ def key_change_view(change: KeyChange) -> RenderableType:
     )
 
 
-def routing_view(routing: Routing) -> RenderableType:
+def routing_view(routing: Explanation) -> RenderableType:
     work = table("Shard", ">Found", ">Docs examined", ">Keys examined", "Read through")
     for each in routing.work:
         way = ", ".join(each.indexes) or ("a collection scan" if each.docs_examined else "")
@@ -113,7 +113,7 @@ def routing_view(routing: Routing) -> RenderableType:
     )
 
 
-def layout_view(layout: Layout) -> RenderableType:
+def layout_view(layout: ChunkListing) -> RenderableType:
     chunks = table("From", "Up to", "Shard")
     for chunk in layout.chunks[:_CHUNKS_SHOWN]:
         shard = plain(f"{chunk.shard} (jumbo)", "yellow") if chunk.jumbo else plain(chunk.shard)

@@ -34,7 +34,7 @@ class Join(msgspec.Struct, frozen=True):
     reason: str
 
 
-class Routing(msgspec.Struct, frozen=True):
+class Explanation(msgspec.Struct, frozen=True):
     """`returned` is what a write or a count matches, and for a pipeline what the shards send to be merged."""
 
     collection: str
@@ -61,7 +61,7 @@ def explain_find(
     *,
     sort: Mapping[str, int] | None = None,
     limit: int | None = None,
-) -> Routing:
+) -> Explanation:
     """Runs the query on the shards, but fetches no document."""
     command: Document = {"find": namespace.collection, "filter": query}
     if sort:
@@ -78,13 +78,13 @@ def explain_update(
     update: Document | Sequence[Document],
     *,
     multi: bool = False,
-) -> Routing:
+) -> Explanation:
     """Changes no document."""
     command = {"update": namespace.collection, "updates": [{"q": query, "u": update, "multi": multi}]}
     return explain_command(client, namespace.database, command)
 
 
-def explain_command(client: Client, database: str, command: Document) -> Routing:
+def explain_command(client: Client, database: str, command: Document) -> Explanation:
     """Explain a find, aggregate, count, distinct or findAndModify, or an update or delete of one statement.
 
     It reads as the command would, and writes nothing. The server's refusal is raised as OperationFailure.
@@ -123,7 +123,7 @@ def explain_command(client: Client, database: str, command: Document) -> Routing
         reason = f"{namespace} is a view of {base}. {reason}"
     matched = sum(each.returned for each in work)
     only_one = verb.lower() == "findandmodify" or (verb == "update" and not statement.get("multi"))
-    return Routing(
+    return Explanation(
         collection=str(namespace),
         key=sharded.key.document() if sharded else None,
         kind=kind,

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from shardlab.common.connections import Client, Namespace
 from shardlab.keys.schema import CollectionSchema
 from shardlab.sharding.catalog import find_sharded
-from shardlab.sharding.explain import Join, Routing, RoutingKind, explain_command
+from shardlab.sharding.explain import Explanation, Join, RoutingKind, explain_command
 from shardlab.sharding.schemas import read_schema
 from shardlab.workload.commands import command_of
 from shardlab.workload.joins import on_collections
@@ -15,7 +15,7 @@ from shardlab.workload.routing import route
 _KINDS: dict[str, RoutingKind] = {"targeted": "targeted", "unsharded": "unsharded"}
 
 
-def explain_operation(client: Client, operation: Operation) -> Routing:
+def explain_operation(client: Client, operation: Operation) -> Explanation:
     """The server's explain names no shards for a join, so joins are judged by the audit's rule."""
     routing = explain_command(client, operation.database, command_of(operation))
     schemas = {

@@ -15,7 +15,7 @@ from shardlab.progress import SILENT, Progress
 from shardlab.workload.logs import entries as why
 from shardlab.workload.logs.entries import Notes
 from shardlab.workload.logs.formats import format_of
-from shardlab.workload.logs.once import Source, each_once
+from shardlab.workload.logs.once import LogSource, each_once
 from shardlab.workload.logs.records import MAX_RECORD_CHARACTERS, records_of
 from shardlab.workload.logs.tally import Tally
 from shardlab.workload.operation import Workload
@@ -73,14 +73,14 @@ def _distinct(paths: Sequence[Path]) -> list[Path]:
     return list(files.values())
 
 
-def _source(path: Path, records: Iterator[str], notes: Notes) -> Source | None:
+def _source(path: Path, records: Iterator[str], notes: Notes) -> LogSource | None:
     unreadable, tried = notes.skipped[why.UNREADABLE], 0
     for record in islice(records, _RECORDS_TRIED):
         with suppress(ValueError, RecursionError):
             if format := format_of(msgspec.json.decode(record, type=dict)):
                 notes.skipped[why.UNREADABLE] += tried
                 entries = format.entries(chain([record], records), str(path), notes)
-                return Source(str(format), entries, getattr(format, "GIVES_WAY", False))
+                return LogSource(str(format), entries, getattr(format, "GIVES_WAY", False))
         tried += 1
     if not tried and notes.skipped[why.UNREADABLE] == unreadable and not notes.skipped[why.TOO_LONG]:
         notes.warn(

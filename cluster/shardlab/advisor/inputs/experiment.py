@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from shardlab.advisor.inputs.expectations import Expectation
 from shardlab.advisor.inputs.goal import Goal
-from shardlab.advisor.inputs.spellings import Zone
+from shardlab.advisor.inputs.spellings import ScenarioZone
 from shardlab.common.connections import Namespace
 from shardlab.errors import ShardlabError
 from shardlab.keys.indexes import Index
@@ -33,7 +33,7 @@ class Fleet(Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Destination:
+class RealCollection:
     """The real collection, for the commands that apply the winning key."""
 
     namespace: Namespace
@@ -55,10 +55,10 @@ class Experiment:
         str, ShardKey
     ]  # By the name of the collection that tries the key. Empty to have some proposed.
     goal: Goal = field(default_factory=Goal)
-    destination: Destination
+    destination: RealCollection
     lesson: str = ""
     indexes: list[Index] = field(default_factory=list)  # Beside the destination's own.
-    zones: list[Zone] = field(default_factory=list)
+    zones: list[ScenarioZone] = field(default_factory=list)
     fresh_share: float = 0.2
     chunk_size_mb: int | None = None
     placement: Placement = "by-hand"

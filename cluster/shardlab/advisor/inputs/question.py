@@ -6,7 +6,13 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from shardlab.advisor.inputs.experiment import MAX_OPERATIONS, Destination, Experiment, check_keys, named_keys
+from shardlab.advisor.inputs.experiment import (
+    MAX_OPERATIONS,
+    Experiment,
+    RealCollection,
+    check_keys,
+    named_keys,
+)
 from shardlab.advisor.inputs.goal import Goal
 from shardlab.advisor.inputs.spellings import parse_query
 from shardlab.common.connections import Namespace
@@ -72,7 +78,7 @@ class Question:
         goal = replace(self.goal, collection=name, shapes=shapes, schemas=schemas)
         return replace(self, goal=goal, notes=(*notes, *workload.warnings))
 
-    def experiment(self, destination: Destination) -> Experiment:
+    def experiment(self, destination: RealCollection) -> Experiment:
         keys, notes = list(self.goal.keys), list(self.notes)
         if not keys:
             notes.append(

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from shardlab.advisor.inputs.expectations import Expectation, KeySpelling
 from shardlab.advisor.inputs.experiment import MAX_OPERATIONS, Fleet, Placement
 from shardlab.advisor.inputs.sample import MAX_DOCUMENTS, MIN_DOCUMENTS
-from shardlab.advisor.inputs.spellings import Query, Update, Zone
+from shardlab.advisor.inputs.spellings import Query, ScenarioZone, Update
 from shardlab.data.generators import Fields, check_fields
 
 Indexes = Annotated[list[KeySpelling], Meta(max_length=30)]
@@ -48,7 +48,7 @@ class Scenario(Struct, forbid_unknown_fields=True, kw_only=True):
     keys: Annotated[list[KeySpelling], Meta(min_length=1)] | dict[str, KeySpelling]
     indexes: Indexes = []
     unique: Indexes = []
-    zones: Annotated[list[Zone], Meta(max_length=50)] = []
+    zones: Annotated[list[ScenarioZone], Meta(max_length=50)] = []
     queries: Annotated[list[Query], Meta(max_length=MAX_OPERATIONS)] = []
     updates: Annotated[list[Update], Meta(max_length=MAX_OPERATIONS)] = []
 

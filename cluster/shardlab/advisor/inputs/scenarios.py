@@ -9,8 +9,8 @@ from typing import Any, get_args
 import msgspec
 
 from shardlab.advisor.inputs.experiment import (
-    Destination,
     Experiment,
+    RealCollection,
     check_keys,
     named_keys,
     safe_name,
@@ -137,7 +137,9 @@ def _experiment(scenario: Scenario, path: Path) -> Experiment:
         lesson=scenario.lesson.strip(),
         database=namespace.database,
         keys=keys,
-        destination=Destination(namespace, schema=CollectionSchema(options=options), to_create=bool(options)),
+        destination=RealCollection(
+            namespace, schema=CollectionSchema(options=options), to_create=bool(options)
+        ),
         indexes=list({index.parts: index for index in indexes + unique}.values()),
         goal=Goal(collection=str(namespace), shapes=shapes, keys=list(keys.values()), search=False),
         zones=scenario.zones,

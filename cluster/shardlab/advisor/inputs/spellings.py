@@ -137,7 +137,7 @@ class Update(_Spelling, kw_only=True):
         )
 
 
-class Zone(Struct, forbid_unknown_fields=True, kw_only=True):
+class ScenarioZone(Struct, forbid_unknown_fields=True, kw_only=True):
     """Documents that belong on `shards`: those equal to `match`, or those from `min` up to `max`."""
 
     name: Annotated[str, Meta(min_length=1, max_length=60)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from bson import json_util
 
 from shardlab.advisor.inputs.experiment import Experiment
-from shardlab.advisor.results import Step
+from shardlab.advisor.results import CommandText
 from shardlab.advisor.trials.placement import zone_range
 from shardlab.common.connections import Document
 from shardlab.common.hints import DEFAULT_CLUSTER, hint, hints_for
@@ -15,14 +15,14 @@ from shardlab.keys.indexes import SIMPLE_COLLATION, Index
 from shardlab.keys.shard_key import ShardKey
 
 
-def applying(key: ShardKey, experiment: Experiment) -> list[Step]:
+def applying(key: ShardKey, experiment: Experiment) -> list[CommandText]:
     """Two ways to the same end: shardlab's own task, and mongosh. None if the key is already in place."""
     if experiment.destination.current_key == key:
         return []
-    mongosh = Step("mongosh", "\n".join(_mongosh_lines(key, experiment)))
+    mongosh = CommandText("mongosh", "\n".join(_mongosh_lines(key, experiment)))
     if experiment.zones or experiment.destination.to_create:
         return [mongosh]
-    return [Step("shell", _shell_line(key, experiment)), mongosh]
+    return [CommandText("shell", _shell_line(key, experiment)), mongosh]
 
 
 def _shell_line(key: ShardKey, experiment: Experiment) -> str:

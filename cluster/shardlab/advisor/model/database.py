@@ -39,16 +39,16 @@ class Zones(NamedTuple):
         return hash((self.link, self.hashed, sort_key(self.split_at)))
 
 
-class Choice(NamedTuple):
+class KeyChoice(NamedTuple):
     key: ShardKey | None = None  # None leaves the collection unsharded.
     zones: Zones | None = None
 
 
-Design = Mapping[str, Choice]  # By collection. One that is not named is left.
+Design = Mapping[str, KeyChoice]  # By collection. One that is not named is left.
 
 
 @dataclass(frozen=True)
-class Load:
+class ClusterWork:
     """A design's work, at one number of shards."""
 
     parts: dict[str, Work]  # By collection, and for the commits.
@@ -94,39 +94,40 @@ class Database:
         self._work, self._participants = cache(self._work_of), cache(self._participants_of)
         self.zone_starts = cache(self._zone_starts)
 
-    def load(self, design: Design, shards: int) -> Load:
+    def load(self, design: Design, shards: int) -> ClusterWork:
         chosen = {
-            name: design.get(name, Choice()) if name in self.models else Choice() for name in self.demands
+            name: design.get(name, KeyChoice()) if name in self.models else KeyChoice()
+            for name in self.demands
         }
         parts = {name: self._work(name, choice, shards) for name, choice in chosen.items()}
         for join, outer in self._joins:
             self._place_join(join, outer, chosen, parts)
         reached = (
-            self._participants(name, chosen.get(name, Choice()), shards) for name in self.commits.steps
+            self._participants(name, chosen.get(name, KeyChoice()), shards) for name in self.commits.steps
         )
         parts[COMMITS], crossing = self.commits.work(
             reached,
             shards,
-            costs.SHARDED if any(chosen.get(name, Choice()).key for name in self.commits.steps) else 1,
+            costs.SHARDED if any(chosen.get(name, KeyChoice()).key for name in self.commits.steps) else 1,
         )
-        return Load(parts, self.one_server, crossing)
+        return ClusterWork(parts, self.one_server, crossing)
 
-    def fullest(self, load: Load) -> float:
+    def fullest(self, load: ClusterWork) -> float:
         """The most bytes on one shard, at the planned size."""
         return float(np.max(sum(load.parts[name].storage * size for name, size in self.sizes.items())))
 
-    def zone_layout(self, name: str, choice: Choice, shards: int) -> Layout | None:
+    def zone_layout(self, name: str, choice: KeyChoice, shards: int) -> Layout | None:
         if choice.key is None or choice.zones is None:
             return None
         starts = [{choice.key.fields[0]: each} for each in self.zone_starts(choice.zones, shards)]
         return Layout.in_turn(self.models[name].order(choice.key).ranks_of(starts), shards)
 
-    def _work_of(self, name: str, choice: Choice, shards: int) -> Work:
+    def _work_of(self, name: str, choice: KeyChoice, shards: int) -> Work:
         if choice.key is None:
             return Work.unsharded(self.demands[name], shards)
         return self.models[name].work(choice.key, shards, self.zone_layout(name, choice, shards))
 
-    def _participants_of(self, name: str, choice: Choice, shards: int) -> Participants:
+    def _participants_of(self, name: str, choice: KeyChoice, shards: int) -> Participants:
         if choice.key is None:
             return self.commits.unsharded(name, shards)
         return self.commits.sharded(

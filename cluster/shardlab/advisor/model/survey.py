@@ -91,14 +91,14 @@ class Column:
 
 
 def survey(sample: Sample, fields: Sequence[str], sorter: Sorter) -> dict[str, Column]:
-    readers = [_Reader(name) for name in fields]
+    readers = [_FieldReader(name) for name in fields]
     for batch in sample.batches(range(len(sample))):
         documents = bson.decode_all(b"".join(each.raw for each in batch), CODEC)
         for reader in readers:
             reader.add(documents)
     columns: dict[str, Column] = {}
 
-    def sort(reader: _Reader) -> None:
+    def sort(reader: _FieldReader) -> None:
         columns[reader.name] = reader.column(sorter, rises=reader.name in sample.rising)
 
     for start in range(0, len(readers), 2):  # The server sorts one field while the last is read.
@@ -146,7 +146,7 @@ def _packed(values: Sequence[Any], start: int = 0) -> Iterator[Document]:
     yield from _packed(values[half:], start + half)
 
 
-class _Reader:
+class _FieldReader:
     """Keeps each of a field's values once."""
 
     def __init__(self, name: str) -> None:

@@ -6,7 +6,7 @@ from functools import cached_property
 from shardlab.advisor.judging.advice import SCALE, Assessment
 from shardlab.advisor.judging.limits import REFUSED
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL, Score
-from shardlab.advisor.model.database import Choice, Design, Zones
+from shardlab.advisor.model.database import Design, KeyChoice, Zones
 from shardlab.advisor.plan.measuring import Measure
 from shardlab.advisor.plan.results import Action, OtherPlan, Problem, Speedup
 from shardlab.common.wording import size
@@ -20,11 +20,11 @@ class Decisions:
         self.counts = sorted({*SCALE, measure.shards})
         self.zones = list(dict.fromkeys(each.zones for each in design.values() if each.zones))
 
-    def choice(self, name: str) -> Choice:
-        return self.design.get(name, Choice())
+    def choice(self, name: str) -> KeyChoice:
+        return self.design.get(name, KeyChoice())
 
     def action(self, name: str) -> Action:
-        key, now = self.choice(name).key, self.present.get(name, Choice()).key
+        key, now = self.choice(name).key, self.present.get(name, KeyChoice()).key
         if not (key and now):
             return "shard" if key else "leave"
         return "keep" if key == now else "refine" if key.extends(now) else "reshard"
@@ -38,7 +38,7 @@ class Decisions:
     def with_key(self, name: str, key: ShardKey) -> Score:
         """In any zones that the key fits, if that is better."""
         fitting = (each for each in self.zones if key.parts[0] == each.start(name))
-        scores = (self.otherwise({name: Choice(key, zones)}) for zones in (None, *fitting))
+        scores = (self.otherwise({name: KeyChoice(key, zones)}) for zones in (None, *fitting))
         return min(scores, key=lambda each: each.order)
 
     def scored(self, design: Design) -> OtherPlan:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from shardlab.advisor.inputs.examples import subject_of
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL
 from shardlab.advisor.model import costs
-from shardlab.advisor.model.database import COMMITS, Load
+from shardlab.advisor.model.database import COMMITS, ClusterWork
 from shardlab.advisor.plan.decisions import Decisions
 from shardlab.advisor.plan.results import Problem
 from shardlab.workload.operation import Shape
@@ -87,5 +87,5 @@ class Gains:
             own["rows"][row] = costs.SHARDED * self._alone[name, row] / self._measure.shards
             own["roaming"][row] = own["variances"][row] = 0
             parts[name] = replace(parts[name], **own)
-        speedup = Load(parts, load.one_server, load.crossing).speedup
+        speedup = ClusterWork(parts, load.one_server, load.crossing).speedup
         return round(speedup, 2) if speedup > load.speedup * ABOUT_EQUAL else None

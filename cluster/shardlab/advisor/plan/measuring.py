@@ -9,7 +9,7 @@ from shardlab.advisor.inputs.goal import ONE_SERVER, Goal
 from shardlab.advisor.judging.advice import Advice, Assessment
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL, Score
 from shardlab.advisor.model.collection import CollectionModel
-from shardlab.advisor.model.database import Choice, Database, Design, Load
+from shardlab.advisor.model.database import ClusterWork, Database, Design, KeyChoice
 from shardlab.advisor.model.demands import assumed_inserts, demands_of, work_to_assume
 from shardlab.advisor.model.links import Linking
 from shardlab.advisor.model.survey import Sorter
@@ -91,11 +91,11 @@ class Measure:
         """On one shard: twice an even share, which with few shards is too near to all of it."""
         return max(ONE_SERVER, self.sizes.total * min(2 / self.shards, 3 / 4))
 
-    def load(self, design: Design, shards: int | None = None) -> Load:
+    def load(self, design: Design, shards: int | None = None) -> ClusterWork:
         return self.database.load(design, shards or self.shards)
 
     def assessed(self, design: Design) -> list[tuple[str, Assessment]]:
-        keys = ((name, design.get(name, Choice()).key) for name in self.advice)
+        keys = ((name, design.get(name, KeyChoice()).key) for name in self.advice)
         return [(name, self.advice[name].of(key)) for name, key in keys if key]
 
     def score(self, design: Design) -> Score:

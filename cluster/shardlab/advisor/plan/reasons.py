@@ -7,7 +7,7 @@ from statistics import mode
 from shardlab.advisor.inputs.examples import title_of
 from shardlab.advisor.judging.advice import useful_shards
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL, Score
-from shardlab.advisor.model.database import Choice
+from shardlab.advisor.model.database import KeyChoice
 from shardlab.advisor.plan.decisions import Decisions
 from shardlab.advisor.plan.results import CollectionPlan, Expense, Group
 from shardlab.advisor.results import ScalePoint
@@ -21,7 +21,7 @@ _INDEX_BYTES = 24  # For each field of each document: a typical value, and a par
 def collection_plans(decisions: Decisions) -> Iterator[CollectionPlan]:
     measure, work = decisions.measure, decisions.load.by_collection()
     for name, sampled in measure.sampled.items():
-        choice, now = decisions.choice(name), decisions.present.get(name, Choice()).key
+        choice, now = decisions.choice(name), decisions.present.get(name, KeyChoice()).key
         key, advice = choice.key, measure.advice.get(name)
         why, *reasons = _why_sharded(decisions, name, key) if key else _why_left(decisions, name)
         result = CollectionPlan(
@@ -57,7 +57,7 @@ def groups_of(decisions: Decisions) -> Iterator[Group]:
     for zones in decisions.zones:
         members = decisions.members(zones)
         fields = {name: key.fields[0] for name, key in members.items()}
-        field, apart = mode(fields.values()), {name: Choice(key) for name, key in members.items()}
+        field, apart = mode(fields.values()), {name: KeyChoice(key) for name, key in members.items()}
         kept = f"Zones keep each {field} on one shard, with the same range in every collection."
         luck = "Without zones, MongoDB places each collection's chunks on their own."
         again = "Run `apply` again" if zones.hashed else f"Plan again as new values of {field} come, and"
@@ -87,7 +87,7 @@ def _carries(decisions: Decisions, condition: str, other: Score) -> str:
 
 def _why_sharded(decisions: Decisions, name: str, key: ShardKey) -> tuple[str, ...]:
     """A few words, and then sentences."""
-    measure, now = decisions.measure, decisions.present.get(name, Choice())
+    measure, now = decisions.measure, decisions.present.get(name, KeyChoice())
     if (advice := measure.advice.get(name)) is None:
         return "pinned" if key != now.key else "empty", "With no documents, its key could not be rated."
     held = f"It takes {measure.work_share(name):.0%} of the work, and {size(measure.sizes.projected[name])}."

@@ -9,14 +9,14 @@ from functools import cache
 
 from shardlab.advisor.judging.advice import Assessment
 from shardlab.advisor.judging.ranking import Score, first_near, tolerance
-from shardlab.advisor.model.database import Choice, Design, Zones
+from shardlab.advisor.model.database import Design, KeyChoice, Zones
 from shardlab.advisor.plan.measuring import Measure
 from shardlab.keys.shard_key import ShardKey
 
 _MOST_STARTS = 6  # Of one collection's keys, and of the links. Both come best first.
 
 
-def best_design(measure: Measure, pinned: Mapping[str, ShardKey], present: Design) -> dict[str, Choice]:
+def best_design(measure: Measure, pinned: Mapping[str, ShardKey], present: Design) -> dict[str, KeyChoice]:
     options = {name: list(dict.fromkeys(_options(measure, name, pinned, present))) for name in measure.advice}
     by_work = sorted(options, key=measure.work_share)
     scored = cache(lambda choices: measure.score(dict(zip(options, choices, strict=True))))
@@ -24,7 +24,7 @@ def best_design(measure: Measure, pinned: Mapping[str, ShardKey], present: Desig
     def score(design: Design) -> Score:
         return scored(tuple(design[name] for name in options))
 
-    def improved(design: dict[str, Choice]) -> dict[str, Choice]:
+    def improved(design: dict[str, KeyChoice]) -> dict[str, KeyChoice]:
         while True:
             before = score(design)
             for name in reversed(by_work):
@@ -45,15 +45,15 @@ def best_design(measure: Measure, pinned: Mapping[str, ShardKey], present: Desig
     top = score(best)
     for zones in dict.fromkeys(each.zones for each in best.values() if each.zones):
         kept = [name for name, each in present.items() if each.zones == zones]
-        loose = best | {name: Choice(each.key) for name, each in best.items() if each.zones == zones}
+        loose = best | {name: KeyChoice(each.key) for name, each in best.items() if each.zones == zones}
         best = loose if not kept and score(loose).is_near(top) else best
     for name in sorted(by_work, key=lambda name: name in present):
-        now = present.get(name, Choice()).key
+        now = present.get(name, KeyChoice()).key
         found = first_near(
             (
                 best | {name: each}
                 for each in options[name]
-                if each in (options[name][0], Choice(each.key, best[name].zones))
+                if each in (options[name][0], KeyChoice(each.key, best[name].zones))
             ),
             score,
             lambda design: tolerance(design[name].key, now),  # noqa: B023
@@ -61,26 +61,28 @@ def best_design(measure: Measure, pinned: Mapping[str, ShardKey], present: Desig
         )
         best = found or best
     zoned = [each.zones for each in best.values()]
-    design = {name: each if zoned.count(each.zones) > 1 else Choice(each.key) for name, each in best.items()}
-    return {**present, **{name: Choice(key) for name, key in pinned.items()}, **design}
+    design = {
+        name: each if zoned.count(each.zones) > 1 else KeyChoice(each.key) for name, each in best.items()
+    }
+    return {**present, **{name: KeyChoice(key) for name, key in pinned.items()}, **design}
 
 
 def _options(
     measure: Measure, name: str, pinned: Mapping[str, ShardKey], present: Design
-) -> Iterator[Choice]:
+) -> Iterator[KeyChoice]:
     """The simplest first."""
     advice = measure.advice[name]
     if name in pinned:
         keys = [advice.of(pinned[name])]
     else:
-        yield present.get(name, Choice())
+        yield present.get(name, KeyChoice())
         by_start: dict[object, list[Assessment]] = {}
         for each in (each for each in advice.ranked if each.speedup is not None):
             by_start.setdefault(each.key.parts[0], []).append(each)
         best = [advice.rank(alike)[0] for alike in by_start.values()]
         linked = [each for each in best if each.key.fields[0] in measure.linking.fields(name)]
         keys = sorted([*best[:_MOST_STARTS], *linked], key=advice.simplicity)
-    yield from (Choice(each.key) for each in keys)
+    yield from (KeyChoice(each.key) for each in keys)
     if advice.model.schema.time_field:  # MongoDB pins its buckets, under names of its own.
         return
     groups = (
@@ -89,9 +91,9 @@ def _options(
     for zones in dict.fromkeys([*(each.zones for each in present.values() if each.zones), *groups]):
         fitting = [each.key for each in keys if each.key.parts[0] == zones.start(name)]
         if fitting and measure.database.zone_starts(zones, measure.shards):
-            yield Choice(fitting[0], zones)
+            yield KeyChoice(fitting[0], zones)
 
 
-def _best_alone(measure: Measure, name: str, options: list[Choice]) -> Choice:
+def _best_alone(measure: Measure, name: str, options: list[KeyChoice]) -> KeyChoice:
     advice = measure.advice[name]
     return min(options, key=lambda each: (advice.of(each.key).score if each.key else Score(1)).order)

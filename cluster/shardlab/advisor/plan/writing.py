@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from shardlab.advisor.model.database import Choice, Design, Zones
+from shardlab.advisor.model.database import Design, KeyChoice, Zones
 from shardlab.advisor.model.layout import KeyOrder, Layout
 from shardlab.advisor.model.links import Link
 from shardlab.advisor.model.survey import LOWEST, Column
@@ -50,7 +50,7 @@ def file_of(decisions: Decisions, collections: Sequence[CollectionPlan]) -> Plan
 
 
 def design_of(keys: Mapping[str, ShardKey], groups: list[Together]) -> Design:
-    design = {name: Choice(key) for name, key in keys.items()}
+    design = {name: KeyChoice(key) for name, key in keys.items()}
     for group in groups:
         link = Link(tuple(sorted((name, keys[name].fields[0]) for name in group.collections)))
         zones = Zones(
@@ -58,7 +58,7 @@ def design_of(keys: Mapping[str, ShardKey], groups: list[Together]) -> Design:
             keys[group.collections[0]].starts_hashed,
             tuple(sorted(as_bson(group.split_at), key=sort_key)),
         )
-        design |= {name: Choice(keys[name], zones) for name in group.collections}
+        design |= {name: KeyChoice(keys[name], zones) for name in group.collections}
     return design
 
 

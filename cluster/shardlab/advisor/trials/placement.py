@@ -8,7 +8,7 @@ import bson
 import numpy as np
 from bson import MaxKey
 
-from shardlab.advisor.inputs.spellings import Zone
+from shardlab.advisor.inputs.spellings import ScenarioZone
 from shardlab.advisor.model.chance import busiest_share
 from shardlab.advisor.model.layout import KeyOrder
 from shardlab.common.connections import Client, Document, Namespace
@@ -75,7 +75,7 @@ def history_by_shard(chunks: list[Chunk], order: KeyOrder) -> Counter[str]:
     return load
 
 
-def zone_range(zone: Zone, key: ShardKey) -> tuple[Document, Document]:
+def zone_range(zone: ScenarioZone, key: ShardKey) -> tuple[Document, Document]:
     if not zone.match:
         return full_bound(key, zone.min), full_bound(key, zone.max)
     return full_bound(key, zone.match), full_bound(key, zone.match, MaxKey())

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from pymongo.errors import OperationFailure
 
 from shardlab.advisor.inputs.examples import title_of
-from shardlab.advisor.inputs.spellings import Zone
+from shardlab.advisor.inputs.spellings import ScenarioZone
 from shardlab.advisor.results import QueryCost, ZoneCheck
 from shardlab.common.connections import Client, Document, Documents, Namespace
 from shardlab.common.extended_json import short_text
@@ -84,7 +84,7 @@ def _command(operation: Operation, namespace: Namespace) -> Document:
     return command_of(in_databases(here, lambda _: namespace.database), namespace.collection)
 
 
-def zone_check(client: Client, namespace: Namespace, zone: Zone) -> ZoneCheck:
+def zone_check(client: Client, namespace: Namespace, zone: ScenarioZone) -> ZoneCheck:
     """Every shard tests every document it owns: mongos cannot route an $expr over an array of fields."""
     place = [{"$ifNull": [f"${field}", None]} for field in zone.fields]
     tests = {"$eq": zone.match} if zone.match else {"$gte": zone.min, "$lt": zone.max}

@@ -10,7 +10,7 @@ from shardlab.cli.command import Exit, command
 from shardlab.cli.flags import FROM_ENVIRONMENT, INSTEAD_OF_URI, WRITTEN
 from shardlab.cli.launch import Launch
 from shardlab.cli.options import Lab, Output, Target
-from shardlab.cli.tasks.load import Reading
+from shardlab.cli.tasks.load import ReadingFlags
 
 if TYPE_CHECKING:
     from shardlab.advisor.results import Comparison
@@ -85,7 +85,7 @@ def scenario(
     output: Presentation,
     lab: Lab,
     launch: Launch,
-    reading: Reading,
+    reading: ReadingFlags,
 ) -> None:
     """Try a scenario's shard keys on a real cluster, and recommend one.
 
@@ -133,7 +133,7 @@ def compare(
     output: Presentation,
     target: Target,
     launch: Launch,
-    reading: Reading,
+    reading: ReadingFlags,
 ) -> None:
     """Try shard keys on your own data, and recommend one.
 
@@ -166,7 +166,7 @@ def compare(
     output.present(result, query)
 
 
-def _as_flags(reading: Reading) -> tuple[str, ...]:
+def _as_flags(reading: ReadingFlags) -> tuple[str, ...]:
     words = []
     for name, given in vars(reading).items():
         flag = "--" + name.replace("_", "-")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Reading:
+class ReadingFlags:
     """How to read a data file, where its name and content do not say."""
 
     type: Annotated[list[str], "A CSV column's type, as zip=text or day=%d/%m/%y; repeatable"]
@@ -101,7 +101,7 @@ def load(
     database: Annotated[str | None, "Of a dump, restore only this database"] = None,
     key: Annotated[str | None, "Shard the collection on this key first"] = None,
     drop: Annotated[bool, "Replace the collection, but only once every record is written"] = False,
-    reading: Reading,
+    reading: ReadingFlags,
     target: Target,
     output: Output,
 ) -> None:

@@ -10,7 +10,6 @@ from shardlab.errors import ShardlabError
 
 if TYPE_CHECKING:
     from shardlab.common.connections import Client, Document, Namespace, ShardConnector
-    from shardlab.partitioning.settings import Settings
 
 # Spelled out here because importing shardlab.partitioning would load PyMongo on every command.
 PartitionerName = Literal[
@@ -29,12 +28,14 @@ class Partitioned:
     count: Annotated[int | None, "Most partitions that paginate-by-count makes; 64 if not given"] = None
     query: Annotated[str, "Read only what matches this filter, in Extended JSON"] = "{}"
 
-    def parse(self, partitioner: PartitionerName) -> "tuple[Namespace, Settings, Document]":
+    def parse(self, partitioner: PartitionerName) -> "tuple[Namespace, PartitionSettings, Document]":
         from shardlab.common.connections import Namespace
         from shardlab.common.extended_json import parse_document
-        from shardlab.partitioning.settings import Settings
+        from shardlab.partitioning.settings import PartitionSettings
 
-        settings = Settings(partitioner, self.key, self.size_mb, self.samples_per_partition, self.count)
+        settings = PartitionSettings(
+            partitioner, self.key, self.size_mb, self.samples_per_partition, self.count
+        )
         return Namespace.parse(self.collection), settings, parse_document(self.query, "--query")
 
 

@@ -9,7 +9,7 @@ from shardlab.common.connections import Document
 from shardlab.data.bson_encoding import DECODING
 from shardlab.data.export_manifest import check_exported_file, read_manifest, whole_export_files
 from shardlab.data.readers.bson_records import bson_records
-from shardlab.data.readers.csv.columns import Column
+from shardlab.data.readers.csv.columns import CsvColumn
 from shardlab.data.readers.csv.layout import find_layout
 from shardlab.data.readers.csv.records import Table
 from shardlab.data.readers.dumps import is_dump
@@ -56,7 +56,7 @@ class DataFile:
         elif layout := find_layout(path, options, "\t" if self.format == "tsv" else ","):
             with progress.bar(f"Choosing column types for {path.name}", self.size, "bytes") as advance:
                 self._table = Table(layout, advance)
-        self.columns: list[Column] = self._table.columns if self._table else []
+        self.columns: list[CsvColumn] = self._table.columns if self._table else []
         self.warnings: list[str] = self._table.warnings if self._table else []
 
     def records(self, advance: Advance = lambda amount: None) -> Iterator[Record]:
@@ -142,7 +142,7 @@ def read_documents(
             yield bson.decode(raw, DECODING)
 
 
-def _types(columns: list[Column]) -> str:
+def _types(columns: list[CsvColumn]) -> str:
     named = ", ".join(f"{column.name}={column.type}" for column in columns[:_MOST_COLUMNS_NAMED])
     return named + ", …" * (len(columns) > _MOST_COLUMNS_NAMED)
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from shardlab.common.connections import Document
 from shardlab.common.hints import hint
 from shardlab.common.wording import counted, size
-from shardlab.diagnosis.reading.catalog import Catalog
+from shardlab.diagnosis.reading.catalog import ClusterCatalog
 from shardlab.diagnosis.results import Fault, Severity
 from shardlab.diagnosis.scripts import script
 from shardlab.diagnosis.subject import ExaminedCollection
@@ -43,7 +43,7 @@ def pending_moves(collection: ExaminedCollection) -> str | None:
     return None
 
 
-def cluster_switches(catalog: Catalog, collections: Sequence[ExaminedCollection]) -> Iterator[Fault]:
+def cluster_switches(catalog: ClusterCatalog, collections: Sequence[ExaminedCollection]) -> Iterator[Fault]:
     waiting = [each for each in collections if each.map.sharded.balanced_by_balancer and pending_moves(each)]
     waits = " ".join(f"{each.name} waits for it: {pending_moves(each)}" for each in waiting[:3])
     waits = waits or "No collection is seen to wait for it now."
@@ -73,7 +73,7 @@ def cluster_switches(catalog: Catalog, collections: Sequence[ExaminedCollection]
         )
 
 
-def window_is_shut(catalog: Catalog) -> bool:
+def window_is_shut(catalog: ClusterCatalog) -> bool:
     return bool(catalog.windows) and not any(_is_open(window, catalog.now) for window in catalog.windows)
 
 

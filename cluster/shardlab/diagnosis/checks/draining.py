@@ -6,18 +6,18 @@ from shardlab.common.connections import Client
 from shardlab.common.hints import hint
 from shardlab.common.wording import counted
 from shardlab.diagnosis.checks.balancing import window_is_shut
-from shardlab.diagnosis.reading.catalog import Catalog
+from shardlab.diagnosis.reading.catalog import ClusterCatalog
 from shardlab.diagnosis.results import Fault
 from shardlab.diagnosis.scripts import script
 
 
-def draining_faults(client: Client, catalog: Catalog, lab: str | None) -> Iterator[Fault]:
+def draining_faults(client: Client, catalog: ClusterCatalog, lab: str | None) -> Iterator[Fault]:
     for shard in catalog.shards:
         if shard not in catalog.receiving:
             yield _fault(client, catalog, shard, lab)
 
 
-def _fault(client: Client, catalog: Catalog, shard: str, lab: str | None) -> Fault:
+def _fault(client: Client, catalog: ClusterCatalog, shard: str, lab: str | None) -> Fault:
     config, to = client.config, min(catalog.receiving, key=list(catalog.primaries.values()).count)
     count = {"_id": "$uuid", "chunks": {"$sum": 1}, "jumbo": {"$max": "$jumbo"}}
     held = {

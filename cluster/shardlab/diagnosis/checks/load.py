@@ -9,8 +9,8 @@ from shardlab.common.hints import hint
 from shardlab.common.wording import size
 from shardlab.diagnosis.checks.rising import hashing_remedy
 from shardlab.diagnosis.modelling import ModelledWork
-from shardlab.diagnosis.reading.activity import Activity, Rates, by_shard
-from shardlab.diagnosis.reading.catalog import Catalog
+from shardlab.diagnosis.reading.activity import Rates, RecentWork, by_shard
+from shardlab.diagnosis.reading.catalog import ClusterCatalog
 from shardlab.diagnosis.results import Fault, Severity
 from shardlab.diagnosis.scripts import script
 from shardlab.diagnosis.subject import LOPSIDED, ExaminedCollection
@@ -57,12 +57,12 @@ class Overload:
 @dataclass
 class LoadCheck:
     client: Client
-    catalog: Catalog
+    catalog: ClusterCatalog
     sharded: Mapping[Namespace, ExaminedCollection]
     bytes: Amounts
     found: Sequence[Fault]  # What the other checks found.
 
-    def of_work(self, activity: Activity, modelled: ModelledWork) -> Iterator[Fault]:
+    def of_work(self, activity: RecentWork, modelled: ModelledWork) -> Iterator[Fault]:
         """What was measured comes first. The model adds the shape, or a shard that is not hot just now."""
         overloads = [self._overload(rates) for rates in activity.intervals]
         is_steady = len(overloads) > 1 and len({each and each.shard for each in overloads}) == 1

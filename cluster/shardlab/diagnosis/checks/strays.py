@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from shardlab.common.connections import Client, Namespace
 from shardlab.common.wording import counted
 from shardlab.diagnosis.attempts import CannotCheck
-from shardlab.diagnosis.reading.catalog import Catalog
+from shardlab.diagnosis.reading.catalog import ClusterCatalog
 from shardlab.diagnosis.reading.counters import Census
 from shardlab.diagnosis.results import Fault
 from shardlab.diagnosis.scripts import NEEDS_SHARD_URI, collection_in, connect_to_shard, script
 
 
-def stray_faults(client: Client, catalog: Catalog, census: Census, lab: str | None) -> Iterator[Fault]:
+def stray_faults(client: Client, catalog: ClusterCatalog, census: Census, lab: str | None) -> Iterator[Fault]:
     sharded = {each.stored_as for each in catalog.sharded}
     for name, shards in sorted(census.items()):
         if name in sharded or name.collection.startswith("system."):

@@ -37,7 +37,7 @@ Rates = dict[Namespace, dict[str, Rate]]
 
 
 @dataclass
-class Activity:
+class RecentWork:
     """An idle cluster has one interval. A busy one has two, and a fault must show in both."""
 
     latest: Reading = field(default_factory=dict)

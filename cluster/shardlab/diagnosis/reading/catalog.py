@@ -53,7 +53,7 @@ class Moves:
 
 
 @dataclass
-class Catalog:
+class ClusterCatalog:
     now: datetime  # By mongos's clock, in UTC.
     version: tuple[int, int]
     zones: dict[str, list[str]]  # By shard, for every shard.
@@ -108,7 +108,7 @@ class ChunkMap:
         return self.pinned[before - 1].zone if before and place < self.pinned[before - 1].max else None
 
 
-def read_catalog(client: Client, database: str | None) -> Catalog:
+def read_catalog(client: Client, database: str | None) -> ClusterCatalog:
     zones, config = shard_tags(client), client.config
     settings = config.settings.find_one({"_id": "balancer"}) or {}
     daily = [settings["activeWindow"]] if settings.get("activeWindow") else []
@@ -116,7 +116,7 @@ def read_catalog(client: Client, database: str | None) -> Catalog:
     copied = config.reshardingOperations.distinct("ns", COPY_UNDER_WAY)
     flags = ("permitMigrations", "allowMigrations")
     forbidding = config.collections.find({"$or": [{flag: False} for flag in flags], "_id": {"$nin": copied}})
-    return Catalog(
+    return ClusterCatalog(
         now=client.admin.command("hello")["localTime"],
         version=server_version(client),
         zones=zones,
@@ -129,7 +129,9 @@ def read_catalog(client: Client, database: str | None) -> Catalog:
     )
 
 
-def read_chunk_map(client: Client, catalog: Catalog, sharded: ShardedCollection, moves: Moves) -> ChunkMap:
+def read_chunk_map(
+    client: Client, catalog: ClusterCatalog, sharded: ShardedCollection, moves: Moves
+) -> ChunkMap:
     tags = with_any_date(client.config.tags).find({"ns": str(sharded.stored_as)}).sort("min")
     pinned = [
         PinnedRange(place_of_values(tag["min"].values()), place_of_values(tag["max"].values()), tag["tag"])
@@ -139,7 +141,7 @@ def read_chunk_map(client: Client, catalog: Catalog, sharded: ShardedCollection,
     return ChunkMap(sharded, list_chunks(client, sharded.namespace), pinned, chunk_bytes, moves)
 
 
-def read_moves(client: Client, catalog: Catalog) -> dict[str, Moves]:
+def read_moves(client: Client, catalog: ClusterCatalog) -> dict[str, Moves]:
     """By stored name. The log has no index, but is capped at 200 MB, so it is read once for all."""
     wanted = {
         "time": {"$gte": catalog.now - HISTORY},
@@ -176,7 +178,7 @@ def read_moves(client: Client, catalog: Catalog) -> dict[str, Moves]:
     return found
 
 
-def _balancer_rounds(client: Client, catalog: Catalog) -> list[tuple[datetime, datetime]]:
+def _balancer_rounds(client: Client, catalog: ClusterCatalog) -> list[tuple[datetime, datetime]]:
     """When each recent round that moved something began and ended. One is logged only at its end."""
     since = catalog.now - catalog.orphan_delay - _TIME_TO_DELETE
     wanted = {"what": "balancer.round", "time": {"$gte": since}, "details.chunksMoved": {"$gt": 0}}

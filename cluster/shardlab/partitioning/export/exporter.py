@@ -24,11 +24,11 @@ from shardlab.data.export_manifest import (
 )
 from shardlab.errors import ShardlabError
 from shardlab.partitioning.export.formats import Writer, Written, write_bson, write_json_lines
-from shardlab.partitioning.export.workers import Job, Workers
+from shardlab.partitioning.export.workers import ExportJob, Workers
 from shardlab.partitioning.partitions import Partitioner
 from shardlab.partitioning.planning.planner import make_plan
 from shardlab.partitioning.planning.survey import Survey, survey_collection
-from shardlab.partitioning.settings import Settings
+from shardlab.partitioning.settings import PartitionSettings
 from shardlab.progress import SILENT, Progress
 
 _LOCK_NAME = "_export.lock"
@@ -87,7 +87,7 @@ def _is_left_by_export(path: Path, manifest: Manifest | None) -> bool:
 
 def export_collection(
     collection: Documents,
-    settings: Settings,
+    settings: PartitionSettings,
     query: Document | None,
     *,
     folder: Path,
@@ -103,7 +103,7 @@ def export_collection(
     plan = make_plan(collection, settings, query, shard_connector)
     writer = _writer(survey, format)
     jobs = [
-        Job(survey.namespace, each, folder / f"part-{each.index:05}.{format}{PARTIAL_SUFFIX}", writer)
+        ExportJob(survey.namespace, each, folder / f"part-{each.index:05}.{format}{PARTIAL_SUFFIX}", writer)
         for each in plan.partitions
     ]
     total = survey.count if survey.kind == "collection" and not query else None
@@ -158,7 +158,7 @@ def _claimed(folder: Path, incomplete: Manifest) -> Iterator[None]:
             (folder / _LOCK_NAME).unlink(missing_ok=True)
 
 
-def _kept_files(jobs: list[Job], written: list[Written]) -> tuple[ExportedFile, ...]:
+def _kept_files(jobs: list[ExportJob], written: list[Written]) -> tuple[ExportedFile, ...]:
     """Empty ones go, unless there would be none left."""
     nothing = not any(each.documents for each in written)
     files: list[ExportedFile] = []

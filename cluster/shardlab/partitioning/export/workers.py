@@ -33,7 +33,7 @@ _documents_done: "Synchronized[int]"
 
 
 @dataclass(frozen=True)
-class Job:
+class ExportJob:
     namespace: Namespace
     partition: Partition
     path: Path
@@ -46,7 +46,7 @@ class Workers:
     _pool: ProcessPoolExecutor
     _documents_done: "Synchronized[int]"
 
-    def run(self, jobs: Sequence[Job], advance: Advance) -> list[Written]:
+    def run(self, jobs: Sequence[ExportJob], advance: Advance) -> list[Written]:
         """Raises the first failure at once."""
         try:
             futures = [self._pool.submit(_run_job, job) for job in jobs]
@@ -107,7 +107,7 @@ def _client() -> Client:
     return connect(_uri, appname=APPLICATION_NAME)
 
 
-def _run_job(job: Job) -> Written:
+def _run_job(job: ExportJob) -> Written:
     batches = read_undecoded(job.namespace.on(_client()), job.partition)
     return job.writer(batches, job.path, _count)
 

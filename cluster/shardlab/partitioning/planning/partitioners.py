@@ -16,7 +16,7 @@ from shardlab.partitioning.planning.indexes import Unusable
 from shardlab.partitioning.planning.key_values import Keys
 from shardlab.partitioning.planning.shard_access import shard_connector_for, shard_key
 from shardlab.partitioning.planning.survey import EXACT, Survey, exactly
-from shardlab.partitioning.settings import Settings, require_few_enough
+from shardlab.partitioning.settings import PartitionSettings, require_few_enough
 from shardlab.sharding.chunks import list_chunks
 
 _SAMPLES_PER_BUCKET = 100
@@ -26,7 +26,7 @@ _SPLIT_VECTOR_BYTES = (2**20, 2**30)  # The range that the server accepts.
 @dataclass(frozen=True)
 class Planner:
     keys: Keys
-    settings: Settings
+    settings: PartitionSettings
     shard_connector: ShardConnector | None
     notes: list[str] = field(default_factory=list)
 

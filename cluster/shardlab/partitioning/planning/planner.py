@@ -10,14 +10,14 @@ from pymongo.collection import Collection
 
 from shardlab.common.connections import ShardConnector
 from shardlab.keys.shard_key import ShardKey
-from shardlab.partitioning.partitions import Cut, KeyIndex, Partition, Partitioner, Plan, Scan
+from shardlab.partitioning.partitions import Cut, KeyIndex, Partition, Partitioner, PartitionPlan, Scan
 from shardlab.partitioning.planning.boundaries import ranges
 from shardlab.partitioning.planning.indexes import Unusable, find_index
 from shardlab.partitioning.planning.key_values import Keys
 from shardlab.partitioning.planning.partitioners import Planner
 from shardlab.partitioning.planning.shard_access import shard_hosts, shard_key
 from shardlab.partitioning.planning.survey import Survey, survey_collection
-from shardlab.partitioning.settings import Settings, require_few_enough
+from shardlab.partitioning.settings import PartitionSettings, require_few_enough
 
 READS_FROM_PRIMARIES = "Reading from primaries: a secondary can lose documents to a migration during a read."
 # These choose their own index, or cannot be used in the pipelines that find boundaries.
@@ -39,22 +39,22 @@ def plan_partitions(
     count: int | None = None,
     query: Mapping[str, Any] | None = None,
     shard_connector: ShardConnector | None = None,
-) -> Plan:
+) -> PartitionPlan:
     """Cut the documents that match `query` into partitions, each to be read with `read_partition`.
 
     `key` is `_id` unless given. `count` is for paginate-by-count alone, and 64 unless given.
     `shard_connector` opens a client on a named shard's primary, for split-vector.
     """
-    settings = Settings(partitioner, key, size_mb, samples_per_partition, count)
+    settings = PartitionSettings(partitioner, key, size_mb, samples_per_partition, count)
     return make_plan(collection, settings, query, shard_connector)
 
 
 def make_plan(
     collection: Collection[Any],
-    settings: Settings,
+    settings: PartitionSettings,
     query: Mapping[str, Any] | None,
     shard_connector: ShardConnector | None = None,
-) -> Plan:
+) -> PartitionPlan:
     survey = survey_collection(collection, query)
     if survey.query:
         # Let the server refuse a bad filter now, and not in every worker.
@@ -68,12 +68,14 @@ def make_plan(
         except Unusable as reason:
             notes.append(f"{reason} It is read as one partition.")
     scan = Scan(str(survey.namespace), survey.query, None, survey.through_router)
-    return Plan(scan.collection, "single", None, (Partition(0, None, None, None, (), scan),), tuple(notes))
+    return PartitionPlan(
+        scan.collection, "single", None, (Partition(0, None, None, None, (), scan),), tuple(notes)
+    )
 
 
 def _first_safe_plan(
-    survey: Survey, settings: Settings, shard_connector: ShardConnector | None, notes: list[str]
-) -> Plan:
+    survey: Survey, settings: PartitionSettings, shard_connector: ShardConnector | None, notes: list[str]
+) -> PartitionPlan:
     _require_cuttable(survey)
     reasons: list[str] = []
     for partitioner, key in _attempts(survey, settings, reasons):
@@ -96,7 +98,7 @@ def _once_each(reasons: list[str]) -> str:
     return " ".join(dict.fromkeys(reasons))
 
 
-def _ignored_settings(settings: Settings) -> Iterator[str]:
+def _ignored_settings(settings: PartitionSettings) -> Iterator[str]:
     if settings.count is not None and settings.partitioner != "paginate-by-count":
         yield f"Only paginate-by-count takes a count: {settings.partitioner} ignores it."
     if settings.key is not None and settings.partitioner == "sharded":
@@ -124,7 +126,7 @@ def _names_in(value: object) -> Iterator[str]:
 
 
 def _attempts(
-    survey: Survey, settings: Settings, reasons: list[str]
+    survey: Survey, settings: PartitionSettings, reasons: list[str]
 ) -> Iterator[tuple[Partitioner, ShardKey]]:
     """The ways to plan, from the one asked for to the last resort."""
     partitioner = settings.partitioner
@@ -144,14 +146,14 @@ def _attempts(
             yield "sample", key
 
 
-def _keys_to_try(survey: Survey, settings: Settings) -> Iterator[ShardKey]:
+def _keys_to_try(survey: Survey, settings: PartitionSettings) -> Iterator[ShardKey]:
     yield from dict.fromkeys([settings.wanted_key(), ShardKey.parse("_id")])
     with suppress(Unusable):
         if key := shard_key(survey):
             yield key
 
 
-def _assemble(keys: Keys, partitioner: Partitioner, cuts: list[Cut], notes: list[str]) -> Plan:
+def _assemble(keys: Keys, partitioner: Partitioner, cuts: list[Cut], notes: list[str]) -> PartitionPlan:
     survey, index = keys.survey, keys.index
     require_few_enough(len(cuts))
     first_shard = next((cut.shard for cut in cuts if index.starts_at(cut.values)), None)
@@ -162,7 +164,7 @@ def _assemble(keys: Keys, partitioner: Partitioner, cuts: list[Cut], notes: list
         shard = lower.shard if lower else first_shard
         bounds = [index.named(cut.values) if cut else None for cut in (lower, upper)]
         partitions.append(Partition(number, bounds[0], bounds[1], shard, hosts.get(shard or "", ()), scan))
-    return Plan(scan.collection, partitioner, index.key, tuple(partitions), tuple(notes))
+    return PartitionPlan(scan.collection, partitioner, index.key, tuple(partitions), tuple(notes))
 
 
 def _inner_cuts(index: KeyIndex, cuts: list[Cut]) -> list[Cut]:

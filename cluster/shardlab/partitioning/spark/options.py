@@ -11,16 +11,16 @@ from shardlab.common.extended_json import parse_document
 from shardlab.errors import ShardlabError
 from shardlab.partitioning.arrow.schema import SCHEMA_SAMPLE
 from shardlab.partitioning.partitions import Partitioner
-from shardlab.partitioning.settings import Settings
+from shardlab.partitioning.settings import PartitionSettings
 
 
 class _Given(msgspec.Struct, forbid_unknown_fields=True):
     collection: str
     uri: str | None = None
-    partitioner: Partitioner = Settings.partitioner
+    partitioner: Partitioner = PartitionSettings.partitioner
     key: str | None = None
-    size_mb: float = Settings.size_mb
-    samples_per_partition: int = Settings.samples_per_partition
+    size_mb: float = PartitionSettings.size_mb
+    samples_per_partition: int = PartitionSettings.samples_per_partition
     count: int | None = None
     query: str = "{}"
     schema_sample: int = SCHEMA_SAMPLE
@@ -31,7 +31,7 @@ class _Given(msgspec.Struct, forbid_unknown_fields=True):
 class SourceOptions:
     uri: str = field(repr=False)
     namespace: Namespace
-    settings: Settings
+    settings: PartitionSettings
     query: Document
     schema_sample: int
     rescue: bool
@@ -50,7 +50,7 @@ class SourceOptions:
         return cls(
             uri=uri,
             namespace=Namespace.parse(given.collection),
-            settings=Settings(
+            settings=PartitionSettings(
                 given.partitioner, given.key, given.size_mb, given.samples_per_partition, given.count
             ),
             query=parse_document(given.query, "The option query"),

@@ -15,8 +15,8 @@ from shardlab.runtimes.compose.document import PYTHON_IMAGE
 from shardlab.runtimes.compose.project import container_topology
 from shardlab.runtimes.kubernetes.objects import (
     SET_LABEL,
+    ManifestSettings,
     Object,
-    Settings,
     bootstrap_objects,
     server_objects,
 )
@@ -62,7 +62,7 @@ def write_manifests(
 ) -> Manifests:
     spec = read_spec(**cluster)
     _check_applies(spec, progress)
-    settings = Settings(
+    settings = ManifestSettings(
         image=spec.image or f"mongo:{spec.version or DEFAULT_VERSION}",
         python_image=python_image or PYTHON_IMAGE,
         storage=storage,
@@ -103,7 +103,7 @@ def _check_applies(spec: Spec, progress: Progress) -> None:
         progress.warn(f"Left out, as it does not apply to Kubernetes: {', '.join(map(flag, ignored))}.")
 
 
-def _check_forms(settings: Settings) -> None:
+def _check_forms(settings: ManifestSettings) -> None:
     for setting, (form, rule) in _FORMS.items():
         value = getattr(settings, setting)
         if value is not None and not re.fullmatch(form, value, re.ASCII):

@@ -45,7 +45,7 @@ os.execv(sys.executable, [sys.executable, "-u", "/bootstrap/bootstrap.py", *sys.
 
 
 @dataclass(frozen=True)
-class Settings:
+class ManifestSettings:
     image: str
     python_image: str
     storage: str
@@ -54,7 +54,7 @@ class Settings:
     secret: str | None
 
 
-def server_objects(topology: Topology, settings: Settings) -> Iterator[Object]:
+def server_objects(topology: Topology, settings: ManifestSettings) -> Iterator[Object]:
     """A StatefulSet and a Service for each node give it the address that it has on Docker."""
     for node in topology.nodes:
         yield _service(node)
@@ -66,7 +66,7 @@ def server_objects(topology: Topology, settings: Settings) -> Iterator[Object]:
             yield _object("policy/v1", "PodDisruptionBudget", name.lower(), spec=budget)
 
 
-def bootstrap_objects(plan: Object, script: str, settings: Settings) -> tuple[Object, Object]:
+def bootstrap_objects(plan: Object, script: str, settings: ManifestSettings) -> tuple[Object, Object]:
     """A Job cannot be changed, so both are named after their content."""
     digest = hashlib.sha256(repr((plan, script, settings, _RUN_BOOTSTRAP)).encode()).hexdigest()
     name = f"bootstrap-{digest[:8]}"
@@ -96,7 +96,7 @@ def _service(node: Node) -> Object:
     return _object("v1", "Service", node.name, _labels(node), spec=spec)
 
 
-def _stateful_set(node: Node, topology: Topology, settings: Settings) -> Object:
+def _stateful_set(node: Node, topology: Topology, settings: ManifestSettings) -> Object:
     placement = Placement(ANY_ADDRESS, CONTAINER_DATA, CONTAINER_SECRETS)
     words = command_line(node, topology, placement, auth=bool(settings.secret))
     server = _container(words[0], settings.image, words, {"data": CONTAINER_DATA, "key": CONTAINER_SECRETS})
@@ -136,7 +136,7 @@ def _stateful_set(node: Node, topology: Topology, settings: Settings) -> Object:
     return _object("apps/v1", "StatefulSet", node.name, _labels(node), spec=spec)
 
 
-def _claim(settings: Settings) -> Object:
+def _claim(settings: ManifestSettings) -> Object:
     spec: Object = {
         "accessModes": ["ReadWriteOnce"],
         "resources": {"requests": {"storage": settings.storage}},

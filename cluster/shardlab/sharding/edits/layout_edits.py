@@ -17,7 +17,7 @@ MAX_PARTS = 1000
 _CHUNK_TOO_BIG = 153
 
 
-class Layout(msgspec.Struct, frozen=True):
+class ChunkListing(msgspec.Struct, frozen=True):
     """A collection's chunks, after whatever `summary` says was done."""
 
     summary: str
@@ -26,8 +26,8 @@ class Layout(msgspec.Struct, frozen=True):
     chunks: list[Chunk]
 
 
-def layout(client: Client, namespace: Namespace, summary: str = "", *, changed: bool = False) -> Layout:
-    return Layout(summary, changed, distribution(client, namespace), list_chunks(client, namespace))
+def layout(client: Client, namespace: Namespace, summary: str = "", *, changed: bool = False) -> ChunkListing:
+    return ChunkListing(summary, changed, distribution(client, namespace), list_chunks(client, namespace))
 
 
 def split(
@@ -37,7 +37,7 @@ def split(
     at: Sequence[Document] = (),
     parts: int | None = None,
     progress: Progress = SILENT,
-) -> Layout:
+) -> ChunkListing:
     """Split at the given values of the key, or else into `parts` of about equal count."""
     key = require_sharded(client, namespace).key
     bounds = even_bounds(client, namespace, key, parts) if parts else [place_of(key, each) for each in at]
@@ -52,7 +52,9 @@ def split(
     return layout(client, namespace, summary, changed=made > 0)
 
 
-def move(client: Client, namespace: Namespace, at: Document, shard: str, *, force: bool = False) -> Layout:
+def move(
+    client: Client, namespace: Namespace, at: Document, shard: str, *, force: bool = False
+) -> ChunkListing:
     """Move the chunk that holds the given value of the key."""
     key = require_sharded(client, namespace).key
     require_shard(client, shard)

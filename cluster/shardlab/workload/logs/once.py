@@ -17,13 +17,13 @@ _GIVING_WAY = timedelta(milliseconds=20)
 _MAX_SESSIONS = 5_000
 
 
-class Source(NamedTuple):
+class LogSource(NamedTuple):
     format: str
     entries: Iterator[Entry]
     gives_way: bool = False  # Whether another format tells more of the same operation.
 
 
-def each_once(sources: Sequence[Source], notes: Notes) -> Iterator[Entry]:
+def each_once(sources: Sequence[LogSource], notes: Notes) -> Iterator[Entry]:
     """In the order of time."""
     entries = sources[0].entries if len(sources) == 1 else _Merger(sources, notes).entries()
     return _without_retries(entries, notes)
@@ -106,7 +106,7 @@ class _Comparison:
 class _Merger:
     """Reads and inserts are a router's, where its log covers the time, and statements are the shards'."""
 
-    def __init__(self, sources: Sequence[Source], notes: Notes) -> None:
+    def __init__(self, sources: Sequence[LogSource], notes: Notes) -> None:
         self._sources = sources
         self._notes = notes
         self._has_formats = len({source.format for source in sources}) > 1

@@ -13,7 +13,7 @@ from shardlab.workload.logs.examples import Examples, packed
 from shardlab.workload.logs.outlines import outline_of
 from shardlab.workload.logs.shape_table import ShapeTable
 from shardlab.workload.logs.shard_parts import owners_of
-from shardlab.workload.logs.transactions import Transactions
+from shardlab.workload.logs.transactions import TransactionKinds
 from shardlab.workload.operation import OTHER_DATABASES, Effort, Workload
 from shardlab.workload.pipelines import reads_documents
 
@@ -32,7 +32,7 @@ class Tally:
         self._by_outline: dict[Hashable, Count | str] = {}
         self._examples = Examples()
         self._table = ShapeTable(self._examples, notes)
-        self._transactions = Transactions(self._examples, self._table)
+        self._transactions = TransactionKinds(self._examples, self._table)
         self._first, self._last = datetime.max.replace(tzinfo=UTC), datetime.min.replace(tzinfo=UTC)
         self._has_grown = False
         self.seen_by: set[str] = set()

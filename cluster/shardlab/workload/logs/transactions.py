@@ -37,7 +37,7 @@ class _Kind:
     sample: Reservoir[bytes]
 
 
-class Transactions:
+class TransactionKinds:
     def __init__(self, examples: Examples, table: ShapeTable) -> None:
         self._table = table
         self._examples = examples

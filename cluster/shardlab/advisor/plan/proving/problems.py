@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from shardlab.advisor.inputs.examples import subject_of
 from shardlab.advisor.plan.decisions import Decisions
 from shardlab.advisor.plan.proving.remedies import cure, narrowing
-from shardlab.advisor.plan.proving.replay import Run, tally, worst
+from shardlab.advisor.plan.proving.replay import ReplayedExample, tally, worst
 from shardlab.advisor.plan.results import JoinResult, OperationResult, Problem, ProblemKind, TransactionResult
 from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.operation import Shape
@@ -24,7 +24,7 @@ _NARROWER = "Ask for a narrower range or fewer values, or give more of the key."
 
 
 def operation_result(
-    shape: Shape, runs: Sequence[Run], total: float, at_scale: float | None
+    shape: Shape, runs: Sequence[ReplayedExample], total: float, at_scale: float | None
 ) -> OperationResult:
     run = worst(runs)
     return OperationResult(
@@ -56,7 +56,7 @@ def operation_result(
     )
 
 
-def _reason(run: Run) -> str:
+def _reason(run: ReplayedExample) -> str:
     if run.unjudged:
         return f"It {run.unjudged}."
     if run.refusal:
@@ -71,7 +71,9 @@ class Examiner:
     decisions: Decisions
     keys: Mapping[str, ShardKey]
 
-    def of_operation(self, shape: Shape, result: OperationResult, runs: Sequence[Run]) -> Iterator[Problem]:
+    def of_operation(
+        self, shape: Shape, result: OperationResult, runs: Sequence[ReplayedExample]
+    ) -> Iterator[Problem]:
         run, subject, measure = worst(runs), subject_of(shape), self.decisions.measure
 
         def problem(kind: ProblemKind, effect: str, remedy: str, *, modelled: bool = False) -> Problem:

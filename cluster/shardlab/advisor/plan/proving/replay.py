@@ -36,7 +36,7 @@ _ATTEMPTS = 3
 
 
 @dataclass
-class Run:
+class ReplayedExample:
     """One example's replay. `parts` are its own operation on a real collection, then its joins."""
 
     parts: list[tuple[Operation, Routing]] = field(default_factory=list)
@@ -79,7 +79,7 @@ class Replayer:
         twin.create()
         return twin
 
-    def replay(self, shape: Shape, count: int) -> list[Run]:
+    def replay(self, shape: Shape, count: int) -> list[ReplayedExample]:
         """Some operations are refused only in a transaction, so both kinds of example take turns."""
         sides = (
             [each for each in shape.examples if bool(each.transaction) == side] for side in (False, True)
@@ -125,10 +125,10 @@ class Replayer:
             return None, False
         return error, _error_of(lambda: attempt(self.unsharded)) is not None
 
-    def _one(self, example: Operation, changed: set[Change]) -> Run:
+    def _one(self, example: Operation, changed: set[Change]) -> ReplayedExample:
         if why := self.why_not(example):
-            return Run(unjudged=why)
-        operation, run = self.filled(example), Run()
+            return ReplayedExample(unjudged=why)
+        operation, run = self.filled(example), ReplayedExample()
 
         def attempt(copy: LabCopy) -> None:
             run.found |= self.prepare(copy, operation)
@@ -144,7 +144,7 @@ class Replayer:
         run.shards = self.copy.reached(operation) if key and own.kind != "insert" else None
         error, anyway = self.failure(attempt)
         if error and anyway:
-            return Run(unjudged=f"fails in the lab without sharding too: {error_name(error)}")
+            return ReplayedExample(unjudged=f"fails in the lab without sharding too: {error_name(error)}")
         if error:
             run.refusal, run.error_code = error_name(error), error.code
         for place, part in enumerate(on_collections(example, self.schemas)):
@@ -191,11 +191,11 @@ class Replayer:
         return before
 
 
-def tally(runs: Iterable[Run]) -> dict[int, int]:
+def tally(runs: Iterable[ReplayedExample]) -> dict[int, int]:
     return dict(sorted(Counter(run.shards for run in runs if run.shards and not run.refusal).items()))
 
 
-def worst(runs: Sequence[Run]) -> Run:
+def worst(runs: Sequence[ReplayedExample]) -> ReplayedExample:
     """An example that could not be judged speaks for its shape only if none could."""
     return min(
         [run for run in runs if not run.unjudged] or runs, key=lambda run: WORST_FIRST.index(run.outcome)

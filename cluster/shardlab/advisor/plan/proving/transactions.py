@@ -74,15 +74,16 @@ class TransactionReplayer:
         replayer, example = self.replayer, [each.operation for each in statements]
         if why := next(filter(None, map(replayer.why_not, example)), ""):
             return _Outcome(unjudged=why)
-        operations = list(self._with_values(statements))
+        steps = list(self._with_values(statements))
         participants: list[Document] = []
 
         def attempt(copy: LabCopy) -> None:
             # Inserts come last, so that no document made for another step stands in their way.
-            for operation in sorted(operations, key=lambda each: each.kind == "insert"):
-                replayer.prepare(copy, operation)
+            for operation, values in sorted(steps, key=lambda each: each.operation.kind == "insert"):
+                key = replayer.keys.get(operation.collection)
+                replayer.prepare(copy, operation, {k: values[k] for k in values if key and k in key.fields})
             with copy.transaction() as session:
-                for operation in operations:
+                for operation, _ in steps:
                     copy.run(operation, session)
                 if copy is replayer.copy:
                     participants[:] = copy.participants(session)
@@ -109,13 +110,13 @@ class TransactionReplayer:
             ).refusal:
                 yield f"on {name}, {refusal.reason}"
 
-    def _with_values(self, statements: Sequence[Statement]) -> Iterator[Operation]:
+    def _with_values(self, statements: Sequence[Statement]) -> Iterator[Statement]:
         inserted: set[str] = set()
         for operation, values in statements:
             is_bare = operation.kind == "insert" and operation.document is None
             if not (is_bare and operation.collection in inserted):  # Two might repeat a unique value.
                 inserted |= {operation.collection} if is_bare else set()
-                yield self.replayer.filled(operation, values)
+                yield Statement(self.replayer.filled(operation, values), values)
 
     def _causes(self, operations: Sequence[Operation]) -> Iterator[tuple[str, str]]:
         """Each with its remedy."""

@@ -18,7 +18,7 @@ from shardlab.data.readers.csv.cells import (
     plain_number,
     shape_of,
 )
-from shardlab.data.readers.csv.survey import FAMILIES, SURELY_TEXT, Survey
+from shardlab.data.readers.csv.survey import FAMILIES, SURELY_TEXT, CsvSurvey
 from shardlab.data.readers.records import DateOrder, DecimalMark, ReadOptions, UnreadableError, excerpt
 
 _NUMBER_TYPES = ("int", "long", "double", "decimal")
@@ -32,7 +32,7 @@ _ROUNDING = Context(MAX_DECIMAL_DIGITS)
 _SERIAL_DATE = re.compile(r"[34]\d{4}(?:[.,]\d+)?")  # 1982 to 2036.
 
 
-class Column(msgspec.Struct, frozen=True):
+class CsvColumn(msgspec.Struct, frozen=True):
     name: str
     type: str
     example: str
@@ -42,7 +42,7 @@ class Column(msgspec.Struct, frozen=True):
 class Chooser:
     """Types for one file's columns. What a column leaves open, the others may settle."""
 
-    def __init__(self, path: Path, surveys: list[Survey], options: ReadOptions, separator: str) -> None:
+    def __init__(self, path: Path, surveys: list[CsvSurvey], options: ReadOptions, separator: str) -> None:
         self._path = path
         self._options = options
         self._separator = separator
@@ -54,7 +54,7 @@ class Chooser:
             _is_hex(survey) and _NAMED_AS_ID.search(survey.name) for survey in typed
         )
 
-    def choose(self, survey: Survey) -> tuple[Column, Convert]:
+    def choose(self, survey: CsvSurvey) -> tuple[CsvColumn, Convert]:
         """The column, and what makes a value of its cell, or None if it holds none."""
         given = self._options.types.get(survey.name)
         family = "number" if given in _NUMBER_TYPES else given or survey.family
@@ -81,7 +81,7 @@ class Chooser:
             ),
         }
         note = "; ".join(note for note, applies in notes.items() if applies)
-        column = Column(survey.name, kind, survey.earliest(survey.shapes)[1][:40], note)
+        column = CsvColumn(survey.name, kind, survey.earliest(survey.shapes)[1][:40], note)
         is_plain = not given and mark == "point" and survey.ascii and survey.shapes <= _PLAIN_SHAPES
         known = converters(mark, order) | (_BUILT_IN if is_plain else {})
         if "beyond decimal" in survey.first and not given:
@@ -95,7 +95,7 @@ class Chooser:
 
         return column, tidied if may_be_missing or (survey.padded and not given) else convert
 
-    def _decimal_mark(self, survey: Survey) -> tuple[DecimalMark, str | None]:
+    def _decimal_mark(self, survey: CsvSurvey) -> tuple[DecimalMark, str | None]:
         if self._options.decimal:
             return self._options.decimal, None
         for shapes in (survey.shapes, self._file_shapes):
@@ -112,7 +112,7 @@ class Chooser:
             raise UnreadableError(self._path, line, f"{doubt}. Give --decimal point or --decimal comma")
         return "point", f"Line {line}: {doubt}. It is read as a fraction; --decimal comma says otherwise."
 
-    def _what_is_lost(self, survey: Survey, kind: str, mark: DecimalMark) -> str | None:
+    def _what_is_lost(self, survey: CsvSurvey, kind: str, mark: DecimalMark) -> str | None:
         """A warning unless one way of writing values would give every cell back."""
         has_whole = bool(survey.shapes & WHOLE_SHAPES)
         is_uneven = kind == "double" and len(survey.decimals) + has_whole > 1
@@ -137,7 +137,7 @@ class Chooser:
                 return f"Line {line}: {excerpt(cell)} in column {survey.name!r} {fate}. {advice}"
         return None
 
-    def _date_order(self, survey: Survey) -> DateOrder | None:
+    def _date_order(self, survey: CsvSurvey) -> DateOrder | None:
         if survey.shapes.isdisjoint({"dmy", "mdy", "dmy_or_mdy"}):
             return None
         if self._options.dates:
@@ -155,12 +155,12 @@ class Chooser:
         raise UnreadableError(self._path, line, reason)
 
 
-def _is_hex(survey: Survey) -> bool:
+def _is_hex(survey: CsvSurvey) -> bool:
     """Digits alone are more likely a long code."""
     return survey.family == "objectid" and ("hex" in survey.shapes or survey.name == "_id")
 
 
-def _number_type(survey: Survey, mark: DecimalMark) -> str:
+def _number_type(survey: CsvSurvey, mark: DecimalMark) -> str:
     shapes, seen = survey.shapes, survey.first
     is_mixed = shapes & (POINT_SHAPES if mark == "comma" else {"comma", "dotted"})
     if is_mixed or shapes >= {"comma", "bare_exponent"}:
@@ -170,7 +170,7 @@ def _number_type(survey: Survey, mark: DecimalMark) -> str:
     return "text" if "beyond long" in seen else "long" if "long" in seen or "beyond int" in seen else "int"
 
 
-def _serial_dates(survey: Survey, kind: str) -> str | None:
+def _serial_dates(survey: CsvSurvey, kind: str) -> str | None:
     line, cell = survey.earliest(survey.shapes)
     if not (
         kind in ("int", "double") and _NAMED_AS_DATE.search(survey.name) and _SERIAL_DATE.fullmatch(cell)
@@ -182,7 +182,7 @@ def _serial_dates(survey: Survey, kind: str) -> str | None:
     )
 
 
-def _why_text(survey: Survey) -> str | None:
+def _why_text(survey: CsvSurvey) -> str | None:
     """A warning for a column that was probably meant to hold something else."""
     total = sum(survey.counts[shape] for shape in survey.shapes)
     stays = f"Column {survey.name!r} stays text"

@@ -46,7 +46,7 @@ _YEAR = re.compile(r"(19|20)\d\d")
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     path: Path
     options: ReadOptions
     separator: str
@@ -108,7 +108,7 @@ class Layout:
                 yield line, Rejection(f"text follows a closing quote. {_QUOTING}")
 
 
-def find_layout(path: Path, options: ReadOptions, usual_separator: str) -> Layout | None:
+def find_layout(path: Path, options: ReadOptions, usual_separator: str) -> CsvLayout | None:
     """None if the file has no rows at all."""
     with open_text(path, options.encoding, newline="") as text:
         head = text.read(_HEAD_CHARACTERS)
@@ -125,7 +125,7 @@ def find_layout(path: Path, options: ReadOptions, usual_separator: str) -> Layou
     title = next(cell for cell in rows[0][1] if cell.strip()) if line != rows[0][0] else None
     typed = [name_and_type(cell.strip()) for cell in cells]
     options = replace(options, types={**{name: kind for name, kind in typed if kind}, **options.types})
-    return Layout(path, options, separator, line, _names(path, line, [name for name, _ in typed]), title)
+    return CsvLayout(path, options, separator, line, _names(path, line, [name for name, _ in typed]), title)
 
 
 def _is_blank(cells: list[str]) -> bool:

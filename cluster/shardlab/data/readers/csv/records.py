@@ -11,8 +11,8 @@ from shardlab.data.bson_encoding import encode
 from shardlab.data.readers.csv.cells import AMOUNT_SHAPES, TYPES, shape_of
 from shardlab.data.readers.csv.columns import Chooser
 from shardlab.data.readers.csv.header import nest, nested_places
-from shardlab.data.readers.csv.layout import OR_HEADER_LINE, Layout, Row
-from shardlab.data.readers.csv.survey import Survey, is_totals
+from shardlab.data.readers.csv.layout import OR_HEADER_LINE, CsvLayout, Row
+from shardlab.data.readers.csv.survey import CsvSurvey, is_totals
 from shardlab.data.readers.records import Record, Rejection, UnreadableError, excerpt
 from shardlab.errors import ShardlabError
 from shardlab.progress import Advance
@@ -25,7 +25,7 @@ _TOTALS = "it is a row of totals, the sums of the rows above. Remove it, or move
 class Table:
     """A CSV or TSV file whose columns have been surveyed."""
 
-    def __init__(self, layout: Layout, advance: Advance) -> None:
+    def __init__(self, layout: CsvLayout, advance: Advance) -> None:
         self._layout = layout
         self._nested = nested_places(layout.header)
         self._headers = (0, 0)  # How often the header is repeated, and on which line first.
@@ -68,8 +68,8 @@ class Table:
                 return Rejection(f"{excerpt(cell)} in column {column.name!r} is not a valid {wanted}")
         return encode(nest(document, self._nested) if self._nested else document)
 
-    def _survey(self, advance: Advance) -> list[Survey]:
-        surveys = [Survey(name) for name in self._layout.header]
+    def _survey(self, advance: Advance) -> list[CsvSurvey]:
+        surveys = [CsvSurvey(name) for name in self._layout.header]
         block: list[Row] = []
         size = 0
         fillings: set[tuple[bool, ...]] = set()
@@ -96,7 +96,7 @@ class Table:
         _take(surveys, block[last:])
         return surveys
 
-    def _name_columns(self, surveys: list[Survey]) -> None:
+    def _name_columns(self, surveys: list[CsvSurvey]) -> None:
         """Only the first column may hold values under no name, as a data frame's index does."""
         for number, survey in enumerate(surveys, 1):
             if survey.name or survey.first.keys() <= {"blank"}:
@@ -115,7 +115,7 @@ class Table:
             raise UnreadableError(self._layout.path, line, str(error)) from error
 
 
-def _take(surveys: list[Survey], block: list[Row]) -> None:
+def _take(surveys: list[CsvSurvey], block: list[Row]) -> None:
     if block:
         lines, rows = zip(*block, strict=True)
         for survey, cells in zip(surveys, zip(*rows, strict=True), strict=True):
@@ -126,7 +126,7 @@ def _has_amount(cells: list[str]) -> bool:
     return any(shape_of(cell.strip()) in AMOUNT_SHAPES for cell in cells)
 
 
-def _check_types(layout: Layout) -> None:
+def _check_types(layout: CsvLayout) -> None:
     for name, kind in layout.options.types.items():
         if name not in layout.header:
             columns = ", ".join(layout.header[:30])

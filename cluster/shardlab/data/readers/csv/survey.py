@@ -58,7 +58,7 @@ _TRAITS: dict[str, tuple[Collection[str], Callable[[str], object]]] = {
 
 
 @dataclass
-class Survey:
+class CsvSurvey:
     """The shapes and traits seen in one column, with the first line and cell of each."""
 
     name: str
@@ -119,7 +119,7 @@ class Survey:
         return min((self.first[shape] for shape in shapes if shape in self.first), default=(0, ""))
 
 
-def is_totals(raw_cells: list[str], surveys: list[Survey]) -> bool:
+def is_totals(raw_cells: list[str], surveys: list[CsvSurvey]) -> bool:
     """Whether a row holds the sums of those surveyed, and more than chance would explain."""
     cells = [
         (cell.strip(), shape_of(cell.strip()), each) for cell, each in zip(raw_cells, surveys, strict=True)
@@ -138,7 +138,7 @@ def is_totals(raw_cells: list[str], surveys: list[Survey]) -> bool:
     return min(max(signs), 3 if all(signs) else 2) + is_unlike + is_named >= 3
 
 
-def _signs_of_sum(cell: str, survey: Survey) -> int:
+def _signs_of_sum(cell: str, survey: CsvSurvey) -> int:
     """One for each addend, since 10, 20, 30 is a common run. A sum of rounded cells gives two at most."""
     rounding = survey.addends / 2 * 0.1 ** max(survey.decimals, default=math.inf)
     gaps = [(abs(amount(cell, mark) - total), abs(total)) for mark, total in survey.sums.items()]
@@ -147,7 +147,7 @@ def _signs_of_sum(cell: str, survey: Survey) -> int:
     return min(survey.addends, 2) * any(gap <= min(rounding, total * 0.02) for gap, total in gaps)
 
 
-def _is_mean(cell: str, survey: Survey) -> bool:
+def _is_mean(cell: str, survey: CsvSurvey) -> bool:
     means = ((amount(cell, mark), total / survey.addends) for mark, total in survey.sums.items())
     return cell != survey.earliest(survey.shapes)[1] and any(
         math.isclose(*two, rel_tol=5e-3) for two in means

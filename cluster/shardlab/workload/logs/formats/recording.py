@@ -15,7 +15,7 @@ _FORMAT = 1
 _LEFT_OUT = ("lsid", "txnNumber", "autocommit", "startTransaction", "readConcern", "writeConcern", "comment")
 
 
-class _Line(msgspec.Struct, omit_defaults=True):
+class _RecordedLine(msgspec.Struct, omit_defaults=True):
     recording: int
     time: Annotated[datetime, msgspec.Meta(tz=True)]
     collection: str
@@ -33,7 +33,7 @@ def entries(records: Iterable[str], source: str, notes: Notes) -> Iterator[Entry
     notes.is_partial = True  # Tests say nothing of how busy a server is.
     for record in records:
         try:
-            line = msgspec.json.decode(record, type=_Line)
+            line = msgspec.json.decode(record, type=_RecordedLine)
         except (ValueError, RecursionError):
             line = None
         if line is None or line.name not in {*OPERATION_COMMANDS, "abortTransaction"}:
@@ -51,5 +51,7 @@ def recorded_lines(recorded: Iterable[Entry]) -> Iterator[str]:
         whole = entry.command | ({"let": entry.envelope["let"]} if entry.envelope.get("let") else {})
         command = {name: value for name, value in whole.items() if name not in _LEFT_OUT and name[:1] != "$"}
         number = numbers.setdefault(entry.transaction, len(numbers) + 1) if entry.transaction else None
-        line = _Line(_FORMAT, entry.time, entry.collection, entry.name, command, number, entry.documents)
+        line = _RecordedLine(
+            _FORMAT, entry.time, entry.collection, entry.name, command, number, entry.documents
+        )
         yield msgspec.json.encode(line).decode() + "\n"

@@ -23,12 +23,12 @@ _REFUSALS = re.compile(
 )
 
 
-class _Time(msgspec.Struct, gc=False):
+class LogTime(msgspec.Struct, gc=False):
     date: Annotated[datetime, msgspec.Meta(tz=True)] = msgspec.field(name="$date")
 
 
 class _Line(msgspec.Struct, gc=False):
-    t: _Time
+    t: LogTime
     id: int
     attr: Report
     ctx: str = "conn"
@@ -37,7 +37,7 @@ class _Line(msgspec.Struct, gc=False):
 
 
 class _Aside(msgspec.Struct):
-    t: _Time
+    t: LogTime
     id: int
     ctx: str
     attr: Document
