@@ -18,7 +18,8 @@ def test(
     """Run the quick tests: unit, and native 8.0. Whatever follows -- goes to pytest."""
     os.chdir(Path(__file__).parent)
     tier = [] if all else ["-m", "not slow"]
-    os.execv(sys.executable, [sys.executable, "-m", "pytest", *tier, *words_after_dashes()])
+    workers = ["--numprocesses", "2", "--dist", "loadgroup"]  # Most tests wait for servers.
+    os.execv(sys.executable, [sys.executable, "-m", "pytest", *tier, *workers, *words_after_dashes()])
 
 
 @command

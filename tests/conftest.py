@@ -20,11 +20,16 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
 # What the quick tier leaves out, beside the tests marked slow. Parameters count only in integration tests.
 SLOW_FIXTURES = {"docker_image", "spark", "wheel"}
 SLOW_PARAMETERS = ("docker", "7.0", "8.3")
+# Two workers share the files. One takes all that start full clusters, so that only one runs at a time.
+LARGE_FIXTURES, LARGE_FILES = {"docker_image", "runtime_settings"}, {"test_first_steps.py"}
 
 
 @pytest.hookimpl(tryfirst=True)  # Before -m chooses.
 def pytest_collection_modifyitems(items):
+    large = {item.path for item in items if LARGE_FIXTURES & set(item.fixturenames)}
     for item in items:
+        is_large = item.path in large or item.path.name in LARGE_FILES
+        item.add_marker(pytest.mark.xdist_group("large" if is_large else item.path.stem))
         values = item.callspec.params.values() if hasattr(item, "callspec") else ()
         is_elsewhere = any(isinstance(value, str) and value in SLOW_PARAMETERS for value in values)
         if SLOW_FIXTURES & set(item.fixturenames) or (
@@ -38,7 +43,7 @@ def lab_home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         for variable in os.environ.keys() - {"SHARDLAB_CACHE", "SHARDLAB_TEST_IMAGE"}:
-            if variable.startswith(("SHARDLAB_", "GITHUB_")):
+            if variable.startswith(("SHARDLAB_", "GITHUB_", "PYTEST_XDIST_")):
                 patch.delenv(variable)
         patch.setenv("SHARDLAB_HOME", str(home))
         yield home

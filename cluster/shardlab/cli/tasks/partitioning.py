@@ -10,6 +10,7 @@ from shardlab.errors import ShardlabError
 
 if TYPE_CHECKING:
     from shardlab.common.connections import Client, Document, Namespace, ShardConnector
+    from shardlab.partitioning.settings import PartitionSettings
 
 # Spelled out here because importing shardlab.partitioning would load PyMongo on every command.
 PartitionerName = Literal[
