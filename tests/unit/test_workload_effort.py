@@ -90,13 +90,36 @@ def test_a_command_s_comment_is_taken_out_of_its_filter(command):
     )
 
 
-def test_a_workload_is_complete_only_if_all_was_logged_from_start_to_end(read):
-    def settings(**to):
-        return (
-            json.dumps({"t": {"$date": "2025-01-01T00:00:00Z"}, "id": 1, "msg": "", "attr": {"to": to}})
-            + "\n"
-        )
+def settings(second=0, **to):
+    time = {"$date": f"2025-01-01T00:00:{second:02}.000+01:00"}
+    return json.dumps({"t": time, "id": 1, "msg": "", "attr": {"to": to}}) + "\n"
 
+
+def test_slow_operations_around_the_time_in_which_all_was_logged_do_not_distort_its_counts(read):
+    report = {"find": "orders", "filter": {"day": 1}}
+    before = line(FIND, durationMillis=900) * 50 + line(report, durationMillis=900) * 10
+    after = settings(36, slowms=100) + line(FIND, 50, durationMillis=900) * 50
+    rotated = before + settings(30, slowms=-1) + line(FIND, 30) * 60, line(FIND, 35) * 60 + after
+    for files in (rotated, ["".join(rotated)]):
+        workload = read(*files)
+        assert counts(workload) == {"find {tenant: ?}": 120, "find {day: ?}": 1}  # 10 in 50 s is 1 in 5.
+        assert workload.is_complete and workload.skipped["logged only as slow"] == 110
+        assert "the 5 s in which every operation was logged" in workload.warnings[0]
+    for_a_moment = read(before + settings(30, slowms=-1) + line(FIND, 30) + after)
+    assert counts(for_a_moment)["find {tenant: ?}"] == 101 and not for_a_moment.is_complete
+
+
+def test_transactions_that_start_differently_are_different_code(read):
+    def run(number, field, *others):
+        first = {"find": "accounts", "filter": {field: 1}}
+        steps = [first, *({"insert": each} for each in others)]
+        return "".join(line(each | {"txnNumber": number, "autocommit": False}) for each in steps)
+
+    log = run(1, "card", "entries", "totals") + run(2, "card", "entries", "totals") + run(3, "_id", "entries")
+    assert [(each.count, len(each.steps)) for each in read(log).transactions] == [(2, 3), (1, 2)]
+
+
+def test_a_workload_is_complete_only_if_all_was_logged_from_start_to_end(read):
     quick, slow = line(FIND, 30) + line(FIND, 40), line(FIND, durationMillis=120)
     assert (read(quick).seconds, read(quick).is_complete) == (10, True)
     assert read(settings(slowms=-1, sampleRate=1) + slow).is_complete

@@ -1,6 +1,7 @@
 """A workload without its values, as the `workload` task shows it."""
 
 from itertools import groupby
+from math import ceil
 
 from msgspec import Struct
 
@@ -61,8 +62,8 @@ def _identity(shape: Shape) -> tuple[str, Kind, str]:
 def _listed(variants: list[Shape]) -> ListedShape:
     return ListedShape(
         *_identity(variants[0]),
-        count=sum(round(shape.count) for shape in variants),
-        variants=[Variant(shape.detail, round(shape.count)) for shape in variants],
+        count=sum(ceil(shape.count) for shape in variants),
+        variants=[Variant(shape.detail, ceil(shape.count)) for shape in variants],
         documents=sum(shape.documents for shape in variants),
         has_values=all(shape.has_values for shape in variants),
         applications=list(dict.fromkeys(name for shape in variants for name in shape.applications)),

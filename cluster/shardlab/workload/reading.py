@@ -7,22 +7,26 @@ from itertools import chain, islice
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
+from shardlab.common.wording import counted
 from shardlab.data.readers.records import open_bytes
 from shardlab.data.readers.shell_syntax import shell_advice
 from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Progress
 from shardlab.workload.logs import entries as why
+from shardlab.workload.logs.coverage import Period, fully_logged
 from shardlab.workload.logs.entries import Notes
 from shardlab.workload.logs.formats import format_of
 from shardlab.workload.logs.once import LogSource, each_once
 from shardlab.workload.logs.records import MAX_RECORD_CHARACTERS, records_of
 from shardlab.workload.logs.tally import Tally
-from shardlab.workload.operation import Workload
+from shardlab.workload.operation import Shape, Workload
 
 MAX_FILES = 200
 # A container's first lines are its entrypoint's, and a server that was upgraded goes on in its old log.
 _RECORDS_TRIED = 5_000
+_FEWEST_FAIR = 100  # Operations. With fewer, all were logged only for a moment, or while nothing ran.
 _DUMPED_PROFILE = "system.profile.bson*"
 _OLD_LOG = re.compile(
     rb"^(?:\d{4}-\d\d-\d\dT|\w{3} \w{3} +\d+ )\d\d:\d\d:\d\d\S* +(?:[FEWID]\d? +\S+ +)?\[\S+\] ", re.M
@@ -34,7 +38,43 @@ def read_workload(
 ) -> Workload:
     """The files may be of any of the formats, gzipped or not. With `database`, the others' are skipped."""
     files = _distinct(paths)
-    notes = Notes(wants_parts=True)
+    whole, period = _read(files, progress, database)
+    if period and not all(path.is_file() for path in files):
+        whole.warnings.append(
+            "Slow operations from before or after all were logged count like the others. "
+            "Give the log as a file, and not through a pipe, to have them left out."
+        )
+    elif period:
+        fair, _ = _read(files, progress, database, period)
+        if sum(each.count for each in fair.shapes) >= _FEWEST_FAIR and fair.skipped.get(why.ONLY_SLOW):
+            return _with_rare_shapes(fair, whole)
+    return whole
+
+
+def _with_rare_shapes(fair: Workload, whole: Workload) -> Workload:
+    """A nightly job must be judged too, though it did not run while all was logged. It keeps its rate."""
+
+    def identity(shape: Shape) -> tuple[str, ...]:
+        return shape.collection, shape.kind, shape.shape, shape.detail
+
+    known, share = set(map(identity, fair.shapes)), max(1, fair.seconds) / max(1, whole.seconds)
+    rare = [replace(each, count=each.count * share) for each in whole.shapes if identity(each) not in known]
+    warning = (
+        f"The counts are those of the {fair.seconds:,.0f} s in which every operation was logged. "
+        "The slow operations from before or after would distort them."
+        + f" Of those, {counted(len(rare), 'other shape')} stayed in, at a rate for that time."
+        * bool(rare)
+    )
+    shapes = sorted([*fair.shapes, *rare], key=lambda each: -each.count)
+    warnings, map_keys = [*fair.warnings, warning], fair.map_keys | whole.map_keys
+    return replace(fair, shapes=shapes, warnings=warnings, map_keys=map_keys)
+
+
+def _read(
+    files: list[Path], progress: Progress, database: str | None, period: Period | None = None
+) -> tuple[Workload, Period | None]:
+    """With it comes the period in which all was logged, if some operations lie outside that."""
+    notes = Notes(wants_parts=True, period=period)
     tally = Tally(notes, database)
     size = sum(path.stat().st_size for path in files)
     with progress.bar("Reading the workload", size or None, "bytes") as advance, ExitStack() as stack:
@@ -52,7 +92,8 @@ def read_workload(
             "No operation of an application was found. By default a server logs only those that take over "
             "100 ms. To log all: db.setProfilingLevel(0, {slowms: -1})"
         )
-    return workload
+    full = fully_logged(notes.switches)
+    return workload, full if full and tally.exceeds(full) else None
 
 
 def _distinct(paths: Sequence[Path]) -> list[Path]:

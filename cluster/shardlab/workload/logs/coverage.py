@@ -2,7 +2,9 @@
 
 import math
 import re
-from datetime import datetime
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 _QUICK_MILLISECONDS = 10
 # As the profile command sets them, or the options at the start.
@@ -13,6 +15,25 @@ _SELECTION = re.compile(r'"(?:sampleRate|slowOpSampleRate)": ?0|"filter": ?["{]'
 _COVERED_SHARE = 0.9
 
 
+class Switch(NamedTuple):
+    time: datetime
+    logs_all: bool
+
+
+class Period(NamedTuple):
+    start: datetime
+    end: datetime
+
+
+def fully_logged(switches: Iterable[Switch]) -> Period | None:
+    """From the first server's being told to log all, until the next stop after the last of them."""
+    ordered = sorted(switches)
+    if not (on := [each.time for each in ordered if each.logs_all]):
+        return None
+    off = (each.time for each in ordered if each.time > on[-1])
+    return Period(on[0], next(off, datetime.max.replace(tzinfo=UTC)))
+
+
 class Coverage:
     def __init__(self) -> None:
         self._operations = self._quick = 0
@@ -21,11 +42,14 @@ class Coverage:
         self._span: list[datetime] = []
         self._covered: list[datetime] = []
 
-    def note_settings(self, record: str) -> None:
+    def note_settings(self, record: str) -> bool | None:
+        """Whether the server logs all from here on, if the record tells."""
         if (settings := _SETTINGS.search(record)) and (threshold := _THRESHOLD.search(settings[0])):
             logged_all, self._logs_all = self._logs_all, int(threshold[1]) <= 0
             self._is_selecting = bool(_SELECTION.search(settings[0]))
             self._has_paused |= logged_all and not self._logs_all and bool(self._covered)
+            return self._logs_all
+        return None
 
     def note_operation(self, time: datetime, milliseconds: float) -> None:
         self._operations += 1

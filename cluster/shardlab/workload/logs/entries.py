@@ -13,6 +13,7 @@ from shardlab.data.bson_encoding import encode
 from shardlab.data.readers.json_values import unwrap_fields
 from shardlab.workload.commands import operations_in, statement_operation
 from shardlab.workload.comments import as_label, comment_in
+from shardlab.workload.logs.coverage import Period, Switch
 from shardlab.workload.operation import Effort, Operation
 from shardlab.workload.pipelines import leading_filter
 from shardlab.workload.refusals import SHARD_KEY_NOT_FOUND
@@ -31,6 +32,7 @@ NO_STATEMENT = "write without its statement"
 TRUNCATED = "truncated"
 TOO_LONG = "too long"
 UNREADABLE = "unreadable"
+ONLY_SLOW = "logged only as slow"
 
 STATEMENTS = ("update", "delete")
 # Names an entry for the query of a $lookup with variables, where it went to several shards.
@@ -161,6 +163,8 @@ class Notes:
     also: frozenset[str] = frozenset()
     compared: int = 50_000  # Among how many of the last entries to look for another server's copy of one.
     wants_parts: bool = False  # Whether to hand on the entries that only add to an operation's effort.
+    period: Period | None = None  # Of the servers' logs, to read alone.
+    switches: list[Switch] = field(default_factory=list)
     is_partial: bool = False  # Whether any source lacks operations that ran in its time.
     skipped: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from shardlab.workload.logs import entries as why
 from shardlab.workload.logs.application import GRIDFS_SUFFIXES, is_drivers_own, is_tool
 from shardlab.workload.logs.counts import Count
+from shardlab.workload.logs.coverage import Period
 from shardlab.workload.logs.entries import Entry, Notes
 from shardlab.workload.logs.examples import Examples, packed
 from shardlab.workload.logs.outlines import outline_of
@@ -65,6 +66,9 @@ class Tally:
             if self._has_grown:
                 self._make_room()
 
+    def exceeds(self, period: Period) -> bool:
+        return self._first < period.start or self._last > period.end
+
     def workload(self) -> Workload:
         self._table.find_maps()
         self._hand_over_parts()
@@ -108,7 +112,7 @@ class Tally:
         if entry.has_values and found.sample.admits():
             self._examples.keep(found.sample, packed(entry))
         if "autocommit" in entry.envelope and entry.is_in_transaction:
-            self._transactions.add_step(found.shape.kind, entry)
+            self._transactions.add_step(found.shape, entry)
             self._has_grown = True
 
     def _add_counter(self, found: Count, entry: Entry) -> None:

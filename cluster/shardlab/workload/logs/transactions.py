@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shardlab.common.reservoir import Reservoir
 from shardlab.errors import ShardlabError
@@ -10,7 +10,7 @@ from shardlab.workload.logs.counts import Labels
 from shardlab.workload.logs.entries import Entry
 from shardlab.workload.logs.examples import Examples, packed, unpacked
 from shardlab.workload.logs.shape_table import ShapeTable
-from shardlab.workload.operation import Operation, TransactionShape
+from shardlab.workload.operation import Operation, Shape, TransactionShape
 from shardlab.workload.shapes import step_of
 
 _MAX_KINDS = 2_000
@@ -27,6 +27,7 @@ _Step = tuple[str, str]
 @dataclass(slots=True)
 class _Open:
     number: object
+    opening: str  # The shape of its first step.
     kept: list[bytes]
     steps: dict[_Step, None]  # Each once, so that carts of any length are one kind.
 
@@ -35,6 +36,7 @@ class _Open:
 class _Kind:
     steps: tuple[_Step, ...]  # In the order of the first such transaction.
     sample: Reservoir[bytes]
+    openings: set[str] = field(default_factory=set)
 
 
 class TransactionKinds:
@@ -45,15 +47,15 @@ class TransactionKinds:
         self._open_bytes = 0
         self._kinds: dict[Hashable, _Kind] = {}
 
-    def add_step(self, kind: str, entry: Entry) -> None:
+    def add_step(self, shape: Shape, entry: Entry) -> None:
         session, number = entry.session, entry.envelope.get("txnNumber")
         if session in self._open and self._open[session].number != number:
             self._close(session)
         if (transaction := self._open.pop(session, None)) is None:
-            transaction = _Open(number, [], {})
+            transaction = _Open(number, shape.shape, [], {})
             self._open_bytes += _OPEN_OVERHEAD_BYTES
         self._open[session] = transaction
-        transaction.steps[kind, entry.collection] = None
+        transaction.steps[shape.kind, entry.collection] = None
         if len(transaction.kept) < _MAX_STEPS:
             transaction.kept.append(step := packed(entry))
             self._open_bytes += len(step)
@@ -148,11 +150,14 @@ class TransactionKinds:
         if (kind := self._kinds.get(steps := frozenset(transaction.steps))) is None:
             kind = self._kinds[steps] = _Kind(tuple(transaction.steps), self._examples.sample(_EXAMPLES))
         if kind.sample.admits():
+            kind.openings.add(transaction.opening)
             self._examples.keep(kind.sample, b"\n".join(transaction.kept))
 
 
 def _likeness(kind: _Kind, group: _Kind) -> float:
     """The share of steps in common, if that is most of them. One that stopped early is half alike."""
+    if not kind.openings & group.openings:  # The same code starts in the same way, whatever it then skips.
+        return 0
     common = set(kind.steps) & set(group.steps)
     share = len(common) / len({*kind.steps, *group.steps})
     stopped_early = kind.steps == group.steps[: len(kind.steps)]

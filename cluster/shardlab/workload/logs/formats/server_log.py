@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
 
 from shardlab.common.connections import Document
-from shardlab.workload.logs.entries import NOT_AN_OPERATION, UNREADABLE, Entry, Notes
+from shardlab.workload.logs.coverage import Switch
+from shardlab.workload.logs.entries import NOT_AN_OPERATION, ONLY_SLOW, UNREADABLE, Entry, Notes
 from shardlab.workload.logs.server_reports import Report, ServerReports
 
 _OPERATION = "51803"
@@ -36,6 +38,10 @@ class _Line(msgspec.Struct, gc=False):
     truncated: Any = None
 
 
+class _Timed(msgspec.Struct):
+    t: LogTime
+
+
 class _Aside(msgspec.Struct):
     t: LogTime
     id: int
@@ -51,11 +57,14 @@ def entries(records: Iterable[str], source: str, notes: Notes, *, is_router: boo
     """Before 8.0, a router's log does not say whose it is until an operation has reached a shard."""
     server = ServerReports(source, notes, is_router=is_router)
     decode, others = msgspec.json.Decoder(_Line, strict=False).decode, 0
+    period = notes.period
     for record in records:
         if _OPERATION in record:
             try:
                 if (line := decode(record)).id == 51803:
-                    if found := server.take(line.attr, line.t.date, line.ctx, line.truncated, line.svc):
+                    if period and not period.start <= line.t.date <= period.end:
+                        notes.skipped[ONLY_SLOW] += 1
+                    elif found := server.take(line.attr, line.t.date, line.ctx, line.truncated, line.svc):
                         yield from found
                     continue
             except (ValueError, RecursionError):
@@ -64,8 +73,9 @@ def entries(records: Iterable[str], source: str, notes: Notes, *, is_router: boo
                     continue
         if notes.also and _ASIDES.search(record):
             yield from _aside(record, server)
-        if '"slow' in record:
-            server.coverage.note_settings(record)
+        if '"slow' in record and (logs_all := server.coverage.note_settings(record)) is not None:
+            with suppress(ValueError):
+                notes.switches.append(Switch(msgspec.json.decode(record, type=_Timed).t.date, logs_all))
         if record[-1] == "}" or record.rstrip().endswith("}"):
             others += 1
         else:
