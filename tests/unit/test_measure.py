@@ -205,6 +205,22 @@ def test_keys_that_only_start_alike_do_not_hold_a_transaction_together():
         assert apart.speedup < decisions.score.speedup / 2
 
 
+def test_another_plan_is_told_which_decision_it_would_gain_by():
+    with decided(*warehouses()) as decisions:
+        apart = {name: each._replace(zones=None) for name, each in decisions.design.items()}
+        (difference,) = decisions.scored(apart).differences
+        assert f"kept together by zones, it would carry {IDEAL:.1f} times" in difference
+        assert decisions.scored(decisions.design).differences == []
+
+
+def test_an_insert_takes_its_tenant_from_another_step_where_the_likeliest_is_skipped():
+    data, workload, schemas = warehouses(("W", "S_W", "S_W"))
+    for example in workload.transactions[0].examples[::3]:
+        del example[1]
+    with decided(data, workload, schemas) as decisions:
+        assert decisions.load.crossing.tolist() == [0] and len(decisions.members(*decisions.zones)) == 3
+
+
 def test_a_null_field_of_a_unique_index_can_be_in_the_key():
     alerts = things(env=lambda n, _: "ab"[n % 2], customer=lambda *_: None, host=token)
     workload = logged(shape(asking("alerts", alerts, "env", "customer", "host")))

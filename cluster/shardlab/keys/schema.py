@@ -159,12 +159,16 @@ class CollectionSchema(Struct, frozen=True, kw_only=True):
                 )
             elif index.fields[: len(key.fields)] != key.fields:
                 wider = ",".join(f"{each}:1" for each in dict.fromkeys((*key.fields, *index.fields)))
+                weaker = (
+                    f" If values need be unique only for each {' and '.join(key.fields)}, replace it with "
+                    f"a unique index on {wider}."
+                )
                 yield Obstacle(
                     "unique-index",
                     f"{name} has a unique index, {index.name}, that does not start with the key {key}. "
                     "Each shard can check only its own documents, so every unique index must.",
-                    f"Drop that index, or shard on {index.fields[0]}. If values need be unique only "
-                    f"for each {' and '.join(key.fields)}, replace it with a unique index on {wider}.",
+                    f"Shard on {index.fields[0]}, or drop that index and lose its guarantee."
+                    + weaker * ("_id" not in key.fields),  # With _id in it, an index forbids nothing.
                     index.name,
                 )
         if self.index_to_build(key, unique=unique) is None:

@@ -68,6 +68,9 @@ def plan_view(plan: Plan) -> RenderableType:
         decision = plain(f"{word} {key_text(each)}", "green") if each.key else plain("leave", "dim")
         cells = (each.why, share_text(each.work_share), size(each.projected_bytes))
         decisions.add_row(plain(each.collection), decision, *map(plain, cells))
+    if plan.transactions.count:
+        commits = 1 - sum(each.work_share for each in plan.collections)
+        decisions.add_row(plain("commits of transactions", "dim"), "", "", plain(share_text(commits), "dim"))
     remarks = [
         f"{each.collection}: {' '.join(each.reasons[:2])}"
         for each in plan.collections
@@ -79,7 +82,8 @@ def plan_view(plan: Plan) -> RenderableType:
         if each.gets_worse
     ]
     remarks += [f"{', '.join(group.fields)}: {group.reasons[0]}" for group in plan.groups]
-    remarks += [f"Your plan: {limit}" for limit in (plan.against.limits if plan.against else ())]
+    if plan.against:
+        remarks += [f"Your plan: {each}" for each in (*plan.against.limits, *plan.against.differences)]
     ordered = by_urgency(plan.problems)
     shown = [each for place, each in enumerate(ordered) if place < _MOST_PROBLEMS or each.kind in _STYLES]
     shown = shown[: 3 * _MOST_PROBLEMS]

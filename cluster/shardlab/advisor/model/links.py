@@ -95,10 +95,11 @@ class Linking:
             for number, (operation, values) in steps:
                 is_bare = operation.kind == "insert" and operation.document is None
                 # Two inserts beside two accounts are one for each.
-                for field, source in ties.items():
+                for field, source in ties:
                     if field not in values and (given := seen[source][number]):
                         values[field] = given[turns[number] % len(given)]
-                        self.assumed |= {(name, field): source} if is_bare and source[0] != name else {}
+                        if is_bare and source[0] != name:
+                            self.assumed.setdefault((name, field), source)
                 if is_bare:
                     turns[number] += 1
                     drawn = self._random.randrange(len(self._overviews[name]))
@@ -107,9 +108,12 @@ class Linking:
                     learn(number, name, values)
         return found, seen
 
-    def _ties(self, name: str, seen: _Seen) -> dict[str, Field]:
-        """For each field of the collection, the field of the transaction whose values it seems to hold."""
-        best: dict[str, tuple[tuple[bool, float, float], Field]] = {}
+    def _ties(self, name: str, seen: _Seen) -> list[tuple[str, Field]]:
+        """Fields of the collection, each with a field of the transaction whose values it seems to hold.
+
+        The likeliest comes first. An example that skips its step takes the next.
+        """
+        found = []
         columns = {field: values for field, values in self._columns[name].items() if field != "_id"}
         distinct = {field: set(filter(_is_plain, values)) for field, values in columns.items()}
         for source, given in sorted(seen.items(), key=lambda each: each[0]):
@@ -121,8 +125,8 @@ class Linking:
                 if (likeness := _likeness(values, held)) or field == source[1]
             }
             if field := max(scores, key=scores.__getitem__, default=""):
-                best[field] = max(best.get(field, ((False, 0, 0), source)), (scores[field], source))
-        return {field: source for field, (_, source) in best.items()}
+                found.append((scores[field], source, field))
+        return [(field, source) for _, source, field in sorted(found, reverse=True)]
 
 
 def _is_plain(value: object) -> bool:

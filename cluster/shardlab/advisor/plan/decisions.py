@@ -43,11 +43,29 @@ class Decisions:
 
     def scored(self, design: Design) -> OtherPlan:
         measure = self.measure
-        curve = [Speedup(each, round(measure.load(design, each).speedup, 2)) for each in self.counts]
+        curve = [Speedup(each, round(measure.load(design, each).speedup, 4)) for each in self.counts]
         limits = [f"{name}: {one.text}" for name, each in measure.assessed(design) for one in each.broken]
         if (fullest := measure.database.fullest(measure.load(design))) > measure.most_stored:
             limits.append(f"One shard holds {size(fullest)} of {size(measure.sizes.total)}.")
-        return OtherPlan(speedup=curve, limits=limits)
+        return OtherPlan(speedup=curve, limits=limits, differences=self._differences(design))
+
+    def _differences(self, other: Design) -> list[str]:
+        changes: dict[str, Design] = {
+            f"{name} {f'on {each.key}' if each.key else 'left unsharded'}": {name: each}
+            for name, each in self.design.items()
+            if not each.zones
+        }
+        for zones in self.zones:
+            members = self.members(zones)
+            named = ", ".join(f"{name} on {key}" for name, key in members.items())
+            changes[f"{named}, kept together by zones"] = {name: self.design[name] for name in members}
+        now = self.measure.load(other).speedup
+        gains = ((self.measure.load({**other, **each}).speedup, text) for text, each in changes.items())
+        return [
+            f"With {text}, it would carry {gain:.1f} times the load of one server, against {now:.1f}."
+            for gain, text in sorted(gains, reverse=True)
+            if gain > now * ABOUT_EQUAL
+        ]
 
     @cached_property
     def blocked(self) -> dict[str, Problem]:

@@ -147,6 +147,7 @@ class OtherPlan(Struct, kw_only=True):
 
     speedup: list[Speedup]
     limits: list[str]  # Those that it breaks.
+    differences: list[str] = []  # What it would gain by each of the advised decisions, the most first.
 
 
 class Plan(Struct, kw_only=True):

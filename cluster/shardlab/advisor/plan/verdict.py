@@ -33,7 +33,9 @@ def why_not_yet(decisions: Decisions) -> str:
 
 def verdict_of(plan: Plan, decisions: Decisions) -> str:
     not_yet = why_not_yet(decisions)
-    return " ".join([*[not_yet] * bool(not_yet), *_decision(plan, decisions), *_consequences(plan)])
+    return " ".join(
+        [*[not_yet] * bool(not_yet), *_decision(plan, decisions), *_consequences(plan), *_others(plan)]
+    )
 
 
 def _decision(plan: Plan, decisions: Decisions) -> Iterator[str]:
@@ -64,9 +66,12 @@ def _decision(plan: Plan, decisions: Decisions) -> Iterator[str]:
             yield "That spreads the data, but not the work."
     if broken := decisions.scored(decisions.design).limits:
         yield f"It breaks {counted(len(broken), 'limit')}. {broken[-1]}"
+
+
+def _others(plan: Plan) -> Iterator[str]:
     for name, other in (("The present keys carry", plan.present), ("Your plan carries", plan.against)):
         if other:
-            factor = next(each.factor for each in other.speedup if each.shards == shards)
+            factor = next(each.factor for each in other.speedup if each.shards == plan.for_shards)
             limits = f", with {counted(len(other.limits), 'limit')} broken" * bool(other.limits)
             yield f"{name} {factor:.1f} times{limits}."
 

@@ -194,6 +194,6 @@ class Examiner:
                 )
         if random_ids:
             effect = "_id is then unique only within each shard."
-            remedy = "None, as long as every _id is a new ObjectId or UUID, like those in the sample."
+            remedy = "That does no harm while every _id is a new ObjectId or UUID, as in the sample."
             found = measure.problem("uniqueness", f"_id in {', '.join(random_ids)}", [], effect, remedy)
             yield replace(found, evidence="measured" if all(map(repeated.get, random_ids)) else "modelled")

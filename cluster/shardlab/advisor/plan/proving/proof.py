@@ -8,7 +8,7 @@ from shardlab.advisor.plan.decisions import Decisions
 from shardlab.advisor.plan.gains import Gains
 from shardlab.advisor.plan.proving.problems import Examiner, operation_result
 from shardlab.advisor.plan.proving.replay import Replayer
-from shardlab.advisor.plan.proving.transactions import TransactionReplayer
+from shardlab.advisor.plan.proving.transactions import ACCEPT, TransactionReplayer
 from shardlab.advisor.plan.results import OperationResult, Problem, TransactionResult, Transactions
 from shardlab.progress import Progress
 from shardlab.workload.operation import Shape
@@ -58,7 +58,8 @@ def prove(replayer: Replayer, decisions: Decisions, lab_shards: int, progress: P
         distinct = {step_of(each): each for each in groups[kind].examples[0]}
         steps = [replace(shape_for(each), **senders) for each in distinct.values()]
         for found in examiner.of_transaction(result, steps, lab_shards):
-            found.speedup_if_cured = gains.of_transaction(kind) if found.kind == "cross-shard" else None
+            has_cure = found.kind == "cross-shard" and found.remedy != ACCEPT
+            found.speedup_if_cured = gains.of_transaction(kind) if has_cure else None
             problems.append(found)
     problems.sort(key=lambda each: -each.share)
     return Proof(results, _summed(transactions), problems)

@@ -39,7 +39,10 @@ def narrowing(part: Operation, key: ShardKey, schema: CollectionSchema) -> str:
     forced = "".join(
         f" The unique index {each.name} is what forces this key." for each in schema.binding_indexes[:1]
     )
-    return f"Add {first} to the filter. If it is not known there, {_ALLOW}{forced * (len(key.parts) == 1)}"
+    return (
+        f"Add {first} to the filter. If the caller lacks it, store it where the caller can read it first, "
+        f"such as in a parent document. Or else {_ALLOW}{forced * (len(key.parts) == 1)}"
+    )
 
 
 def cure(part: Operation, key: ShardKey, routing: Routing) -> str:

@@ -17,7 +17,7 @@ from shardlab.workload.operation import Operation
 from shardlab.workload.routing import route
 
 _MOST_OPERATIONS = 100
-_ACCEPT = (
+ACCEPT = (
     "Accept the slower commit. Splitting the transaction would lose its atomicity: one part could fail alone."
 )
 
@@ -126,11 +126,11 @@ class TransactionReplayer:
         for part in parts:
             name, key = part.collection, replayer.keys.get(part.collection)
             if key is None:
-                causes.append((f"{name} stays on the primary shard of its database.", _ACCEPT))
+                causes.append((f"{name} stays on the primary shard of its database.", ACCEPT))
             elif not route(part, key, replayer.schemas[name], replayer.version).narrowed:
                 text = f"Its {part.kind} on {name} lacks {key.fields[0]}, and so asks every shard."
                 causes.append((text, f"Add {key.fields[0]} to that filter."))
         sharded = sorted({part.collection for part in parts} & replayer.keys.keys())
         if len({choice(name).zones or name for name in sharded}) > 1:
-            causes.append((f"No zone holds {', '.join(sharded)} together.", _ACCEPT))
-        yield from causes or [("It uses documents with different values of one key.", _ACCEPT)]
+            causes.append((f"No zone holds {', '.join(sharded)} together.", ACCEPT))
+        yield from causes or [("It uses documents with different values of one key.", ACCEPT)]
