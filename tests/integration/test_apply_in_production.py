@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from pymongo import MongoClient
+from pymongo import MongoClient, monitoring
 from pymongo.errors import OperationFailure
 
 from operations_support import await_progress, running
@@ -13,7 +13,7 @@ from shardlab.common.waiting import wait_until
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding import applying, placing
 from shardlab.sharding.applying import apply_plan
-from shardlab.sharding.chunks import list_chunks
+from shardlab.sharding.chunks import list_chunks, split_at
 from shardlab.sharding.plan_file import PlanFile, PlannedCollection, Together, write_plan
 from shardlab.sharding.rekeying.key_change import reshard
 from shardlab.sharding.steps.privileges import Privileges
@@ -150,3 +150,20 @@ def test_a_draining_shard_is_given_nothing(secured, client, database):
     assert "is draining" in refuses(
         "unshard", "--collection", alone, "--shard", "shard3", "--name", secured.name
     )
+
+
+def test_a_split_that_the_balancer_makes_first_is_no_failure(secured, client):
+    secured.shard("raced.things", "k:1")
+    things = Namespace("raced", "things")
+
+    class Quicker(monitoring.CommandListener):
+        def started(self, event):
+            if event.command_name == "split":
+                client.admin.command("split", str(things), middle=event.command["middle"])
+
+        succeeded = failed = lambda *_: None
+
+    with secured.client(event_listeners=[Quicker()]) as slower:
+        assert split_at(slower, things, {"k": 5}) is False
+    assert [chunk.min for chunk in list_chunks(client, things)][1:] == [{"k": 5}]
+    client.drop_database("raced")

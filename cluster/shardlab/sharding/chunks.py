@@ -60,9 +60,16 @@ def _chunk(sharded: ShardedCollection, entry: Document) -> Chunk:
 def split_at(client: Client, namespace: Namespace, bound: Document) -> bool:
     """Make `bound` the start of a chunk. Returns False if it was one already."""
     sharded = require_sharded(client, namespace)
-    if _entries(client).find_one({"uuid": sharded.uuid, "min": {"$eq": sharded.stored(bound)}}):
+    starting_there = {"uuid": sharded.uuid, "min": {"$eq": sharded.stored(bound)}}
+    if _entries(client).find_one(starting_there):
         return False
-    _when_shards_are_free(client, {"split": str(sharded.stored_as), "middle": sharded.stored(bound)})
+    try:
+        _when_shards_are_free(client, {"split": str(sharded.stored_as), "middle": sharded.stored(bound)})
+    except OperationFailure:
+        # The balancer splits at the edges of zones too, and may have been quicker.
+        if not _entries(client).find_one(starting_there):
+            raise
+        return False
     return True
 
 
