@@ -16,7 +16,7 @@ from shardlab.common.connections import Client, Document, Namespace
 from shardlab.progress import Progress
 from shardlab.sharding.chunks import spread
 
-_SHARDS, _EACH, _REQUESTS = 4, 5000, 200
+_SHARDS, _EACH, _REQUESTS = 4, 5000, 400
 _DOCUMENTS = _SHARDS * _EACH
 _MANY, _SCANNED, _JOINED = 200, 2000, 10
 

@@ -13,17 +13,19 @@ from shardlab.workload.operation import Effort, Shape
 WRITES = ("insert", "update", "delete", "findAndModify")
 
 # On each shard that an operation reaches, and more within a transaction.
-READ, PIPELINE, WRITE, IN_TRANSACTION = 250.0, 550.0, 350.0, 350.0
-UNLOGGED = 130.0  # The part of those that cpuNanos leaves out: the network, and parsing.
+READ, PIPELINE, WRITE, IN_TRANSACTION = 205.0, 420.0, 230.0, 50.0
+UNLOGGED = 115.0  # The part of those that cpuNanos leaves out: the network, and parsing.
 SHARDED = 1.2  # Times as much, when the same operations are spread over several shards.
 # For each document: examined, fetched through an index, written, and entered in one index.
-SCANNED, FETCHED, WRITTEN, INDEXED = 0.8, 5.0, 18.0, 3.5
+SCANNED, FETCHED, WRITTEN, INDEXED = 0.55, 1.6, 8.0, 4.5
 # On every shard that is asked, if a write of one document has to look for it on several.
-WITHOUT_KEY = 1800.0
-# On each shard of a transaction or a lone write; more on each that writes, if several do; and on the first.
-COMMIT, PREPARE, COORDINATE = 1500.0, 800.0, 6000.0
-# For each document that a $lookup starts from: within one shard, and on each side of the network.
-LOCAL_JOIN, REMOTE_JOIN = 20.0, 320.0
+WITHOUT_KEY = 800.0
+LONE_WRITE = 320.0  # To make a write outside a transaction durable.
+# On each shard of a transaction; more on each that writes, if several do; and on the first.
+COMMIT, PREPARE, COORDINATE = 700.0, 550.0, 3000.0
+# For each document that a $lookup starts from. Only a plain one between unsharded collections is a part of
+# the query's own plan. Any other runs a query for each, which may cost more on each side of the network.
+PLAIN_JOIN, LOCAL_JOIN, REMOTE_JOIN = 12.0, 120.0, 190.0
 
 
 class Cost(NamedTuple):
@@ -66,7 +68,7 @@ def counted_cost(shape: Shape, effort: Effort, indexes: int) -> Cost:
         WRITTEN * written + INDEXED * indexes * new,
         max(examined, keys),
         max(returned, written),
-        COMMIT * alone * min(1, written),
+        LONE_WRITE * alone * min(1, written),
     )
 
 

@@ -143,10 +143,13 @@ class Database:
         on, zones = join.example.options["on"], own.zones if own.zones == other.zones else None
         is_local = zones is not None and on.get(zones.link.field(names[0])) == zones.link.field(names[1])
         rows = parts[names[0]].rows.copy()
-        if own.key:
-            rows[row] += costs.REMOTE_JOIN * (-visits if is_local else visits.sum() * senders / senders.sum())
-        else:  # The other shards send their documents to the one that holds the joined collection.
-            rows[row, 0] += costs.PIPELINE * senders[1:].sum()
+        queries = visits * max(0, costs.LOCAL_JOIN - join.cost.fixed)
+        if is_local:
+            rows[row] += costs.SHARDED * (queries - costs.REMOTE_JOIN * visits)
+        elif own.key:
+            rows[row] += costs.SHARDED * costs.REMOTE_JOIN * visits.sum() * senders / senders.sum()
+        elif other.key:  # The other shards send their documents to the one that holds the joined collection.
+            rows[row, 0] += queries[0] + costs.PIPELINE * senders[1:].sum()
         parts[names[0]] = replace(parts[names[0]], rows=rows)
 
     def _zone_starts(self, zones: Zones, shards: int) -> list[Any]:

@@ -130,7 +130,8 @@ def _split(
             parts.append((join, cost_of(join, Effort(written=1))._replace(fixed=0, commit=0), starts))
         else:
             times = 1 if example.via == "unionWith" else starts
-            fixed = costs.PIPELINE if example.via == "unionWith" else costs.LOCAL_JOIN
+            each = costs.PLAIN_JOIN if len(example.pipeline) == 1 else costs.LOCAL_JOIN
+            fixed = costs.PIPELINE if example.via == "unionWith" else each
             parts.append((join, Cost(fixed, reading * found / times, 0, found, found), times))
     return parts
 

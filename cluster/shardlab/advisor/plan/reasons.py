@@ -129,7 +129,8 @@ def _why_left(decisions: Decisions, name: str) -> tuple[str, ...]:
     if advice is None or max(share * measure.shards, held / measure.most_stored) < 1 / 4:
         return "small", f"{stays} Sharding it would gain too little."
     if (best := advice.ranked[0]).speedup is None:
-        return "no possible key", f"No key is possible. {best.findings[0].text}", stays
+        why = "unique index" if measure.schemas[name].binding_indexes else "no possible key"
+        return why, f"No key is possible. {best.findings[0].text}", stays
     tried = _carries(decisions, f"With its best key, {best.key}", decisions.with_key(name, best.key))
     return "gains nothing", tried, *(each.text for each in best.findings if each.severity != "note"), stays
 
