@@ -6,6 +6,11 @@ import sys
 from pathlib import Path
 
 COMMIT = "ddd5a09"
+# That release cannot read which ports today's clusters have claimed, and another worker may be starting one.
+_OWN_PORTS = """
+from shardlab.lifecycle import ports
+ports.USUAL_PORT, ports._BLOCKS = 25017, range(25100, 26000, 20)
+"""
 
 
 def check_out(folder: Path, *paths: str, commit: str = COMMIT) -> Path:
@@ -20,6 +25,8 @@ def check_out(folder: Path, *paths: str, commit: str = COMMIT) -> Path:
 def run_released(folder: Path, code: str) -> str:
     """Run Python code, with the release checked out in `folder` as `shardlab`, and return its output."""
     guard = f"import shardlab; assert shardlab.__file__.startswith({str(folder)!r})\n"
+    if (folder / "cluster/shardlab/lifecycle/ports.py").exists():
+        guard += _OWN_PORTS
     result = subprocess.run(
         [sys.executable, "-c", guard + code],
         env=os.environ | {"PYTHONPATH": str(folder / "cluster")},

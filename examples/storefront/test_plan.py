@@ -67,8 +67,16 @@ def witness(production, lab, plan):
         client = stack.enter_context(lab.client())
         fill(client[DATABASE])
         watching = Witness([stack.enter_context(lab.shard_client(name)) for name in lab.shard_names])
+        before = commits(client)
         trade(stack.enter_context(lab.client(event_listeners=[watching]))[DATABASE])
+        watching.commits = commits(client) - before
     return watching
+
+
+def commits(client):
+    """The router's own count, by kind, such as singleShard and twoPhaseCommit."""
+    kinds = client.admin.command("serverStatus")["transactions"]["commitTypes"]
+    return Counter({kind: each["successful"] for kind, each in kinds.items()})
 
 
 class Witness(monitoring.CommandListener):
@@ -77,7 +85,6 @@ class Witness(monitoring.CommandListener):
     def __init__(self, shards):
         self.shards, self.before = shards, Counter()
         self.outcomes = defaultdict(Counter)  # By shape.
-        self.transactions = defaultdict(set)  # The shards of each.
         self._worked()
 
     def started(self, event):
@@ -97,9 +104,6 @@ class Witness(monitoring.CommandListener):
             shape = shape_for(operation)
             outcome = "refused" if refused else "scatter" if widest == SHARDS else "few shards"
             self.outcomes[shape.collection, shape.kind, shape.shape, shape.detail][outcome] += 1
-            if "autocommit" in self.command:
-                transaction = self.command["lsid"]["id"], self.command["txnNumber"]
-                self.transactions[transaction] |= {shard for shard, _ in worked}
 
     def _worked(self):
         now = Counter(
@@ -136,11 +140,9 @@ def test_the_refusals_and_scatters_are_those_predicted(plan, witness):
 
 def test_the_transactions_that_cross_shards_are_those_predicted(plan, witness):
     predicted = plan["transactions"]
-    assert predicted["count"] == len(witness.transactions)
-    crossed = sum(len(shards) > 1 for shards in witness.transactions.values())
-    assert (
-        crossed == predicted["cross_shard"] == predicted["cross_shard_at_scale"] == 0
-    )  # Thanks to the zones.
+    # Thanks to the zones. From 8.0, the router's own transactions for writes without the key are other kinds.
+    assert (witness.commits["singleShard"], witness.commits["twoPhaseCommit"]) == (predicted["count"], 0)
+    assert predicted["cross_shard"] == predicted["cross_shard_at_scale"] == 0
 
 
 def test_the_page_holds_no_value_from_the_data(production, plan):

@@ -231,7 +231,8 @@ def small(lab, database, tmp_path):
 @pytest.mark.slow
 def test_a_rerun_replaces_only_what_the_scenario_made(small, database):
     database.mine.insert_one({"keep": True})
-    assert "Use user:hashed" in succeeds(*small(keys={"first": "user:hashed", "second": "email:hashed"}))
+    succeeds(*small(keys={"first": "user:hashed", "second": "email:hashed"}))
+    assert sorted(database.list_collection_names()) == ["first", "mine", "second"]
     succeeds(*small(keys={"second": "user:hashed"}), "--scale", "0.5")
     assert sorted(database.list_collection_names()) == ["mine", "second"]
 
