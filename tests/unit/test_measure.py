@@ -10,8 +10,10 @@ from msgspec.structs import replace
 from advisor_support import advised, decided
 from shardlab.advisor.inputs.goal import GB
 from shardlab.advisor.model import costs
+from shardlab.advisor.model.links import Link
 from shardlab.advisor.plan.gains import Gains
 from shardlab.advisor.plan.reasons import collection_plans
+from shardlab.advisor.plan.search import best_design
 from shardlab.advisor.plan.sizes import GivenSizes
 from shardlab.advisor.plan.steps import roll_back, roll_out
 from shardlab.advisor.plan.verdict import why_not_yet
@@ -203,6 +205,16 @@ def test_keys_that_only_start_alike_do_not_hold_a_transaction_together():
         )
         assert apart.crossing[0] == pytest.approx(15 / 16, abs=0.07)
         assert apart.speedup < decisions.score.speedup / 2
+
+
+def test_two_links_with_the_same_ranges_leave_no_collection_outside_the_zones():
+    with decided(*warehouses()) as decisions:
+        linking = decisions.measure.linking
+        (whole,) = linking.links
+        for left_out in whole.members:
+            linking.links = [Link(tuple(each for each in whole.members if each != left_out)), whole]
+            design = best_design(decisions.measure, {}, {})
+            assert decisions.measure.score(design).speedup == pytest.approx(IDEAL, rel=0.02)
 
 
 def test_another_plan_is_told_which_decision_it_would_gain_by():

@@ -19,7 +19,7 @@ _MOST_STARTS = 6  # Of one collection's keys, and of the links. Both come best f
 def best_design(measure: Measure, pinned: Mapping[str, ShardKey], present: Design) -> dict[str, KeyChoice]:
     options = {name: list(dict.fromkeys(_options(measure, name, pinned, present))) for name in measure.advice}
     by_work = sorted(options, key=measure.work_share)
-    scored = cache(lambda choices: measure.score(dict(zip(options, choices, strict=True))))
+    scored = cache(lambda choices: measure.score(_as_written(dict(zip(options, choices, strict=True)))))
 
     def score(design: Design) -> Score:
         return scored(tuple(design[name] for name in options))
@@ -60,11 +60,15 @@ def best_design(measure: Measure, pinned: Mapping[str, ShardKey], present: Desig
             top,
         )
         best = found or best
-    zoned = [each.zones for each in best.values()]
-    design = {
-        name: each if zoned.count(each.zones) > 1 else KeyChoice(each.key) for name, each in best.items()
+    return {**present, **{name: KeyChoice(key) for name, key in pinned.items()}, **_as_written(best)}
+
+
+def _as_written(design: Design) -> Design:
+    """A plan has no zones for one collection alone, so the search must not count on them."""
+    zoned = [each.zones for each in design.values()]
+    return {
+        name: each if zoned.count(each.zones) > 1 else KeyChoice(each.key) for name, each in design.items()
     }
-    return {**present, **{name: KeyChoice(key) for name, key in pinned.items()}, **design}
 
 
 def _options(
