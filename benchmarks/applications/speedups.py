@@ -31,12 +31,13 @@ def measure(
 ) -> Figures:
     """Each subject's dump, log and advice stay in its own part of `folder`. A dump there is used again."""
     figures = Figures(f"Speed-up on {_SHARDS} shards: unsharded CPU time over the busiest shard's")
-    with Cluster.start(runtime="native", profile="ci", shards=_SHARDS) as cluster:
-        for subject in subjects:
-            progress.say(subject.name)
-            inputs = DumpAndLog(folder / subject.name)
-            if not inputs.log.exists():
-                inputs.record(subject)
+    for subject in subjects:
+        progress.say(subject.name)
+        inputs = DumpAndLog(folder / subject.name)
+        if not inputs.log.exists():
+            inputs.record(subject)
+        # A new one, since a shard may tidy up after an earlier application for minutes.
+        with Cluster.start(runtime="native", profile="ci", shards=_SHARDS) as cluster:
             plans, predicted = {"unsharded": None, "reference": subject.reference}, {}
             if advise:
                 plans["advised"] = advised = inputs.folder / "plan.yaml"
@@ -84,8 +85,6 @@ def _deployed(
     with subject.serving(cluster.uri, database) as serve:
         serve(subject.requests // 10, 0)
         yield serve
-    with cluster.client() as client:
-        client.drop_database(database)
 
 
 def _one_run(
@@ -112,6 +111,10 @@ def _one_run(
 
 
 def _judge(figures: Figures, name: str, predicted: Mapping[str, float]) -> None:
+    alone = [figures.median(f"{name} unsharded", each) for each in ("busiest, s", "all, s")]
+    figures.targets.append(
+        Target(f"{name} unsharded, stray work on other shards", alone[1] / alone[0] - 1, 0.1)
+    )
     measured = {layout: figures.median(f"{name} {layout}", "speed-up") for layout in predicted}
     for layout, factor in predicted.items():
         ratio = factor / measured[layout]
