@@ -38,11 +38,15 @@ def best_design(measure: Measure, pinned: Mapping[str, ShardKey], present: Desig
     simplest = {name: own[0] for name, own in options.items()}
     alone = {name: _best_alone(measure, name, own) for name, own in options.items()}
     best = min(improved(simplest), improved(alone), key=lambda each: score(each).order)
+    whole_groups = []
     for zones in dict.fromkeys(each.zones for own in options.values() for each in own if each.zones):
         members = {name: each for name, own in options.items() for each in own if each.zones == zones}
+        whole_groups.append(best | members)
         best = min(best, improved(best | members), key=lambda each: score(each).order)
     # Of the designs that are about as good, take the one that does least.
     top = score(best)
+    near = (each for each in (best, *whole_groups) if score(each).is_near(top))
+    best = min(near, key=lambda each: measure.load(_as_written(each)).by_shard.sum())
     for zones in dict.fromkeys(each.zones for each in best.values() if each.zones):
         kept = [name for name, each in present.items() if each.zones == zones]
         loose = best | {name: KeyChoice(each.key) for name, each in best.items() if each.zones == zones}
