@@ -58,15 +58,17 @@ def _document(number: int) -> Document:
 
 
 def _load(cluster: Cluster, client: Client) -> None:
-    for name in ("sharded", "indexed", "plain"):
+    for name in ("sharded", "indexed", "batched", "plain", "plain_batched"):
         documents = client.probes[name]
         documents.create_index("k")
         for field in ("other", *(f"more{each}" for each in range(4 * (name == "indexed")))):
             documents.create_index(field)
-        if name != "plain":
+        if not name.startswith("plain"):
             cluster.shard(documents.full_name, "k:1")
             spread(client, Namespace("probes", name), [{"k": _EACH * part} for part in range(1, _SHARDS)])
         documents.insert_many(map(_document, range(_DOCUMENTS)))
+    client.probes.create_collection("view", viewOn="sharded", pipeline=[])
+    client.probes.create_collection("plain_view", viewOn="plain", pipeline=[])
     client.probes.small.insert_many(map(_document, range(_SCANNED)))
 
 
@@ -84,6 +86,9 @@ def _requests(client: Client, random: Random) -> dict[str, Callable[[], object]]
     def span(length: int) -> Document:
         return {"k": {"$gte": (start := on(1)), "$lt": start + length}}
 
+    def scattered() -> list[Document]:
+        return [_document(anywhere()) for _ in range(20)]
+
     def transaction(writes: tuple[int, ...], reads: tuple[int, ...] = (), by: str = "k") -> None:
         with client.start_session() as session, session.start_transaction():
             for shard in writes:
@@ -99,6 +104,8 @@ def _requests(client: Client, random: Random) -> dict[str, Callable[[], object]]
         "read": lambda: sharded.find_one({"k": on(0)}),
         "read, unsharded": lambda: database.plain.find_one({"k": anywhere()}),
         "read, on any shard": lambda: sharded.find_one({"k": anywhere()}),
+        "read through a view, unsharded": lambda: database.plain_view.find_one({"k": anywhere()}),
+        "read through a view, on any shard": lambda: database.view.find_one({"k": anywhere()}),
         "update, unsharded": lambda: database.plain.update_one({"k": anywhere()}, change),
         "update, on any shard": lambda: sharded.update_one({"k": anywhere()}, change),
         "4 updates, any 1 shard": lambda: transaction((random.randrange(_SHARDS),) * 4),
@@ -114,6 +121,9 @@ def _requests(client: Client, random: Random) -> dict[str, Callable[[], object]]
         "insert of 20, four more indexes": lambda: database.indexed.insert_many(
             [_document(next(new)) for _ in range(20)]
         ),
+        "insert of 20, on any shards": lambda: database.batched.insert_many(scattered(), ordered=False),
+        "insert of 20, on any shards, ordered": lambda: database.batched.insert_many(scattered()),
+        "insert of 20, the same unsharded": lambda: database.plain_batched.insert_many(scattered()),
         "2 updates, 1 shard": lambda: transaction((0, 0)),
         "4 updates, 1 shard": lambda: transaction((0, 0, 0, 0)),
         "4 updates, 2 shards": lambda: transaction((0, 0, 1, 1)),

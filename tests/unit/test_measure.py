@@ -278,6 +278,25 @@ def test_names_decide_nothing(field):
         assert [each.kind for each in advice.winner.findings] == ["may-change"]
 
 
+def test_reads_of_a_view_load_the_primary_shard_whatever_the_key():
+    lines, view = things(k=token), {"d.open": {"options": {"viewOn": "lines", "pipeline": []}}}
+    with decided({"d.lines": lines}, logged(shape(asking("open", lines, "k"))), view) as decisions:
+        assert keys(decisions) == {"lines": "k:hashed"}
+        assert decisions.score.speedup == pytest.approx(1.2, abs=0.1)
+        (problem,) = Gains(decisions).problems()
+        assert problem.kind == "primary-shard" and problem.speedup_if_cured > 3
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_ordered_batches_decide_no_key_and_are_the_first_thing_to_change(ordered):
+    inserts = shape([op("log", "insert", ordered=ordered)], written=20)
+    with decided({"d.log": things(text=token)}, logged(inserts)) as decisions:
+        gains = Gains(decisions)
+        assert keys(decisions) == {"log": "_id:hashed"}
+        assert ["ordered: false" in each.remedy for each in gains.problems()] == [True] * ordered
+        assert gains.as_ordered() == (pytest.approx(0.3, abs=0.05) if ordered else None)
+
+
 def test_reads_through_a_view_or_a_join_count_in_compare():
     lines = things(order=token, sku=token)
     lookup = {"$lookup": {"from": "lines", "localField": "_id", "foreignField": "order", "as": "x"}}

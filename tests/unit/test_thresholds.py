@@ -141,6 +141,7 @@ PARTICIPANT = costs.SHARDED * (STATEMENT + costs.COMMIT + costs.PREPARE)
         (read(), 205),
         (costs.READ - costs.UNLOGGED, 91),
         (read("aggregate") + costs.PLAIN_JOIN, 494),
+        (costs.SHARDED * costs.READ, 513 * 0.59 - 513 * 0.41 / 3),  # A view's detour.
         (read(examined=2000), 1318),
         (read(examined=200, keys_examined=200) - read(), 643 - 205),
         (written("update"), (647 + 472) / 2),

@@ -109,6 +109,11 @@ def test_slow_operations_around_the_time_in_which_all_was_logged_do_not_distort_
     assert counts(for_a_moment)["find {tenant: ?}"] == 101 and not for_a_moment.is_complete
 
 
+def test_an_insert_is_ordered_unless_it_says_otherwise(read):
+    log = "".join(line({"insert": "orders"} | each) for each in ({}, {"ordered": True}, {"ordered": False}))
+    assert sorted(each.ordered for each in read(log).shapes[0].examples) == [False, True, True]
+
+
 def test_transactions_that_start_differently_are_different_code(read):
     def run(number, field, *others):
         first = {"find": "accounts", "filter": {field: 1}}

@@ -38,6 +38,7 @@ class Operation(Struct, frozen=True, kw_only=True):
     transaction: str | None = None  # The same for every operation of one transaction.
     retryable: bool | None = None  # Of an update. One in a transaction counts as retryable.
     batched: bool = False  # An update that was sent with others.
+    ordered: bool = False  # An insert whose documents must be written one after another.
     application: str = ""  # The client's appName.
     comment: str = ""  # The command's `comment`, or the filter's `$comment`, which the filter then lacks.
 

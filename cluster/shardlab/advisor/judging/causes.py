@@ -13,6 +13,11 @@ from shardlab.keys.shard_key import ShardKey
 # A key is poor with less than this part of the gain that could be had: on 2 shards, over 3 to 1.
 POOR = 0.3
 _NOTABLE = 0.2  # Of the busiest shard's work. Twice what two runs differ by.
+DETOUR = "Each read of a view or a time series first asks the primary shard what lies below it."
+IN_ORDER = "mongos cuts an ordered batch wherever the shard changes, and sends the pieces one by one."
+UNORDERED = (
+    "Insert with ordered: false, as the speed-up assumes. A failed document then no longer stops the rest."
+)
 
 
 class Cause(NamedTuple):
@@ -50,6 +55,8 @@ def _inserts(model: CollectionModel, key: ShardKey, work: Work) -> Iterator[Caus
     own = [place for place, each in enumerate(model.demands) if each not in model.filters]
     if not own or inserts is None:
         return
+    if sum(model.demands[place].cost_of_order(inserts) for place in own) >= _NOTABLE * work.total():
+        yield Cause("ordered-batches", _NOTABLE, f"{IN_ORDER} {UNORDERED}")
     if 1 - 1 / (shards * inserts.peak) >= _NOTABLE:
         text = f"one of {shards} shards takes {inserts.peak:.0%} of fresh writes. {_why(model, key, work)}"
         loss = (work.busiest(own) - work.total(own) / shards) / work.busiest()
@@ -88,7 +95,8 @@ def _reads(model: CollectionModel, work: Work) -> Iterator[Cause]:
     own = {place: each for place, each in enumerate(model.demands) if each in model.filters}
     # What the shards pay for being asked, beyond the first of them.
     repeats = {
-        each: work.total([place]) - SHARDED * (each.work + each.shape.count * REMOTE_JOIN * bool(each.outer))
+        each: work.total([place])
+        - SHARDED * (each.work + model.detour(each) + each.shape.count * REMOTE_JOIN * bool(each.outer))
         for place, each in own.items()
         if round(work.visits[place].sum() / each.shape.count) >= 2
     }
@@ -109,4 +117,5 @@ def _reads(model: CollectionModel, work: Work) -> Iterator[Cause]:
         hottest = work.busiest(list(own))
         share = hottest / work.total(list(own))
         text = f"Hot reads: one of {shards} shards takes {share:.0%} of the work of queries and updates."
+        text += f" {DETOUR}" * any(map(model.detour, own.values()))
         yield Cause("hot-reads", (hottest - work.total(list(own)) / shards) / busiest, text)

@@ -93,6 +93,13 @@ class CollectionModel:
         """Its share of the queries and updates."""
         return demand.shape.count / sum(each.shape.count for each in self.filters)
 
+    def detour(self, demand: Demand) -> float:
+        """The primary shard's work for reads of a view or a time series: it tells mongos what lies below."""
+        if demand.shape.kind in costs.WRITES or demand.example.via or not demand.origin:
+            return 0
+        is_view = demand.origin.collection != demand.shape.collection or self.schema.time_field
+        return costs.READ * demand.shape.count if is_view else 0
+
     def work(self, key: ShardKey, shards: int, fixed: Layout | None = None) -> Work:
         """With one range for each shard, unless zones or real chunks have `fixed` the layout."""
         order = self.order(key)
@@ -120,6 +127,7 @@ class CollectionModel:
             end = layout.owners[-1 if way > 0 else 0]
             moving = np.maximum(0, rows[:, end] - np.delete(rows, end, axis=1).max(axis=1))
             rows[:, end], roaming = rows[:, end] - moving, roaming + moving
+        rows[:, 0] += [self.detour(each) for each in self.demands]
         return Work(
             rows * costs.SHARDED, visits, roaming * costs.SHARDED, variances, order.storage(layout), inserts
         )

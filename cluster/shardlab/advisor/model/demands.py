@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile
+from statistics import fmean
 
 from msgspec.structs import replace
 
 from shardlab.advisor.model import costs
 from shardlab.advisor.model.costs import Cost, counted_cost, logged_factors
+from shardlab.advisor.model.inserts import Inserts
 from shardlab.workload.joins import Schemas, on_collections
 from shardlab.workload.operation import Effort, Operation, Shape
 from shardlab.workload.shapes import shape_for
@@ -35,6 +37,15 @@ class Demand:
     @property
     def example(self) -> Operation:
         return self.shape.examples[0]
+
+    def cost_of_order(self, inserts: Inserts) -> float:
+        """What its batches would cost the shards beyond the model's work, which takes them to be unordered.
+
+        That is one word to change in the application, and must not decide a key.
+        """
+        ordered = self.shape.count * fmean(each.ordered for each in self.shape.examples)
+        more = inserts.runs_per_command(self.cost.needed) - inserts.shards_per_command(self.cost.needed)
+        return costs.SHARDED * ordered * max(0, more) * (self.cost.fixed + self.cost.commit)
 
 
 def demands_of(

@@ -28,6 +28,10 @@ class Inserts(NamedTuple):
     def peak(self) -> float:
         return float(self.shares.max() + self.roaming)
 
+    def runs_per_command(self, documents: float) -> float:
+        """An ordered batch is cut wherever the shard changes. A thin sample shows too many changes."""
+        return float(1 + max(0, documents - 1) * np.count_nonzero(np.diff(self.shards)) / len(self.shards))
+
     def shards_per_command(self, documents: float) -> float:
         """The mean number of shards that a batch of so many documents reaches."""
         size = min(max(1, round(documents)), len(self.shards))

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from shardlab.advisor.inputs.examples import subject_of
+from shardlab.advisor.judging.causes import DETOUR, IN_ORDER, UNORDERED
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL
 from shardlab.advisor.model import costs
 from shardlab.advisor.model.database import COMMITS, ClusterWork
@@ -14,6 +16,7 @@ from shardlab.workload.operation import Shape
 _CACHE = "Cache what seldom changes. From 8.0, moveCollection can give each of them another shard."
 _NEW_FIELD = "Give new documents a field with many evenly used values, for the key."
 _DIVIDE = "Cache its busiest documents, or divide each of them into several."
+_NO_VIEW = "Send a view's pipeline to the collection itself. Read a time series in fewer, larger queries."
 
 
 class Gains:
@@ -46,13 +49,34 @@ class Gains:
             subject, shapes = f"operations on {', '.join(names)}", measure.origins(names)
             yield measure.problem("primary-shard", subject, shapes, effect, _CACHE, gain)
         for (name, row), each in self._demands.items():
-            work = self._decisions.load.parts[name]
-            share = work.busiest([row]) / (work.total([row]) or 1)
-            is_hot = self._decisions.choice(name).key and share >= min(2 / measure.shards, 3 / 4)
-            if each.origin and is_hot and (gain := self._cured([(name, row)])):
-                effect = f"One of {measure.shards} shards takes {share:.0%} of its work."
-                remedy = _NEW_FIELD if each.shape.kind == "insert" else _DIVIDE
-                yield measure.problem("hot", subject_of(each.origin), [each.origin], effect, remedy, gain)
+            if each.origin and self._decisions.choice(name).key and name in measure.advice:
+                yield from self._of_sharded(name, row, each.origin)
+
+    def as_ordered(self) -> float | None:
+        """The speed-up while the application's batches stay ordered, if that is less."""
+        load = self._decisions.load
+        more = sum(map(self._cost_of_order, self._demands)) / self._measure.shards
+        speedup = load.one_server / (float(load.by_shard.max()) + more) if more else load.speedup
+        return speedup if speedup * ABOUT_EQUAL < load.speedup else None
+
+    def _cost_of_order(self, place: tuple[str, int]) -> float:
+        inserts = self._decisions.load.parts[place[0]].inserts
+        return self._demands[place].cost_of_order(inserts) if inserts else 0
+
+    def _of_sharded(self, name: str, row: int, origin: Shape) -> Iterator[Problem]:
+        measure, demand, work = self._measure, self._demands[name, row], self._decisions.load.parts[name]
+        problem = partial(measure.problem, subject=subject_of(origin), shapes=[origin])
+        if self._cost_of_order((name, row)) > demand.work and self.as_ordered():
+            yield problem("wide", effect=IN_ORDER, remedy=UNORDERED)
+        share = work.busiest([row]) / (work.total([row]) or 1)
+        is_detour = 2 * costs.SHARDED * measure.advice[name].model.detour(demand) > work.busiest([row])
+        if is_detour and (gain := self._cured([(name, row)])):
+            yield problem("primary-shard", effect=DETOUR, remedy=_NO_VIEW, gain=gain)
+        elif share >= min(2 / measure.shards, 3 / 4) and (gain := self._cured([(name, row)])):
+            effect = f"One of {measure.shards} shards takes {share:.0%} of its work."
+            yield problem(
+                "hot", effect=effect, remedy=_NEW_FIELD if origin.kind == "insert" else _DIVIDE, gain=gain
+            )
 
     def obstacle(self, shards: int) -> str:
         """What adds most to the busiest of so many shards, as a clause."""
@@ -70,6 +94,8 @@ class Gains:
             return f"{name} stays on one shard"
         row = int(over[name].argmax())
         shape, visits = self._demands[name, row].shape, load.parts[name].visits[row]
+        if name in self._measure.advice and self._measure.advice[name].model.detour(self._demands[name, row]):
+            return f"{subject_of(shape)} first asks the primary shard"
         if visits.sum() > 2 * shape.count:
             return f"{subject_of(shape)} asks {'every shard' if len(set(visits)) == 1 else 'many shards'}"
         return (

@@ -64,6 +64,8 @@ def _decision(plan: Plan, decisions: Decisions) -> Iterator[str]:
             yield f"Shard {actions.count('shard')} of {counted(len(actions), 'collection')}."
         if speedup < ABOUT_EQUAL:
             yield "That spreads the data, but not the work."
+    if ordered := Gains(decisions).as_ordered():
+        yield f"First make its batch inserts unordered, or it may carry as little as {ordered:.1f} times."
     if broken := decisions.scored(decisions.design).limits:
         yield f"It breaks {counted(len(broken), 'limit')}. {broken[-1]}"
 

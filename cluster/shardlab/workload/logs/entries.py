@@ -133,6 +133,7 @@ class Entry(Struct, gc=False, array_like=True):
         if self.name == "insert":
             documents = command.get("documents")
             document = dict(documents[0]) if isinstance(documents, list) and documents else None
+            known["ordered"] = command.get("ordered") is not False
             found = Operation(collection=self.collection, kind="insert", document=document, **known)
         elif self.name in STATEMENTS:
             found = statement_operation(self.collection, self.name, {"q": {}} | command, **known)
