@@ -149,6 +149,9 @@ PARTICIPANT = costs.SHARDED * (STATEMENT + costs.COMMIT + costs.PREPARE)
         (costs.SHARDED - 1, (226 / 205 + 774 / 671 + 2514 / 1883) / 3 - 1),
         (written("insert", 20) - written("insert"), 842 - 472),
         (written("insert", 20, 7) - written("insert", 20), 1248 - 842),
+        # A small difference of large figures, so it takes the mean of two runs.
+        (costs.WRITTEN, (842 - 472 + 898 - 532) / 38 - 3 * (1248 - 842 + 1161 - 898) / 160),
+        (costs.IN_TRANSACTION, (1789 - 1291) / 2 - 205),
         (2 * STATEMENT, 1883 - 1291),
         (costs.COMMIT, 2 * 1291 - 1883),
         (costs.SHARDED * (4 * (costs.WRITE + costs.WITHOUT_KEY) + costs.LONE_WRITE), 5399),
