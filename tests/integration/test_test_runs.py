@@ -71,7 +71,9 @@ def test_a_run_under_a_plan_is_audited_and_recorded(lab, database, tmp_path):
     assert (audit["transactions"]["count"], audit["transactions"]["cross_shard"]) == (5, 0)
     assert counts_in(recording) == COUNTS
     (transaction,) = read_workload([recording]).transactions
-    pairs = [(insert.document["tenant"], update.filter["tenant"]) for insert, update in transaction.examples]
+    # A router's line and a shard's of the same millisecond have no order.
+    steps = (sorted(example, key=lambda step: step.kind) for example in transaction.examples)
+    pairs = [(insert.document["tenant"], update.filter["tenant"]) for insert, update in steps]
     assert pairs == [(tenant, tenant) for tenant in range(5)]
 
 
