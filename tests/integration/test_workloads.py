@@ -118,10 +118,9 @@ def test_the_logs_of_a_cluster_give_each_operation_once(cluster, app, tmp_path):
     workload = read_workload(list(files.values()), database="logged")
     assert counts(workload) == READS | WRITES
     (transaction,) = workload.transactions
-    assert (transaction.count, [step.kind for step in transaction.examples[0]]) == (
-        2,
-        ["find", "update", "insert"],
-    )
+    # The router's find and the shard's update may share a millisecond, and then have no order.
+    *first, last = [step.kind for step in transaction.examples[0]]
+    assert (transaction.count, sorted(first), last) == (2, ["find", "update"], "insert")
     assert transaction.examples[0][2].document["n"] == 3
     efforts = {(one.kind, one.collection, one.shape): one.effort for one in workload.shapes}
     scan = efforts["find", "logged.orders", "{n: {$gt: ?, $lt: ?}}"]  # In several batches, from two shards.
