@@ -106,6 +106,25 @@ def test_a_shard_that_does_not_answer_is_a_finding_and_the_rest_is_checked(own, 
     assert not {"jumbo", "hot-shard", "metadata", "orphans"} & set(result.passed)
 
 
+@pytest.mark.parametrize("fault", ["killed", "paused"])
+def test_without_config_servers_that_is_the_finding_and_nothing_passes(own, fault):
+    with getattr(own, fault)("configRS"):
+        result = diagnose(name=own.name)
+    assert "configRS" in only(result, "unreachable").evidence and result.has_problem
+    assert result.passed == []
+
+
+def test_many_databases_on_one_shard_are_given_another(own, mongos):
+    names = [f"tenant{number}" for number in range(4)]
+    for name in names:
+        mongos.admin.command("enableSharding", name, primaryShard="shard1")
+        mongos[name].notes.insert_many({"text": "x" * 4000} for _ in range(500))
+    paste(only(diagnose(uri=own.uri), "primary-shard").commands, URI=own.uri)
+    assert found(diagnose(uri=own.uri)) == []
+    assert mongos.config.databases.count_documents({"primary": "shard2"}) == 2
+    assert [mongos[name].notes.count_documents({}) for name in names] == [500] * 4
+
+
 def test_moves_that_keep_failing_are_traced_to_their_cause(own, mongos):
     diagnose(name=own.name, demo="index-differs")
     balancer.set_collection_chunk_size(mongos, ORDERS, 1)

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from itertools import count
 
 import pytest
-from bson import ObjectId
+from bson import ObjectId, json_util
 from pymongo import monitoring
 
 from diagnose_support import found, only, paste
@@ -41,6 +41,20 @@ def sharded(lab, database):
         return Namespace(database.name, name)
 
     return make
+
+
+@pytest.fixture
+def log_of(database, tmp_path):
+    def write(*commands):
+        line = {"t": datetime(2025, 1, 1), "s": "I", "c": "COMMAND", "id": 51803, "ctx": "conn1"}
+        with (path := tmp_path / "mongod.log").open("w") as log:
+            for command in commands:
+                name, command = next(iter(command.values())), command | {"$db": database.name}
+                entry = {"type": "command", "ns": f"{database.name}.{name}", "command": command}
+                print(json_util.dumps(line | {"msg": "Slow query", "attr": entry}), file=log)
+        return [path]
+
+    return write
 
 
 @contextmanager
@@ -229,31 +243,9 @@ def test_what_cannot_be_diagnosed_is_refused(lab, database):
 
 
 @pytest.mark.slow
-def test_a_workload_shows_the_hot_shard_of_an_idle_cluster(client, database, sharded, examine, tmp_path):
+def test_a_workload_shows_the_hot_shard_of_an_idle_cluster(client, database, sharded, examine, log_of):
     users = sharded("users", "k:1", ({"k": n} for n in shuffled(600)))
     database.settings.insert_one({})
-
-    def log_of(*commands):
-        entries = (
-            {
-                "type": "command",
-                "ns": f"{database.name}.{command['find']}",
-                "command": command | {"$db": database.name},
-            }
-            for command in commands
-        )
-        line = {
-            "t": {"$date": "2025-01-01T00:00:00Z"},
-            "s": "I",
-            "c": "COMMAND",
-            "id": 51803,
-            "ctx": "conn1",
-            "msg": "Slow query",
-        }
-        (path := tmp_path / "mongod.log").write_text(
-            "".join(json.dumps(line | {"attr": each}) + "\n" for each in entries)
-        )
-        return [path]
 
     even = [{"find": "users", "filter": {"k": n}} for n in shuffled(600)]
     quiet = examine(workload=log_of(*even))
@@ -267,3 +259,18 @@ def test_a_workload_shows_the_hot_shard_of_an_idle_cluster(client, database, sha
     )
     assert found(result) == ["primary-shard"] and result.findings[0].collection == f"{database.name}.settings"
     assert "hot-shard" not in examine(workload=log_of({"find": "other", "filter": {}})).passed
+
+
+@pytest.mark.slow
+def test_a_workloads_inserts_tell_whether_a_key_rises_unless_they_are_too_brief(sharded, examine, log_of):
+    def rising(name, values):
+        log = log_of(*({"insert": name, "documents": [{"k": value}]} for value in values))
+        findings = examine(workload=log).findings
+        return [each.severity for each in findings if each.kind == "rising-key" and name in each.collection]
+
+    sharded("numbers", "k:1", ({"_id": n, "k": n} for n in range(600)))
+    assert rising("numbers", range(600, 900)) == ["problem"]
+    assert rising("numbers", shuffled(300)) == []
+    today = datetime(2025, 1, 1)
+    sharded("days", "k:1", ({"_id": n, "k": today + timedelta(days=n // 3 - 200)} for n in range(600)))
+    assert rising("days", [today] * 300) == ["problem"]

@@ -77,7 +77,8 @@ def rising_faults(collection: ExaminedCollection, workload: Workload | None) -> 
     if len(sample) < ENOUGH or is_inserted_into is False or (at := _deciding_field(collection)) is None:
         return
     field = collection.key.fields[at]
-    if workload and len(inserted := _inserted(collection.name, field, workload)) >= ENOUGH:
+    # With few values, such as one day's, the inserts show no order, and the stored documents must tell.
+    if workload and len(set(inserted := _inserted(collection.name, field, workload))) >= ENOUGH:
         if direction := trend(_in_order(inserted)):
             yield _fault(collection, at, direction, f"It {direction} over the workload's inserts.", "problem")
         return
@@ -106,8 +107,7 @@ def rising_faults(collection: ExaminedCollection, workload: Workload | None) -> 
 
 
 def _inserted(name: str, field: str, workload: Workload) -> list[Any]:
-    """The field's values in order of arrival, where the workload has the documents. A "
-    "server's log has not."""
+    """The field's values in order of arrival, where the workload has the documents."""
     shapes = (shape for shape in workload.shapes if (shape.collection, shape.kind) == (name, "insert"))
     examples = next((shape.examples for shape in shapes if shape.has_values), [])
     values = (field_value(each.document or {}, field) for each in examples)
