@@ -5,20 +5,21 @@ No application is run here, so that the applications can disagree with the const
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import count
 from random import Random
 from statistics import median
 
-from benchmarks.applications.shard_cpu import ShardCpu
+from benchmarks.applications.shard_cpu import ShardCpu, stop_debug_spills
 from benchmarks.figures import Figures
 from shardlab import Cluster
-from shardlab.common.connections import Client, Document, Namespace
+from shardlab.common.connections import Client, Document, Documents, Namespace
 from shardlab.progress import Progress
 from shardlab.sharding.chunks import spread
 
 _SHARDS, _EACH, _REQUESTS = 4, 5000, 400
 _DOCUMENTS = _SHARDS * _EACH
-_MANY, _SCANNED, _JOINED = 200, 2000, 10
+_FEW, _MANY, _SCANNED, _JOINED = 40, 200, 2000, 10
 
 
 def probes(runs: int, progress: Progress) -> Figures:
@@ -27,8 +28,9 @@ def probes(runs: int, progress: Progress) -> Figures:
         cluster = stack.enter_context(Cluster.start(runtime="native", profile="ci", shards=_SHARDS))
         client = stack.enter_context(cluster.client())
         cpu = ShardCpu([stack.enter_context(cluster.shard_client(name)) for name in cluster.shard_names])
+        stop_debug_spills(*cpu.shards)
         _load(cluster, client)
-        requests = _requests(client, Random(1))
+        requests = _requests(client, Random(1)) | _long_reads(client)
         for _ in range(runs):
             cpu.calibrate()
             for name, request in requests.items():
@@ -67,9 +69,28 @@ def _load(cluster: Cluster, client: Client) -> None:
             cluster.shard(documents.full_name, "k:1")
             spread(client, Namespace("probes", name), [{"k": _EACH * part} for part in range(1, _SHARDS)])
         documents.insert_many(map(_document, range(_DOCUMENTS)))
+    cluster.shard("probes.hashed", "k:hashed")
+    client.probes.hashed.create_index("other")
+    client.probes.hashed.insert_many(map(_document, range(_DOCUMENTS)), ordered=False)
     client.probes.create_collection("view", viewOn="sharded", pipeline=[])
     client.probes.create_collection("plain_view", viewOn="plain", pipeline=[])
     client.probes.small.insert_many(map(_document, range(_SCANNED)))
+
+
+def _long_reads(client: Client) -> dict[str, Callable[[], object]]:
+    """By an index that lacks the key. The difference of the two lengths is what the documents cost."""
+    total = {"$group": {"_id": "$n", "mean": {"$avg": "$far"}}}
+    kinds: dict[str, Callable[[Documents, Document], object]] = {
+        "count": lambda documents, query: documents.count_documents(query),
+        "list": lambda documents, query: list(documents.find(query, batch_size=2 * _SCANNED)),
+        "mean": lambda documents, query: list(documents.aggregate([{"$match": query}, total])),
+    }
+    return {
+        f"{kind} of {length}, {name}": partial(read, client.probes[name], {"other": {"$lt": length}})
+        for kind, read in kinds.items()
+        for name in ("plain", "sharded", "hashed")
+        for length in (_FEW, _FEW + _SCANNED)
+    }
 
 
 def _requests(client: Client, random: Random) -> dict[str, Callable[[], object]]:

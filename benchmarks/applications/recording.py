@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.applications.shard_cpu import stop_debug_spills
 from benchmarks.applications.subjects import Subject
 from benchmarks.machine import run
 from shardlab import Cluster
@@ -28,6 +29,7 @@ class DumpAndLog:
             (node,) = server.node_names
             subject.load(server.uri, subject.name)
             with subject.serving(server.uri, subject.name) as serve, server.client() as client:
+                stop_debug_spills(client)
                 serve(subject.requests // 10, -1)
                 client.admin.command("profile", 0, slowms=-1)
                 start = len(server.logs(node))

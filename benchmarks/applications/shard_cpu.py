@@ -13,6 +13,12 @@ _IDLE_SECONDS = 2
 _LEFT_OUT = dict.fromkeys(["wiredTiger", "metrics", "tcmalloc", "locks", "shardingStatistics"], 0)
 
 
+def stop_debug_spills(*servers: MongoClient[Document]) -> None:
+    """conda-forge has debug builds, which spill a $group to disk whenever they may. Production does not."""
+    for server in servers:
+        server.admin.command("setParameter", 1, allowDiskUseByDefault=False)
+
+
 @dataclass
 class ShardCpu:
     shards: Sequence[MongoClient[Document]]

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.applications.recording import DumpAndLog
-from benchmarks.applications.shard_cpu import ShardCpu
+from benchmarks.applications.shard_cpu import ShardCpu, stop_debug_spills
 from benchmarks.applications.subjects import SUBJECTS, Serve, Subject
 from benchmarks.figures import Figures, Target
 from benchmarks.machine import SHARDLAB, run
@@ -48,6 +48,7 @@ def measure(
                     for layout, plan in plans.items()
                 }
                 cpu = ShardCpu([stack.enter_context(cluster.shard_client(s)) for s in cluster.shard_names])
+                stop_debug_spills(*cpu.shards)
                 cpu.calibrate()
                 for number in range(runs):
                     for layout, measures in _one_run(layouts, cpu, subject.requests, number).items():
