@@ -1,6 +1,7 @@
 import pytest
 
 from shardlab.common.connections import Namespace
+from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.collections import shard_collection
 from shardlab.sharding.explain import explain_command, explain_find, explain_update, shards_reached
@@ -108,3 +109,16 @@ def test_the_task_takes_pipelines_and_updates(lab, logs):
     assert [(each["stage"], each["kind"]) for each in joined["joins"]] == [("$lookup", "scatter-gather")]
     updated = explained("--query", '{"device": 2, "$update": [{"$set": {"v": 0}}], "$multi": true}')
     assert (updated["kind"], updated["returned"]) == ("targeted", 20)
+
+
+@pytest.mark.parametrize("key", ["a,b", "a:hashed,b", "b:hashed", "c"])
+def test_the_model_knows_which_counts_must_fetch_their_documents(client, database, key):
+    things, key = Namespace(database.name, "things"), ShardKey.parse(key)
+    database.things.insert_many({"a": n % 5, "b": n % 7, "c": n, "d": n % 3, "e": n % 4} for n in range(400))
+    for fields in (["a"], ["d"], ["e", "b"]):
+        database.things.create_index(fields)
+    shard_collection(client, things, key, presplit=True)
+    schema = CollectionSchema(indexes=list(database.things.list_indexes()))
+    for field in "ade":
+        run = explain_command(client, database.name, {"count": "things", "query": {field: 1}})
+        assert schema.covers([field], key) == (run.docs_examined == 0), field

@@ -131,6 +131,26 @@ def test_one_scan_outweighs_many_point_reads_and_divides_without_the_key():
         assert without.score.speedup == pytest.approx(1.6 / costs.SHARDED, rel=0.02)
 
 
+@pytest.mark.parametrize(
+    ("index", "low", "high"), [({"b": 1}, 0.5, 1), ({"b": 1, "a": 1}, 1.5, 2)], ids=["lacks", "holds"]
+)
+def test_a_count_from_an_index_gains_only_if_that_holds_the_key(index, low, high):
+    documents, schema = things(a=token, b=token), {"indexes": [{"key": index, "name": "counted"}]}
+    counts = shape(asking("c", documents, "b", kind="count"), keys_examined=10**5)
+    with decided(
+        {"d.c": documents}, logged(counts), {"d.c": schema}, pinned={"d.c": "a:hashed"}
+    ) as decisions:
+        assert low < decisions.score.speedup < high
+        assert ("reads only an index" in str(plans(decisions)["c"].reasons)) == (len(index) == 1)
+
+
+def test_a_log_of_more_data_than_the_sample_does_not_make_the_key_a_better_index():
+    documents, schema = things(a=token), {"indexes": [{"key": {"a": 1}, "name": "a_1"}]}
+    totals = shape(asking("c", documents, "a", kind="count"), examined=10**4, keys_examined=10**4)
+    with decided({"d.c": documents}, logged(totals), {"d.c": schema}) as decisions:
+        assert decisions.score.speedup == pytest.approx(IDEAL, rel=0.02)
+
+
 def test_logged_cpu_time_outranks_counts():
     documents = things(a=token, b=token, c=token)
     shapes = [

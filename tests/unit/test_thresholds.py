@@ -130,6 +130,9 @@ def read(kind="find", **effort):
     return costs.counted_cost(shape_for(Operation(collection="d.c", kind=kind)), Effort(**effort), 3).total
 
 
+COUNT = costs.counted_cost(
+    shape_for(Operation(collection="d.c", kind="count")), Effort(keys_examined=2000), 3
+)
 STATEMENT = written("update", in_transaction=True)
 PARTICIPANT = costs.SHARDED * (STATEMENT + costs.COMMIT + costs.PREPARE)
 
@@ -144,6 +147,12 @@ PARTICIPANT = costs.SHARDED * (STATEMENT + costs.COMMIT + costs.PREPARE)
         (costs.SHARDED * costs.READ, 513 * 0.59 - 513 * 0.41 / 3),  # A view's detour.
         (read(examined=2000), 1318),
         (read(examined=200, keys_examined=200) - read(), 643 - 205),
+        # For each document, sharded over unsharded: a list, a mean, and then a count. Of two kinds of key.
+        (
+            costs.OWNED / (costs.SCANNED + costs.FETCHED),
+            (3332 + 3746 + 3183 + 3545) / 9246 / costs.SHARDED - 1,
+        ),
+        (costs.SHARDED * (1 + COUNT.checks + COUNT.fetches), (2355 + 2991) / 2 / 351),
         (written("update"), (647 + 472) / 2),
         (written("update") - STATEMENT, (647 + 472) / 2 - (1883 - 1291) / 2),
         (costs.SHARDED - 1, (226 / 205 + 774 / 671 + 2514 / 1883) / 3 - 1),

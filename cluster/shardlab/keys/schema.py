@@ -1,7 +1,7 @@
 """A collection's own rules, as listCollections and listIndexes or a dump's metadata give them, and the
 shard keys that they forbid."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -99,6 +99,15 @@ class CollectionSchema(Struct, frozen=True, kw_only=True):
         name = Index(key.parts).name
         name += "_shard_key" if any(each.name == name for each in indexes) else ""
         return Index(key.parts, unique, {"collation": SIMPLE_COLLATION} if self.collation else {}, name)
+
+    def covers(self, fields: Sequence[str], key: ShardKey) -> bool:
+        """Whether shards can answer a filter on these fields from one index, which must hold the key too."""
+        return any(
+            each.fields[0] in fields
+            and set(key.fields) <= set(each.fields)
+            and set(fields) <= {name for name, kind in each.parts if kind in (1, -1)}
+            for each in (Index(key.parts), *self.all_indexes)
+        )
 
     def unenforced(self, key: ShardKey) -> list[Index]:
         """The unique indexes that MongoDB allows, but can then enforce only within each shard."""

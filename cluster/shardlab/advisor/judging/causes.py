@@ -15,6 +15,10 @@ POOR = 0.3
 _NOTABLE = 0.2  # Of the busiest shard's work. Twice what two runs differ by.
 DETOUR = "Each read of a view or a time series first asks the primary shard what lies below it."
 IN_ORDER = "mongos cuts an ordered batch wherever the shard changes, and sends the pieces one by one."
+UNCOVERED = (
+    "today it reads only an index. A shard also needs each document's shard key, to leave out orphans, "
+    "and fetches the document if the index lacks a field of the key."
+)
 UNORDERED = (
     "Insert with ordered: false, as the speed-up assumes. A failed document then no longer stops the rest."
 )
@@ -47,7 +51,7 @@ def findings_of(causes: list[Cause], *, poor: bool) -> Iterator[Finding]:
 
 
 def causes_of(model: CollectionModel, key: ShardKey, work: Work) -> list[Cause]:
-    return [*_inserts(model, key, work), *_reads(model, work)]
+    return [*_inserts(model, key, work), *_reads(model, key, work)]
 
 
 def _inserts(model: CollectionModel, key: ShardKey, work: Work) -> Iterator[Cause]:
@@ -90,13 +94,22 @@ def _why(model: CollectionModel, key: ShardKey, work: Work) -> str:
     return f"They land at one place in the key's order, as when {example}."
 
 
-def _reads(model: CollectionModel, work: Work) -> Iterator[Cause]:
+def _reads(model: CollectionModel, key: ShardKey, work: Work) -> Iterator[Cause]:
     shards, busiest = work.rows.shape[1], work.busiest()
     own = {place: each for place, each in enumerate(model.demands) if each in model.filters}
+    checks = {
+        each: each.shape.count * each.cost.reading * model.orphan_check(each, key) for each in own.values()
+    }
+    for each, more in checks.items():
+        if model.orphan_check(each, key) > each.cost.checks and SHARDED * more >= _NOTABLE * work.total():
+            yield Cause(
+                "uncovered", SHARDED * more / work.total(), f"{quoted_title(each.shape)}: {UNCOVERED}"
+            )
     # What the shards pay for being asked, beyond the first of them.
     repeats = {
         each: work.total([place])
-        - SHARDED * (each.work + model.detour(each) + each.shape.count * REMOTE_JOIN * bool(each.outer))
+        - SHARDED
+        * (each.work + checks[each] + model.detour(each) + each.shape.count * REMOTE_JOIN * bool(each.outer))
         for place, each in own.items()
         if round(work.visits[place].sum() / each.shape.count) >= 2
     }

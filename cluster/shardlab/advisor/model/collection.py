@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import takewhile
 
 import numpy as np
 
@@ -100,6 +101,14 @@ class CollectionModel:
         is_view = demand.origin.collection != demand.shape.collection or self.schema.time_field
         return costs.READ * demand.shape.count if is_view else 0
 
+    def orphan_check(self, demand: Demand, key: ShardKey) -> float:
+        """What it adds, as a multiple of the reading. A filter with the whole key can match no orphan."""
+        if all(has_equality(demand.example.filter, field) for field in key.fields):
+            return 0
+        if not demand.cost.fetches or self.schema.covers(self.filters[demand].fields, key):
+            return demand.cost.checks
+        return demand.cost.checks + demand.cost.fetches
+
     def work(self, key: ShardKey, shards: int, fixed: Layout | None = None) -> Work:
         """With one range for each shard, unless zones or real chunks have `fixed` the layout."""
         order = self.order(key)
@@ -136,7 +145,8 @@ class CollectionModel:
         """For each example and each shard: whether it is asked, and its work."""
         operation, cost, matched = demand.example, demand.cost, spans.reached(layout)
         counts = matched.sum(axis=1, keepdims=True)
-        holds, asked, reading = matched / counts, matched, np.full(counts.shape, cost.reading)
+        holds, asked = matched / counts, matched
+        reading = np.full(counts.shape, cost.reading * (1 + self.orphan_check(demand, order.key)))
         if operation.multi:  # mongos sends it to one shard or to all.
             asked = np.where(counts > 1, layout.even > 0, matched)
         stages = operation.pipeline
@@ -146,7 +156,8 @@ class CollectionModel:
         elif spans.narrows.all() and cost.examined > 1 and (within := spans.documents(order)).any():
             # The key's index bounds what was a scan, and a large value's operations read the most.
             examined = max(cost.needed, min(cost.examined, within.mean() * self.stride))
-            reading = reading * min(1, examined / cost.examined) * (within / within.mean())[:, None]
+            left = 1 if self._has_index(demand, order.key) else min(1, examined / cost.examined)
+            reading = reading * left * (within / within.mean())[:, None]
         fixed = cost.fixed + costs.REMOTE_JOIN * bool(demand.outer)
         writes_one = operation.kind in costs.WRITES and not operation.multi
         by_id = operation.kind != "findAndModify" and has_equality(operation.filter, "_id")
@@ -154,6 +165,11 @@ class CollectionModel:
         return asked.astype(float), asked * (fixed + searching) + holds * (
             reading + cost.writing + cost.commit
         )
+
+    def _has_index(self, demand: Demand, key: ShardKey) -> bool:
+        """Then the key's own saves nothing, though the log may be of far more data than the sample."""
+        named = set(takewhile(self.filters[demand].fields.__contains__, key.fields))
+        return any(set(each.fields[: len(named)]) == named for each in self.schema.all_indexes)
 
     def _order(self, key: ShardKey) -> KeyOrder:
         return KeyOrder(key, self.columns, self._usual_sizes, self.history)

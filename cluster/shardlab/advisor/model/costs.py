@@ -18,6 +18,7 @@ UNLOGGED = 115.0  # The part of those that cpuNanos leaves out: the network, and
 SHARDED = 1.2  # Times as much, when the same operations are spread over several shards.
 # For each document: examined, fetched through an index, written, and entered in one index.
 SCANNED, FETCHED, WRITTEN, INDEXED = 0.55, 1.6, 8.0, 4.5
+OWNED = 0.5  # For each document that an index finds: a shard checks by its key that it is no orphan.
 # On every shard that is asked, if a write of one document has to look for it on several.
 WITHOUT_KEY = 800.0
 LONE_WRITE = 320.0  # To make a write outside a transaction durable.
@@ -37,19 +38,20 @@ class Cost(NamedTuple):
     examined: float  # Documents.
     needed: float  # Those that it returns or writes.
     commit: float = 0  # On each shard that it writes to, unless it is in a transaction.
+    # As multiples of `reading`: to check for orphans, and to fetch for that what only an index was read for.
+    checks: float = 0
+    fetches: float = 0
 
     @property
     def total(self) -> float:
         return self.fixed + self.reading + self.writing + self.commit
 
     def times(self, fixed: float, documents: float) -> "Cost":
-        return Cost(
-            self.fixed * fixed,
-            self.reading * documents,
-            self.writing * documents,
-            self.examined,
-            self.needed,
-            self.commit * fixed,
+        return self._replace(
+            fixed=self.fixed * fixed,
+            reading=self.reading * documents,
+            writing=self.writing * documents,
+            commit=self.commit * fixed,
         )
 
 
@@ -62,13 +64,16 @@ def counted_cost(shape: Shape, effort: Effort, indexes: int) -> Cost:
     new = written if shape.kind in ("insert", "delete") else upserted
     alone = fmean(not each.transaction for each in shape.examples)
     fixed = WRITE if shape.kind in WRITES else PIPELINE if shape.kind == "aggregate" else READ
+    reading = SCANNED * max(examined, keys) + FETCHED * min(examined, keys)
     return Cost(
         fixed + IN_TRANSACTION * (1 - alone),
-        SCANNED * max(examined, keys) + FETCHED * min(examined, keys),
+        reading,
         WRITTEN * written + INDEXED * indexes * new,
         max(examined, keys),
         max(returned, written),
         LONE_WRITE * alone * min(1, written),
+        OWNED * min(examined or keys, keys) / (reading or 1),
+        FETCHED / SCANNED * (keys > 0 and not examined),
     )
 
 
