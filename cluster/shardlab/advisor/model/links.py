@@ -9,8 +9,11 @@ from random import Random
 from typing import Any, NamedTuple
 
 from shardlab.advisor.inputs.arrival import columns_of
+from shardlab.advisor.model.survey import ENOUGH
 from shardlab.common.connections import Document
+from shardlab.keys.order import sort_key
 from shardlab.keys.ranges import named_fields
+from shardlab.keys.times import moment
 from shardlab.workload.joins import Schemas, on_collections
 from shardlab.workload.operation import Operation, Shape, TransactionShape
 from shardlab.workload.routing import routed_filter
@@ -45,7 +48,7 @@ class Linking:
         overviews: Mapping[str, Sequence[Document]],
     ) -> None:
         self._schemas, self._overviews, self._random = schemas, overviews, Random(0)
-        self._columns = {name: columns_of(documents) for name, documents in overviews.items()}
+        self._columns = {name: _lasting_columns(documents) for name, documents in overviews.items()}
         self._named = {name: {index.fields[0] for index in schemas[name].all_indexes} for name in overviews}
         self.assumed: dict[Field, Field] = {}  # An inserted document's field, and whose value it was given.
         pairs: Counter[tuple[Field, Field]] = Counter()
@@ -127,6 +130,13 @@ class Linking:
             if field := max(scores, key=scores.__getitem__, default=""):
                 found.append((scores[field], source, field))
         return [(field, source) for _, source, field in sorted(found, reverse=True)]
+
+
+def _lasting_columns(overview: Sequence[Document]) -> dict[str, list[Any]]:
+    """A field that the newest documents lack, such as one that only an import wrote, ties no insert."""
+    by_age = sorted(overview, key=lambda each: sort_key(moment(each.get("_id"))))
+    written_now = columns_of(by_age[-ENOUGH:])
+    return {field: values for field, values in columns_of(overview).items() if field in written_now}
 
 
 def _is_plain(value: object) -> bool:
