@@ -5,6 +5,7 @@ from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.collections import shard_collection
 from shardlab.sharding.explain import explain_command, explain_find, explain_update, shards_reached
+from shardlab.workload.joins import plain_lookups
 from shardlab.workload.operation import Operation
 from shardlab.workload.routing import route
 from support import refuses, reports, succeeds
@@ -122,3 +123,20 @@ def test_the_model_knows_which_counts_must_fetch_their_documents(client, databas
     for field in "ade":
         run = explain_command(client, database.name, {"count": "things", "query": {field: 1}})
         assert schema.covers([field], key) == (run.docs_examined == 0), field
+
+
+def test_the_model_knows_which_joins_are_a_part_of_the_query(database):
+    for name in ("things", "others"):
+        database[name].insert_many({"k": n} for n in range(5))
+    join = {"$lookup": {"from": "others", "localField": "k", "foreignField": "k", "as": "found"}}
+    for pipeline in (
+        [join, join],
+        [{"$match": {"k": 1}}, {"$sort": {"k": 1}}, {"$limit": 2}, {"$project": {"k": 1}}, join],
+        [{"$group": {"_id": "$k", "k": {"$min": "$k"}}}, join],
+        [join, {"$unwind": "$found"}],
+        [join, {"$replaceWith": {"k": "$k"}}, join],
+        [{"$set": {"k": 2}}, join],
+        [{"$lookup": join["$lookup"] | {"pipeline": [{"$limit": 1}]}}, join],
+    ):
+        explained = database.command("aggregate", "things", pipeline=pipeline, explain=True)
+        assert plain_lookups(pipeline) == str(explained).count("'EQ_LOOKUP'"), pipeline

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from advisor_support import advised, decided
 from shardlab.advisor.inputs.goal import GB
 from shardlab.advisor.model import costs
+from shardlab.advisor.model.database import KeyChoice
 from shardlab.advisor.model.links import Link
 from shardlab.advisor.plan.gains import Gains
 from shardlab.advisor.plan.reasons import collection_plans
@@ -21,6 +22,7 @@ from shardlab.advisor.plan.writing import file_of
 from shardlab.errors import ShardlabError
 from shardlab.keys.bounds import split_bounds
 from shardlab.keys.schema import CollectionSchema
+from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.commands import pipeline_operation
 from shardlab.workload.operation import Effort, Operation, TransactionShape, Workload
 from shardlab.workload.shapes import shape_for
@@ -251,6 +253,27 @@ def test_an_insert_takes_its_tenant_from_another_step_where_the_likeliest_is_ski
         del example[1]
     with decided(data, workload, schemas) as decisions:
         assert decisions.load.crossing.tolist() == [0] and len(decisions.members(*decisions.zones)) == 3
+
+
+def test_a_field_that_only_an_import_wrote_ties_no_insert():
+    data, workload, schemas = warehouses()
+    imported = [each | {"S_W": each["H_W"]} for each in data["d.history"]]
+    later = ObjectId.from_datetime(START + timedelta(hours=1)).binary[:4]
+    new = [{"_id": ObjectId(later + n.to_bytes(8)), "H_W": 1 + n % 8, "district": 1} for n in range(30)]
+    with decided(data | {"d.history": imported + new}, workload, schemas) as decisions:
+        assert [link.field("d.history") for link in decisions.measure.linking.links] == ["H_W"]
+        assert decisions.design["d.history"].key.fields[0] == "H_W"
+
+
+@pytest.mark.parametrize(("after", "times"), [({"$match": {"found": []}}, 2.8), ({"$unwind": "$found"}, 1)])
+def test_only_a_plain_join_costs_more_once_its_documents_are_sharded(after, times):
+    alerts, states = things(3000, state=anyone(7)), [{"_id": n, "state": n} for n in range(7)]
+    join = {"$lookup": {"from": "states", "localField": "state", "foreignField": "state", "as": "found"}}
+    listing = shape([pipeline_operation("d.alerts", [join, after])], examined=24_000, returned=3000)
+    with decided({"d.alerts": alerts, "d.states": states}, logged(listing)) as decisions:
+        sharded = {"d.alerts": KeyChoice(ShardKey.parse("_id:hashed"))}
+        before, now = (decisions.measure.load(each).parts["d.states"].total() for each in ({}, sharded))
+        assert now / before == pytest.approx(times, rel=0.25)
 
 
 def test_a_null_field_of_a_unique_index_can_be_in_the_key():

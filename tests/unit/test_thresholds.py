@@ -167,8 +167,8 @@ PARTICIPANT = costs.SHARDED * (STATEMENT + costs.COMMIT + costs.PREPARE)
         (PARTICIPANT, 11476 * 0.492 / 3),
         (costs.SHARDED * costs.PREPARE, 11476 * 0.492 / 3 - 2514 / 1883 * (1291 - 296)),
         (PARTICIPANT + costs.SHARDED * costs.COORDINATE, 11476 * 0.508),
-        (9 * costs.PLAIN_JOIN, 601 - 494),
-        (9 * costs.LOCAL_JOIN, 1571 - 502),
+        (9 * costs.PLAIN_JOIN, 543 - 467),
+        (9 * costs.LOCAL_JOIN, 822 - 488),
         (9 * costs.SHARDED * 2 * costs.REMOTE_JOIN, 5045 - 900),
     ],
 )

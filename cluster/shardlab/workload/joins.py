@@ -1,6 +1,7 @@
 """What an operation does to other collections, through views, joins and outputs. Pure."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import dropwhile, pairwise
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from shardlab.workload.stand_ins import stand_in
 Schemas = Mapping[str, CollectionSchema]  # By DATABASE.COLLECTION.
 
 _NAMING_STAGES = ("$lookup", "$graphLookup", "$unionWith", "$out", "$merge")
+_OF_A_QUERY = {"$match", "$sort", "$skip", "$limit", "$project"}
 _MAX_VIEW_DEPTH = 20  # The server's own limit.
 
 
@@ -41,6 +43,17 @@ def joins_of(operation: Operation) -> list[Operation]:
     return [
         found for join in _direct(operation) if join.kind == "aggregate" for found in (join, *joins_of(join))
     ]
+
+
+def plain_lookups(pipeline: Sequence[Document]) -> int:
+    """How many of its first joins an unsharded server makes a part of the query's own plan."""
+    found = 0
+    for stage, following in pairwise([*dropwhile(lambda each: each.keys() <= _OF_A_QUERY, pipeline), {}]):
+        if "$lookup" in stage and not stage["$lookup"].get("pipeline") and "$unwind" not in following:
+            found += 1
+        elif "$group" not in stage:
+            break
+    return found
 
 
 def as_written(query: Operation) -> Operation:

@@ -26,7 +26,7 @@ LONE_WRITE = 320.0  # To make a write outside a transaction durable.
 COMMIT, PREPARE, COORDINATE = 700.0, 550.0, 3000.0
 # For each document that a $lookup starts from. Only a plain one between unsharded collections is a part of
 # the query's own plan. Any other runs a query for each, which may cost more on each side of the network.
-PLAIN_JOIN, LOCAL_JOIN, REMOTE_JOIN = 12.0, 120.0, 190.0
+PLAIN_JOIN, LOCAL_JOIN, REMOTE_JOIN = 9.0, 35.0, 190.0
 
 
 class Cost(NamedTuple):
@@ -41,10 +41,16 @@ class Cost(NamedTuple):
     # As multiples of `reading`: to check for orphans, and to fetch for that what only an index was read for.
     checks: float = 0
     fetches: float = 0
+    is_plain_join: bool = False
 
     @property
     def total(self) -> float:
         return self.fixed + self.reading + self.writing + self.commit
+
+    @property
+    def as_queries(self) -> float:
+        """What a join adds once a side is sharded. If the log found it cheaper than counted, so is this."""
+        return self.is_plain_join * min(self.fixed, PLAIN_JOIN) * (LOCAL_JOIN / PLAIN_JOIN - 1)
 
     def times(self, fixed: float, documents: float) -> "Cost":
         return self._replace(

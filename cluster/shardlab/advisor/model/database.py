@@ -143,7 +143,7 @@ class Database:
         on, zones = join.example.options["on"], own.zones if own.zones == other.zones else None
         is_local = zones is not None and on.get(zones.link.field(names[0])) == zones.link.field(names[1])
         rows = parts[names[0]].rows.copy()
-        queries = visits * max(0, costs.LOCAL_JOIN - join.cost.fixed)
+        queries = visits * join.cost.as_queries
         if is_local:
             rows[row] += costs.SHARDED * (queries - costs.REMOTE_JOIN * visits)
         elif own.key:

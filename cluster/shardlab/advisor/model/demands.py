@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from shardlab.advisor.model import costs
 from shardlab.advisor.model.costs import Cost, counted_cost, logged_factors
 from shardlab.advisor.model.inserts import Inserts
-from shardlab.workload.joins import Schemas, on_collections
+from shardlab.workload.joins import Schemas, on_collections, plain_lookups
 from shardlab.workload.operation import Effort, Operation, Shape
 from shardlab.workload.shapes import shape_for
 
@@ -135,15 +135,18 @@ def _split(
             1.0,
         )
     ]
-    for join, found in zip(joins, matches, strict=True):
+    plain = plain_lookups(own.examples[0].pipeline)
+    for place, (join, found) in enumerate(zip(joins, matches, strict=True)):
         example = join.examples[0]
         if example.kind == "insert":
             parts.append((join, cost_of(join, Effort(written=1))._replace(fixed=0, commit=0), starts))
         else:
             times = 1 if example.via == "unionWith" else starts
-            each = costs.PLAIN_JOIN if len(example.pipeline) == 1 else costs.LOCAL_JOIN
+            is_plain = place < plain and len(example.pipeline) == 1
+            each = costs.PLAIN_JOIN if is_plain else costs.LOCAL_JOIN
             fixed = costs.PIPELINE if example.via == "unionWith" else each
-            parts.append((join, Cost(fixed, reading * found / times, 0, found, found), times))
+            cost = Cost(fixed, reading * found / times, 0, found, found, is_plain_join=is_plain)
+            parts.append((join, cost, times))
     return parts
 
 
