@@ -1,92 +1,36 @@
 """The measure and the search of a whole database, on written-out data and workloads with no server."""
 
-from datetime import datetime, timedelta
-from random import Random
-
 import pytest
-from bson import ObjectId
-from msgspec.structs import replace
 
 from advisor_support import advised, decided
-from shardlab.advisor.inputs.goal import GB
 from shardlab.advisor.model import costs
 from shardlab.advisor.model.database import KeyChoice
-from shardlab.advisor.model.links import Link
 from shardlab.advisor.plan.gains import Gains
 from shardlab.advisor.plan.reasons import collection_plans
-from shardlab.advisor.plan.search import best_design
-from shardlab.advisor.plan.sizes import GivenSizes
 from shardlab.advisor.plan.steps import roll_back, roll_out
 from shardlab.advisor.plan.verdict import why_not_yet
-from shardlab.advisor.plan.writing import file_of
-from shardlab.errors import ShardlabError
 from shardlab.keys.bounds import split_bounds
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.commands import pipeline_operation
-from shardlab.workload.operation import Effort, Operation, TransactionShape, Workload
-from shardlab.workload.shapes import shape_for
+from shardlab.workload.operation import Workload
 from shardlab.workload.updates import shape_changes
 from shardlab.workload.values import matching_values, overlaid, with_values
-
-IDEAL = 4 / costs.SHARDED
-START = datetime(2025, 1, 1)
-
-
-def things(count=600, **fields):
-    """Each field is made from the document's number and a seeded Random."""
-    random = Random(1)
-    return [
-        {"_id": random.getrandbits(40)} | {k: make(n, random) for k, make in fields.items()}
-        for n in range(count)
-    ]
-
-
-def anyone(count):
-    return lambda _, random: f"v{random.randrange(count)}"
-
-
-def token(_, random):
-    return random.randbytes(6).hex()
-
-
-def op(name, kind="find", **parts):
-    return Operation(collection=f"d.{name}", kind=kind, **parts)
-
-
-def shape(examples, count=100, **effort):
-    """`effort` is of one operation."""
-    found = replace(shape_for(examples[0], count), examples=examples)
-    return replace(found, effort=Effort(operations=1, **effort)) if effort else found
-
-
-def asking(name, documents, *fields, kind="find", **parts):
-    picked = Random(2).choices(documents, k=100)
-    return [op(name, kind, filter={field: each[field] for field in fields}, **parts) for each in picked]
-
-
-def logged(*shapes, transactions=(), seconds=1):
-    kinds = [TransactionShape(count=len(each), examples=each) for each in transactions]
-    return Workload(shapes=list(shapes), transactions=kinds, is_complete=True, seconds=seconds)
-
-
-def keys(decisions):
-    return {name[2:]: str(each.key) for name, each in decisions.design.items() if each.key}
-
-
-def plans(decisions):
-    return {each.collection[2:]: each for each in collection_plans(decisions)}
-
-
-def written(decisions):
-    return file_of(decisions, list(collection_plans(decisions)))
-
-
-def unique(*fields):
-    return {"indexes": [{"key": dict.fromkeys(fields, 1), "name": "only_one", "unique": True}]}
-
-
-INC = {"$inc": {"n": 1}}
+from written_workloads import (
+    IDEAL,
+    INC,
+    anyone,
+    asking,
+    keys,
+    logged,
+    op,
+    plans,
+    shape,
+    things,
+    token,
+    unique,
+    written,
+)
 
 
 def test_work_decides_what_is_sharded_and_not_growth():
@@ -167,102 +111,6 @@ def test_point_reads_that_scatter_gain_nothing():
     with advised(things(a=token, b=token), "b:hashed", queries=[{"a": {"$sample": "a"}}]) as advice:
         point = advice.point(advice.ranked[0].key, 16)
         assert (point.speedup < 1.25, point.busiest_reads, advice.ranked[0].rating) == (True, 1, "poor")
-
-
-def warehouses(names=("W", "S_W", "H_W")):
-    """Loaded one warehouse after another. The log lacks the inserted history, as a real one does."""
-    random, moment = Random(3), iter(range(10**6))
-
-    def made(**fields):
-        return {
-            "_id": ObjectId(ObjectId.from_datetime(START).binary[:4] + next(moment).to_bytes(8)),
-            **fields,
-        }
-
-    w, s_w, h_w = names
-    data = {
-        "d.warehouse": [made(**{w: n}) for n in range(1, 9)],
-        "d.stock": [made(**{s_w: n}, item=item) for n in range(1, 9) for item in range(100)],
-        "d.history": [
-            made(**{h_w: n}, district=random.randint(1, 20)) for n in range(1, 9) for _ in range(100)
-        ],
-    }
-    examples = [
-        [
-            op("warehouse", "update", filter={w: n}, update=INC, transaction="t"),
-            op(
-                "stock", "update", filter={s_w: n, "item": random.randrange(100)}, update=INC, transaction="t"
-            ),
-            op("history", "insert", transaction="t"),
-        ]
-        for n in [*range(1, 9)] * 12
-    ]
-    shapes = [shape(list(steps), len(examples)) for steps in zip(*examples, strict=True)]
-    return data, logged(*shapes, transactions=[examples]), {"d.stock": unique(s_w, "item")}
-
-
-@pytest.mark.parametrize("names", [("W", "S_W", "H_W"), ("lager", "depot", "site")])
-def test_a_transactions_collections_are_zoned_together_whatever_the_loader_and_the_names(names):
-    with decided(*warehouses(names)) as decisions:
-        assert {each.key.parts[0] for each in decisions.design.values()} == {(name, 1) for name in names}
-        assert decisions.load.crossing.tolist() == [0]
-        assert decisions.score.speedup == pytest.approx(IDEAL, rel=0.02)
-        [group] = written(decisions).together
-        assert (len(group.collections), group.split_at) == (3, [3, 5, 7])
-        assert decisions.measure.load(decisions.design, 32).speedup < 8
-        assert Gains(decisions).obstacle(64) == "transactions fall on few shards"
-
-
-def test_pinned_keys_that_a_loader_made_look_rising_are_not_condemned():
-    pins = {"d.warehouse": "W:1", "d.stock": "S_W:1,item:1", "d.history": "H_W:1,_id:1"}
-    with decided(*warehouses(), pinned=pins) as decisions:
-        assert {each.why for each in collection_plans(decisions)} == {"pinned"}
-        assert all(each.zones for each in decisions.design.values())
-
-
-def test_keys_that_only_start_alike_do_not_hold_a_transaction_together():
-    with decided(*warehouses()) as decisions:
-        apart = decisions.measure.load(
-            {name: each._replace(zones=None) for name, each in decisions.design.items()}
-        )
-        assert apart.crossing[0] == pytest.approx(15 / 16, abs=0.07)
-        assert apart.speedup < decisions.score.speedup / 2
-
-
-def test_two_links_with_the_same_ranges_leave_no_collection_outside_the_zones():
-    with decided(*warehouses()) as decisions:
-        linking = decisions.measure.linking
-        (whole,) = linking.links
-        for left_out in whole.members:
-            linking.links = [Link(tuple(each for each in whole.members if each != left_out)), whole]
-            design = best_design(decisions.measure, {}, {})
-            assert decisions.measure.score(design).speedup == pytest.approx(IDEAL, rel=0.02)
-
-
-def test_another_plan_is_told_which_decision_it_would_gain_by():
-    with decided(*warehouses()) as decisions:
-        apart = {name: each._replace(zones=None) for name, each in decisions.design.items()}
-        (difference,) = decisions.scored(apart).differences
-        assert f"kept together by zones, it would carry {IDEAL:.1f} times" in difference
-        assert decisions.scored(decisions.design).differences == []
-
-
-def test_an_insert_takes_its_tenant_from_another_step_where_the_likeliest_is_skipped():
-    data, workload, schemas = warehouses(("W", "S_W", "S_W"))
-    for example in workload.transactions[0].examples[::3]:
-        del example[1]
-    with decided(data, workload, schemas) as decisions:
-        assert decisions.load.crossing.tolist() == [0] and len(decisions.members(*decisions.zones)) == 3
-
-
-def test_a_field_that_only_an_import_wrote_ties_no_insert():
-    data, workload, schemas = warehouses()
-    imported = [each | {"S_W": each["H_W"]} for each in data["d.history"]]
-    later = ObjectId.from_datetime(START + timedelta(hours=1)).binary[:4]
-    new = [{"_id": ObjectId(later + n.to_bytes(8)), "H_W": 1 + n % 8, "district": 1} for n in range(30)]
-    with decided(data | {"d.history": imported + new}, workload, schemas) as decisions:
-        assert [link.field("d.history") for link in decisions.measure.linking.links] == ["H_W"]
-        assert decisions.design["d.history"].key.fields[0] == "H_W"
 
 
 @pytest.mark.parametrize(("after", "times"), [({"$match": {"found": []}}, 2.8), ({"$unwind": "$found"}, 1)])
@@ -443,53 +291,6 @@ def test_small_data_on_an_idle_server_is_not_sharded_yet(size, seconds, waits):
     workload = logged(shape(asking("c", documents, "k"), cpu_seconds=1), seconds=seconds)
     with decided({"d.c": documents}, workload, size=size) as decisions:
         assert bool(why_not_yet(decisions)) == waits and keys(decisions) == {"c": "k:hashed"}
-
-
-def projected(data, *shapes, size="1TB", schemas=None):
-    with decided(
-        {f"d.{name}": each for name, each in data.items()}, logged(*shapes), schemas, size=size
-    ) as found:
-        return {name[2:]: round(each / GB / 1024, 2) for name, each in found.measure.sizes.projected.items()}
-
-
-def test_growth_comes_from_inserts_and_upserts_less_deletes():
-    data = {name: things(50) for name in ("inserted", "upserted", "queue", "still")}
-    shapes = [
-        shape([op("inserted", "insert")], 3000),
-        shape(
-            [op("upserted", "update", filter={"_id": 1}, update=INC, upsert=True)],
-            1000,
-            written=1,
-            upserted=1,
-        ),
-        *(shape([op("queue", kind)], 500) for kind in ("insert", "delete")),
-    ]
-    assert projected(data, *shapes) == {"inserted": 0.75, "upserted": 0.25, "queue": 0, "still": 0}
-    assert projected(data, shape([op("inserted", "insert")], 30))["inserted"] == pytest.approx(
-        0.625, abs=0.01
-    )
-    assert projected(data, *shapes, size=["1TB", "d.still=512GB"])["inserted"] == 0.37
-
-
-def test_size_goes_to_what_arrives_now_and_what_expires_keeps_its_part():
-    def dated(first, last):
-        return things(100, at=lambda n, _: START + timedelta(days=first + (last - first) * n / 100))
-
-    data = {
-        "archive": dated(0, 100),
-        "old": dated(0, 400),
-        "new": dated(350, 400),
-        "sessions": dated(399, 400),
-    }
-    expiring = {"d.sessions": {"indexes": [{"key": {"at": 1}, "name": "ttl", "expireAfterSeconds": 1}]}}
-    found = projected(data, shape([op("sessions", "insert")], 9000), schemas=expiring)
-    assert (found["archive"], found["sessions"]) == (0, 0.25) and found["new"] > 1.5 * found["old"] > 0
-
-
-def test_a_size_is_given_once():
-    assert GivenSizes.parse(["a.b=1GB", "2GB"]) == (2 * GB, {"a.b": GB}) and GivenSizes.parse(5) == (5, {})
-    with pytest.raises(ShardlabError, match="twice"):
-        GivenSizes.parse(["1GB", "2GB"])
 
 
 def test_a_document_is_made_to_match_a_filter():
