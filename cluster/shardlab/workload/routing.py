@@ -166,7 +166,7 @@ def _cause(operation: Operation, ranges: KeyRanges) -> str:
     if first in named_fields(_filled(query, 0)):
         return ranges.cause
     if operation.pipeline and first in named_fields(_filled(routed_filter(operation), 0)):
-        return f"gives {first} only after a stage that hides it from mongos; give it earlier"
+        return f"gives {first} only after a stage that hides it from mongos"
     return f"lacks {first}"
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from itertools import pairwise
 from random import Random
 from typing import IO, Any, NamedTuple
@@ -100,6 +101,11 @@ class Sample:
     def arrived(self, place: int) -> datetime | None:
         return moment(field_value(self.document(place), self.clock)) if self.clock else None
 
+    @cached_property
+    def shuffled(self) -> list[int]:
+        """Every place, in an order that is the same in every run."""
+        return Random(0).sample(range(len(self)), len(self))
+
     def overview(self) -> list[Document]:
         """Random documents, in order: enough to tell what the fields hold, and few enough to keep."""
         count = max(MIN_DOCUMENTS, min(_OVERVIEW_DOCUMENTS, _OVERVIEW_BYTES * len(self) // self.bytes))
@@ -148,7 +154,7 @@ class Sample:
 
     def _sort(self, keys: list[Any]) -> None:
         # Documents of one moment are shuffled: whatever else they were sorted by would look like bursts.
-        places = Random(0).sample(range(len(self)), len(self))
+        places = self.shuffled
         given = [self.raw(place)[_ID_BYTES] for place, each in enumerate(self._stored) if not each.own_id]
         self._stored = [self._stored[place] for place in sorted(places, key=keys.__getitem__)]
         for each, identity in zip((each for each in self._stored if not each.own_id), given, strict=True):
