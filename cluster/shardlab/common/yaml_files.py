@@ -29,8 +29,8 @@ _UNSEEN = {"\t": "a tab. Indent with spaces", "\u00a0": "a no-break space. Type 
 class _Loader(yaml.SafeLoader):
     """Without PyYAML's surprises: the last of two equal keys winning, and codes such as NO or 007 changed."""
 
-    def resolve(self, kind: type, value: str, implicit: tuple[bool, bool]) -> str:
-        tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call, unused-ignore]
         is_word = tag.endswith(":bool") and value.lower() in _YES_OR_NO
         is_code = tag.endswith((":int", ":float")) and _NOT_A_NUMBER.fullmatch(value)
         return self.DEFAULT_SCALAR_TAG if is_word or is_code else tag
