@@ -107,9 +107,10 @@ def test_a_shard_that_does_not_answer_is_a_finding_and_the_rest_is_checked(own, 
 
 
 @pytest.mark.parametrize("fault", ["killed", "paused"])
-def test_without_config_servers_that_is_the_finding_and_nothing_passes(own, fault):
-    with getattr(own, fault)("configRS"):
-        result = diagnose(name=own.name)
+def test_without_config_servers_that_is_the_finding_and_nothing_passes(lab_home, fault):
+    """Without users, since a login needs the config servers unless mongos happens to remember it."""
+    with Cluster.start(profile="ci", runtime="native") as cluster, getattr(cluster, fault)("configRS"):
+        result = diagnose(name=cluster.name)
     assert "configRS" in only(result, "unreachable").evidence and result.has_problem
     assert result.passed == []
 
