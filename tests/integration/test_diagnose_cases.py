@@ -12,6 +12,7 @@ from bson import ObjectId, json_util
 from pymongo import monitoring
 
 from diagnose_support import found, only, paste
+from log_lines import line
 from shardlab import diagnose
 from shardlab.common.connections import Namespace
 from shardlab.diagnosis.examination import Examination
@@ -46,12 +47,10 @@ def sharded(lab, database):
 @pytest.fixture
 def log_of(database, tmp_path):
     def write(*commands):
-        line = {"t": datetime(2025, 1, 1), "s": "I", "c": "COMMAND", "id": 51803, "ctx": "conn1"}
         with (path := tmp_path / "mongod.log").open("w") as log:
             for command in commands:
-                name, command = next(iter(command.values())), command | {"$db": database.name}
-                entry = {"type": "command", "ns": f"{database.name}.{name}", "command": command}
-                print(json_util.dumps(line | {"msg": "Slow query", "attr": entry}), file=log)
+                name = f"{database.name}.{next(iter(command.values()))}"
+                log.write(line(json.loads(json_util.dumps(command)) | {"$db": database.name}, ns=name))
         return [path]
 
     return write
@@ -122,8 +121,8 @@ def test_a_healthy_database_of_every_sort_gets_one_line_and_is_only_read(lab, da
     assert {name for name in commands if not name.startswith("list")} <= reads
     thorough = examine(thorough=True)
     assert (thorough.findings, thorough.not_checked) == ([], [])
-    (line,) = succeeds("diagnose", "--name", lab.name, "--database", database.name).splitlines()
-    assert line.startswith("No fault found in 9 collections on 2 shards.")
+    (said,) = succeeds("diagnose", "--name", lab.name, "--database", database.name).splitlines()
+    assert said.startswith("No fault found in 9 collections on 2 shards.")
 
 
 @pytest.mark.slow

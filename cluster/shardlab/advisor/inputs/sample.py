@@ -153,10 +153,9 @@ class Sample:
         return [(sort_key(moment(each) if is_identifier(each) else each), sort_key(each)) for each in values]
 
     def _sort(self, keys: list[Any]) -> None:
-        # Documents of one moment are shuffled: whatever else they were sorted by would look like bursts.
-        places = self.shuffled
         given = [self.raw(place)[_ID_BYTES] for place, each in enumerate(self._stored) if not each.own_id]
-        self._stored = [self._stored[place] for place in sorted(places, key=keys.__getitem__)]
+        # Documents of one moment are shuffled: whatever else they were sorted by would look like bursts.
+        self._stored = [self._stored[place] for place in sorted(self.shuffled, key=keys.__getitem__)]
         for each, identity in zip((each for each in self._stored if not each.own_id), given, strict=True):
             self._file.seek(each.offset + _ID_BYTES.start)
             self._file.write(identity)

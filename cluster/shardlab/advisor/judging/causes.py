@@ -97,19 +97,22 @@ def _why(model: CollectionModel, key: ShardKey, work: Work) -> str:
 def _reads(model: CollectionModel, key: ShardKey, work: Work) -> Iterator[Cause]:
     shards, busiest = work.rows.shape[1], work.busiest()
     own = {place: each for place, each in enumerate(model.demands) if each in model.filters}
-    checks = {
-        each: each.shape.count * each.cost.reading * model.orphan_check(each, key) for each in own.values()
-    }
-    for each, more in checks.items():
-        if model.orphan_check(each, key) > each.cost.checks and SHARDED * more >= _NOTABLE * work.total():
-            yield Cause(
-                "uncovered", SHARDED * more / work.total(), f"{quoted_title(each.shape)}: {UNCOVERED}"
-            )
+    checking = {}
+    for each in own.values():
+        check = model.orphan_check(each, key)
+        checking[each] = each.shape.count * each.cost.reading * check
+        if check > each.cost.checks and (loss := SHARDED * checking[each] / work.total()) >= _NOTABLE:
+            yield Cause("uncovered", loss, f"{quoted_title(each.shape)}: {UNCOVERED}")
     # What the shards pay for being asked, beyond the first of them.
     repeats = {
         each: work.total([place])
         - SHARDED
-        * (each.work + checks[each] + model.detour(each) + each.shape.count * REMOTE_JOIN * bool(each.outer))
+        * (
+            each.work
+            + checking[each]
+            + model.detour(each)
+            + each.shape.count * REMOTE_JOIN * bool(each.outer)
+        )
         for place, each in own.items()
         if round(work.visits[place].sum() / each.shape.count) >= 2
     }
