@@ -1,12 +1,11 @@
 """Carrying out a plan: one list of the steps still missing is checked, and then printed or taken."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
-from pymongo.errors import OperationFailure, PyMongoError
+from pymongo.errors import OperationFailure
 
 from shardlab.common.connections import Client, Namespace
 from shardlab.common.waiting import brief
@@ -23,6 +22,7 @@ from shardlab.sharding.steps.preparing import Preparation
 from shardlab.sharding.steps.privileges import Privileges
 from shardlab.sharding.steps.rehearsal import LabStarter, rehearse
 from shardlab.sharding.steps.step import PlanStep, SkippedCheck
+from shardlab.sharding.steps.taking import take_steps
 from shardlab.sharding.steps.target import TargetCollection
 
 
@@ -98,7 +98,7 @@ def apply_plan(
     if problems:
         raise ShardlabError("\n".join(["The plan cannot be applied, so nothing was changed.", *problems]))
     if not dry_run:
-        _take([step for job in jobs for step in job.steps], client, progress)
+        take_steps([step for job in jobs for step in job.steps], client, progress)
     done = [_outcome(client, job, dry_run=dry_run) for job in jobs]
     return AppliedPlan(bool(work) and not dry_run, dry_run, done, not_checked)
 
@@ -115,30 +115,6 @@ def _job(client: Client, plan: PlanFile, name: str, *, spread: bool, for_tests: 
             client, target, schema, key, wanted.split_at, group, moves_data, for_tests
         ).steps()
     return _Job(target, key, schema.time_field is not None, steps, warnings)
-
-
-def _take(steps: Sequence[PlanStep], client: Client, progress: Progress) -> None:
-    for number, step in enumerate(steps):
-        try:
-            step.take(client, progress)
-        except (PyMongoError, ShardlabError) as error:
-            failure = f"{step.namespace}: could not {step.what}: {brief(error)}"
-            raise ShardlabError(f"{failure}\n{_account(steps, number)}") from error
-        except KeyboardInterrupt:
-            progress.warn(_account(steps, number))
-            raise
-
-
-def _account(steps: Sequence[PlanStep], stopped_at: int) -> str:
-    parts = {
-        "Done": steps[:stopped_at],
-        "Begun, and not finished": steps[stopped_at : stopped_at + 1],
-        "Not done": steps[stopped_at + 1 :],
-    }
-    lines = []
-    for title, some in parts.items():
-        lines += [f"{title}:{' nothing' * (not some)}", *(f"  {each.namespace}: {each}" for each in some)]
-    return "\n".join([*lines, "To go on, run the same command again. It takes only the steps still missing."])
 
 
 def _outcome(client: Client, job: _Job, *, dry_run: bool) -> AppliedCollection:
