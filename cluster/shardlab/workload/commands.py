@@ -96,6 +96,13 @@ def operations_in(command: Document, database: str, **known: Any) -> list[Operat
     ]
 
 
+def read_concern_of(command: Document) -> str | None:
+    """The level of the transaction that the command starts, if it starts one."""
+    if not command.get("startTransaction"):
+        return None
+    return str(command.get("readConcern", {}).get("level", "local"))
+
+
 def statement_operation(collection: str, kind: Any, statement: Document, **known: Any) -> Operation:
     """One of an update's `updates`, or of a delete's `deletes`."""
     return Operation(

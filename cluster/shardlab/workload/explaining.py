@@ -4,15 +4,21 @@ from msgspec.structs import replace
 
 from shardlab.common.connections import Client, Namespace
 from shardlab.keys.schema import CollectionSchema
+from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.catalog import find_sharded
 from shardlab.sharding.explain import Explanation, Join, RoutingKind, explain_command
 from shardlab.sharding.schemas import read_schema
 from shardlab.workload.commands import command_of
 from shardlab.workload.joins import on_collections
 from shardlab.workload.operation import Operation
+from shardlab.workload.placement import WorstPlacement
 from shardlab.workload.routing import route
 
 _KINDS: dict[str, RoutingKind] = {"targeted": "targeted", "unsharded": "unsharded"}
+_BROADCAST = (
+    "The query allows several values of the shard key. Outside a transaction, such a write is sent to "
+    "every shard as soon as its values lie on two."
+)
 
 
 def explain_operation(client: Client, operation: Operation) -> Explanation:
@@ -36,4 +42,8 @@ def explain_operation(client: Client, operation: Operation) -> Explanation:
     if routing.targeted and (wide := next((each for each in joins if each.kind == "scatter-gather"), None)):
         reason = f"{routing.reason} But its {wide.stage} of {wide.collection} asks every shard."
         routing = replace(routing, kind="scatter-gather", reason=reason)
+    if routing.targeted and routing.key:
+        worst = WorstPlacement({operation.collection: ShardKey.parse(routing.key)})
+        if worst.is_broadcast(operation):
+            routing = replace(routing, kind="scatter-gather", reason=_BROADCAST)
     return replace(routing, joins=joins)

@@ -36,6 +36,8 @@ class Operation(Struct, frozen=True, kw_only=True):
     shards: int | None = None
     error_code: int | None = None
     transaction: str | None = None  # The same for every operation of one transaction.
+    # The level that a transaction's first operation asks for, where the source tells. The usual is "local".
+    read_concern: str | None = None
     retryable: bool | None = None  # Of an update. One in a transaction counts as retryable.
     batched: bool = False  # An update that was sent with others.
     ordered: bool = False  # An insert whose documents must be written one after another.
@@ -109,6 +111,8 @@ class TransactionShape(Struct, kw_only=True):
 class Workload(Struct, kw_only=True):
     shapes: list[Shape] = []  # Most frequent first; operations inside transactions count here too.
     transactions: list[TransactionShape] = []
+    # One example of each change stream and request for statistics. They read no documents, and have no shape.
+    observers: list[Operation] = []
     skipped: dict[str, int] = {}  # By reason.
     warnings: list[str] = []
     seconds: float = 0  # From the first operation to the last; 0 where the source has no times.

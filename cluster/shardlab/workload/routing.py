@@ -17,17 +17,13 @@ from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.operation import Operation
 from shardlab.workload.pipelines import all_of, leading_filter
-from shardlab.workload.refusals import SHARD_KEY_NOT_FOUND, WRITES_WITHOUT_KEY, Refusal, Version, refusal_of
+from shardlab.workload.refusals import WRITES_WITHOUT_KEY, Refusal, Version, is_sharding_error, refusal_of
 from shardlab.workload.stand_ins import replaced
 from shardlab.workload.updates import Change, changes, equal_value, has_equality, replaces
 
 Outcome = Literal["targeted", "scatter", "unsharded", "refused", "not-judged"]
 
 _LISTS_IN_EXPRESSIONS = (8, 3)
-# With it: a key changed without the whole key, and a sharded collection where a stage allows none.
-_SHARDING_ERRORS = (SHARD_KEY_NOT_FOUND, 31025, 28769)
-# These have other causes too, so they count only where a refusal was foreseen.
-_WIDER_ERRORS = (20, 72, 263, 51190, 6638800)
 
 
 class Routing(Struct, frozen=True, kw_only=True):
@@ -43,7 +39,7 @@ class Routing(Struct, frozen=True, kw_only=True):
         """Corrected by a run under this very key, which reached `shards` of the chunks' `holders`."""
         if self.outcome == "unsharded":
             return self
-        if error_code in (_SHARDING_ERRORS + (_WIDER_ERRORS + self.refusal.codes if self.refusal else ())):
+        if is_sharding_error(error_code, self.refusal):
             reason = self.refusal.reason if self.refusal else f"{self.cause} (error {error_code})"
             return replace(self, outcome="refused", reason=reason)
         if self.outcome == "not-judged" and (shards is None or self.narrowed):
@@ -72,8 +68,7 @@ def route(
     levels: tuple[Change, ...] = ("no", "maybe", "yes")
     change = max((changes(operation, field) for field in key.fields), key=levels.index)
     outcome: Outcome = "targeted"
-    collation = operation.collation or (schema.collation if schema else None)
-    collated, one_shard = bool(collation and collation.get("locale") != "simple"), False
+    collated, one_shard = _is_collated(operation, schema), False
     if operation.kind == "insert":
         narrowed, cause = True, "puts each document on one shard"
     else:
@@ -81,7 +76,7 @@ def route(
         ranges = ranges_of(routed, key, schema)
         narrowed, cause = ranges.narrows, _cause(operation, ranges)
         one_shard = narrowed and operation.kind == "find" and _is_one_value(ranges)
-        if collated and _goes_by_hash(operation, key):
+        if goes_by_hash(operation, key, schema):
             outcome, narrowed, collated = "not-judged", True, False
             cause = f"goes by the hash of {key.hashed_field}, and misses the collation's other spellings"
         elif not narrowed:
@@ -141,15 +136,19 @@ def _as_routed(operation: Operation, key: ShardKey, version: Version) -> Operati
     return operation
 
 
-def _goes_by_hash(operation: Operation, key: ShardKey) -> bool:
+def goes_by_hash(operation: Operation, key: ShardKey, schema: CollectionSchema | None) -> bool:
     """Whether mongos passes over its collation, as it does for a hashed text in a findAndModify alone."""
-    if operation.kind != "findAndModify" or not all(
-        has_equality(operation.filter, one) for one in key.fields
-    ):
+    if operation.kind != "findAndModify" or not _is_collated(operation, schema):
         return False
-    return [one for one in key.fields if isinstance(equal_value(operation.filter, one), str)] == [
-        key.hashed_field
-    ]
+    if not all(has_equality(operation.filter, field) for field in key.fields):
+        return False
+    texts = [field for field in key.fields if isinstance(equal_value(operation.filter, field), str)]
+    return texts == [key.hashed_field]
+
+
+def _is_collated(operation: Operation, schema: CollectionSchema | None) -> bool:
+    collation = operation.collation or (schema.collation if schema else None)
+    return bool(collation and collation.get("locale") != "simple")
 
 
 def _is_one_value(ranges: KeyRanges) -> bool:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from shardlab.common.connections import Document
 from shardlab.data.bson_encoding import encode
 from shardlab.data.readers.json_values import unwrap_fields
-from shardlab.workload.commands import operations_in, statement_operation
+from shardlab.workload.commands import operations_in, read_concern_of, statement_operation
 from shardlab.workload.comments import as_label, comment_in
 from shardlab.workload.logs.coverage import Period, Switch
 from shardlab.workload.operation import Effort, Operation
@@ -127,6 +127,7 @@ class Entry(Struct, gc=False, array_like=True):
             "shards": shards or None,
             "error_code": SHARD_KEY_NOT_FOUND if self.is_refused else error_code,
             "transaction": self.transaction,
+            "read_concern": read_concern_of(self.envelope),
             "application": self.application,
             "comment": self.comment,
         }

@@ -13,7 +13,7 @@ from shardlab.workload.operation import Operation
 _MAX_BYTES = 60 * 2**20  # Once they are unpacked.
 _BULK = ("lsid", "$clusterTime", "$client", "shardVersion", "databaseVersion")
 _OF_ANY = ("let", "comment")
-_OF_TRANSACTION = (*_OF_ANY, "lsid", "txnNumber", "autocommit")
+_OF_TRANSACTION = (*_OF_ANY, "lsid", "txnNumber", "autocommit", "startTransaction", "readConcern")
 _DECODER = json.Decoder(Entry)
 
 

@@ -15,7 +15,7 @@ from shardlab.workload.logs.outlines import outline_of
 from shardlab.workload.logs.shape_table import ShapeTable
 from shardlab.workload.logs.shard_parts import owners_of
 from shardlab.workload.logs.transactions import TransactionKinds
-from shardlab.workload.operation import OTHER_DATABASES, Effort, Workload
+from shardlab.workload.operation import OTHER_DATABASES, Effort, Operation, Workload
 from shardlab.workload.pipelines import reads_documents
 
 ABORTED = "aborted transaction"
@@ -36,6 +36,7 @@ class Tally:
         self._transactions = TransactionKinds(self._examples, self._table)
         self._first, self._last = datetime.max.replace(tzinfo=UTC), datetime.min.replace(tzinfo=UTC)
         self._has_grown = False
+        self._observers: list[Operation] = []
         self.seen_by: set[str] = set()
         self.other_databases: set[str] = set()
 
@@ -80,6 +81,7 @@ class Tally:
         return Workload(
             shapes=shapes,
             transactions=self._transactions.shapes(),
+            observers=self._observers,
             skipped=dict((+self._notes.skipped).most_common()),
             warnings=self._notes.warnings,
             seconds=max(0, (self._last - self._first).total_seconds()),
@@ -158,6 +160,8 @@ class Tally:
             return OTHER_DATABASE
         operation = entry.operation()
         if not reads_documents(operation.pipeline):
+            if len(self._observers) < _MAX_NAMED:
+                self._observers.append(operation)
             return NO_DOCUMENTS
         if not entry.has_values and "counter" not in entry.envelope:
             self._notes.warn(

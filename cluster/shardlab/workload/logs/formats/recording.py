@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 
 from shardlab.common.connections import Document
-from shardlab.workload.commands import OPERATION_COMMANDS
+from shardlab.workload.commands import OPERATION_COMMANDS, read_concern_of
 from shardlab.workload.logs.entries import UNREADABLE, Entry, Notes
 
 _FORMAT = 1
@@ -23,6 +23,7 @@ class _RecordedLine(msgspec.Struct, omit_defaults=True):
     command: Document
     transaction: int | None = None
     documents: int = 0
+    read_concern: str | None = None  # Only on a transaction's first line.
 
 
 def recognises(record: Document) -> bool:
@@ -42,6 +43,8 @@ def entries(records: Iterable[str], source: str, notes: Notes) -> Iterator[Entry
         envelope: Document = {"let": line.command.get("let")}
         if line.transaction is not None:
             envelope |= {"lsid": {"id": {"$uuid": f"{source} {line.transaction}"}}, "autocommit": False}
+        if line.read_concern:
+            envelope |= {"startTransaction": True, "readConcern": {"level": line.read_concern}}
         yield Entry(line.time, line.collection, line.name, line.command, envelope, documents=line.documents)
 
 
@@ -51,7 +54,8 @@ def recorded_lines(recorded: Iterable[Entry]) -> Iterator[str]:
         whole = entry.command | ({"let": entry.envelope["let"]} if entry.envelope.get("let") else {})
         command = {name: value for name, value in whole.items() if name not in _LEFT_OUT and name[:1] != "$"}
         number = numbers.setdefault(entry.transaction, len(numbers) + 1) if entry.transaction else None
+        level = read_concern_of(entry.envelope)
         line = _RecordedLine(
-            _FORMAT, entry.time, entry.collection, entry.name, command, number, entry.documents
+            _FORMAT, entry.time, entry.collection, entry.name, command, number, entry.documents, level
         )
         yield msgspec.json.encode(line).decode() + "\n"
