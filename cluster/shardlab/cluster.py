@@ -188,7 +188,14 @@ class Cluster:
 
         namespace, shard_key = Namespace.parse(collection), ShardKey.parse(key)
         with self.client(appname=APPLICATION_NAME) as client:
-            return shard_collection(client, namespace, shard_key, unique=unique, presplit=presplit)
+            return shard_collection(
+                client,
+                namespace,
+                shard_key,
+                unique=unique,
+                presplit=presplit,
+                is_lab=self._lab_name is not None,
+            )
 
     def logs(self, node: str, last: int | None = None) -> list[str]:
         state = self.state

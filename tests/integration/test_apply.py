@@ -3,6 +3,7 @@ import pytest
 from shardlab import ShardlabError
 from shardlab.common.connections import Namespace
 from shardlab.harness.rehearsal_lab import rehearsal_lab
+from shardlab.keys.order import hashed
 from shardlab.progress import Progress
 from shardlab.sharding import zones
 from shardlab.sharding.applying import ZONE_PREFIX, apply_plan
@@ -10,7 +11,7 @@ from shardlab.sharding.chunks import list_chunks
 from shardlab.sharding.collections import current_key
 from shardlab.sharding.explain import explain_find
 from shardlab.sharding.plan_file import PlanFile, PlannedCollection, read_plan
-from support import reports
+from support import refuses, reports
 
 SHOP = """
 collections:
@@ -75,7 +76,7 @@ def test_a_plan_is_checked_applied_and_can_be_repeated(client, database, written
     assert shards_of(database.events, {}) == ["shard1", "shard2"]
     assert [len(zone.ranges) for zone in zones.list_zones(client)] == [2, 2]
     assert database.orders.count_documents({}) == 300
-    assert not apply_plan(client, read_plan(plan), spread=True).changed
+    assert not apply_plan(client, read_plan(plan), spread=True, is_lab=True).changed
 
     assert apply_plan(client, read_plan(written(SHOP.partition("together")[0]))).changed
     assert not any(zone.ranges for zone in zones.list_zones(client))
@@ -149,3 +150,71 @@ def test_a_near_name_and_a_lab_that_cannot_start_are_pointed_out(client, databas
     assert [len(each.warnings) for each in dry.collections] == [1, 0]
     assert f"{database.name}.orders does" in dry.collections[0].warnings[0]
     assert "No server has judged" in dry.not_checked[0].why
+
+
+RANGED = """
+collections:
+  shop.orders: {key: "tenant:1,number:1"}
+  shop.tenants: {key: _id}
+together:
+  - collections: [shop.orders, shop.tenants]
+"""
+
+
+def fill_tenants(database, tenants):
+    database.tenants.insert_many({"_id": tenant} for tenant in tenants)
+    database.orders.insert_many({"tenant": tenant, "number": n} for tenant in tenants for n in range(5))
+
+
+def starts_of(collection):
+    chunks = list_chunks(collection.database.client, Namespace.parse(collection.full_name))
+    return [next(iter(chunk.min.values())) for chunk in chunks[1:]]
+
+
+def test_a_group_without_split_points_is_cut_by_its_data_and_stays_so(client, database, written):
+    plan = read_plan(written(RANGED))
+    empty = apply_plan(client, plan, spread=True, is_lab=True)
+    assert all("lies on one shard" in applied.warnings[-1] for applied in empty.collections)
+    assert not apply_plan(client, plan, spread=True, is_lab=True).changed
+
+    fill_tenants(database, range(100, 140))
+    apply_plan(client, plan, spread=True, is_lab=True)
+    assert starts_of(database.orders) == starts_of(database.tenants) == [120]
+    assert_together(database, [119, 120])
+
+    fill_tenants(database, range(140, 160))
+    assert not apply_plan(client, plan, spread=True, is_lab=True).changed
+
+
+def test_a_group_is_cut_by_the_bytes_of_all_its_collections(client, database, written):
+    database.orders.insert_many({"tenant": n, "number": 1} for n in range(40))
+    database.tenants.insert_many({"_id": n, "logo": "x" * 50_000} for n in range(30, 40))
+    apply_plan(client, read_plan(written(RANGED)), spread=True, is_lab=True)
+    assert starts_of(database.orders) == starts_of(database.tenants) == [35]
+
+
+def test_for_tests_a_dropped_collection_is_cut_like_the_rest_of_its_group(client, database, written):
+    plan = read_plan(written(RANGED))
+    apply_plan(client, plan, for_tests=True)
+    assert_together(database, [1, 2, "a", "z"])
+    guessed = starts_of(database.orders)
+    fill_tenants(database, range(100, 140))
+    database.tenants.drop()
+    apply_plan(client, plan, for_tests=True)
+    assert starts_of(database.tenants) == starts_of(database.orders) == guessed
+
+
+def test_a_hashed_key_with_frequent_values_is_cut_by_its_data(client, database):
+    tenants = [n for n in range(40) if hashed(n) > 0][:4]  # Equal ranges would put them all on one shard.
+    database.logs.insert_many({"tenant": tenant} for tenant in tenants for _ in range(100))
+    plan = plan_of(database, logs={"key": "tenant:hashed"})
+    [logs] = apply_plan(client, plan, spread=True).collections
+    assert logs.distribution.documents_by_shard == {"shard1": 200, "shard2": 200}
+    assert not apply_plan(client, plan, spread=True).changed
+
+
+def test_a_cluster_with_none_of_the_collections_is_taken_for_the_wrong_one(lab, database, written):
+    words = ("apply", written(SHOP), "--skip-rehearsal", "--uri", lab.uri)
+    assert "none of the plan's collections" in refuses(*words)
+    assert database.list_collection_names() == []
+    assert reports(*words, "--create")["changed"]

@@ -192,7 +192,7 @@ def outcome(database, plan, start_lab, *, spread=True):
         assert everything(database) == before
         return "refused in the rehearsal" if "in a rehearsal" in str(refusal) else "refused"
     assert everything(database) == before and dry.not_checked == []
-    done = apply_plan(client, plan, spread=spread)
+    done = apply_plan(client, plan, spread=spread, is_lab=True)
     assert [each.steps for each in done.collections] == [each.steps for each in dry.collections]
     assert not any(each.steps for each in apply_plan(client, plan, spread=spread, dry_run=True).collections)
     return "applied"

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from bson import MaxKey, MinKey
 from pymongo.errors import OperationFailure
@@ -11,7 +13,7 @@ from shardlab.sharding.collections import shard_collection
 from shardlab.sharding.distribution import distribution
 from shardlab.sharding.edits import layout_edits, zone_edits
 from shardlab.sharding.explain import explain_find
-from support import reports, succeeds
+from support import refuses, reports, succeeds
 
 
 @pytest.fixture
@@ -42,6 +44,36 @@ def test_a_chunk_is_split_off_moved_and_moved_back(client, sharded):
     assert layout_edits.move(client, things, {"a": 70}, home).distribution.documents_by_shard[home] == 100
     with pytest.raises(ShardlabError, match="The shards are shard1, shard2"):
         layout_edits.move(client, things, {"a": 70}, "shard9")
+
+
+@pytest.mark.parametrize("task", ["move", "shard", "apply", "together"])
+def test_with_a_uri_a_move_leaves_its_orphans_for_open_cursors(lab, client, sharded, tmp_path, task):
+    things = sharded("a", ({"a": n} for n in range(100)))
+    plan = {"collections": {str(things): {"key": "a"}}}
+    if task == "together":
+        plan["collections"][f"{things}2"] = {"key": "a"}
+        plan["together"] = [{"collections": list(plan["collections"])}]
+    (tmp_path / "plan.yaml").write_text(json.dumps(plan))
+    away = other_than(primary_shard(client, things.database))
+    words = {
+        "move": ("move", "--collection", things, "--at", '{"a": 1}', "--to", away),
+        "shard": ("shard", "--collection", things, "--key", "a", "--presplit"),
+    }.get(task, ("apply", tmp_path / "plan.yaml", "--presplit", "--skip-rehearsal"))
+    try:
+        succeeds(*words, "--uri", lab.uri)
+        assert distribution(client, things).orphans == (100 if task == "move" else 50)
+    finally:
+        for shard in lab.shard_names:
+            zones.remove_zone(client, f"together-on-{shard}")
+
+
+@pytest.mark.slow
+def test_a_range_cannot_return_to_its_orphans_and_the_message_says_when_it_can(lab, client, sharded):
+    things = sharded("a", ({"a": n} for n in range(100)))
+    home = primary_shard(client, things.database)
+    words = ("move", "--collection", things, "--at", '{"a": 1}', "--uri", lab.uri, "--to")
+    succeeds(*words, other_than(home))
+    assert f"{home} still has orphans" in refuses(*words, home)
 
 
 def test_a_hashed_key_is_addressed_by_value(client, sharded):

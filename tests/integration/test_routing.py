@@ -16,7 +16,7 @@ def logs(client):
     """Devices 0 to 4 are on one shard and 5 to 9 on the other, with 20 readings each."""
     namespace = Namespace("test_routing", "logs")
     namespace.on(client).insert_many({"_id": n, "device": n % 10, "t": n // 10, "v": n} for n in range(200))
-    shard_collection(client, namespace, ShardKey.parse("device,t"), presplit=True)
+    shard_collection(client, namespace, ShardKey.parse("device,t"), presplit=True, is_lab=True)
     yield namespace
     client.drop_database(namespace.database)
 
@@ -118,7 +118,7 @@ def test_the_model_knows_which_counts_must_fetch_their_documents(client, databas
     database.things.insert_many({"a": n % 5, "b": n % 7, "c": n, "d": n % 3, "e": n % 4} for n in range(400))
     for fields in (["a"], ["d"], ["e", "b"]):
         database.things.create_index(fields)
-    shard_collection(client, things, key, presplit=True)
+    shard_collection(client, things, key, presplit=True, is_lab=True)
     schema = CollectionSchema(indexes=list(database.things.list_indexes()))
     for field in "ade":
         run = explain_command(client, database.name, {"count": "things", "query": {field: 1}})

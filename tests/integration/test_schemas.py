@@ -82,7 +82,7 @@ def check_time_series(database):
     client, namespace = database.client, Namespace(database.name, "readings")
     key, readings = ShardKey.parse("m.d,t"), database.create_collection("readings", **SERIES)
     readings.insert_many({"m": {"d": n % 40}, "t": START + timedelta(seconds=n), "v": n} for n in range(400))
-    result = shard_collection(client, namespace, key, presplit=True)
+    result = shard_collection(client, namespace, key, presplit=True, is_lab=True)
     assert (result.warnings, result.distribution.documents) == ([], 40)
     assert all(share.documents for share in result.distribution.shards)
     assert not shard_collection(client, namespace, key).changed
@@ -99,7 +99,7 @@ def check_time_series(database):
     assert list(layout_edits.split(client, namespace, at=[{"m.d": 5}]).chunks[1].min) == ["m.d", "t"]
     away = next(share.shard for share in listed.shards if share.shard not in one.shards)
     with balancer.migrations_paused(client, namespace):
-        layout_edits.move(client, namespace, {"m.d": 3}, away)
+        layout_edits.move(client, namespace, {"m.d": 3}, away, is_lab=True)
         assert not balancer.balancer_report(client, [namespace]).collections[0].enabled
     assert explain_find(client, namespace, {"m.d": 3}).shards == [away]
     balancer.set_collection_chunk_size(client, namespace, 2)

@@ -42,7 +42,7 @@ def test_a_small_collection_is_indexed_and_stays_on_one_shard_until_presplit(dat
     assert sorted(first.distribution.documents_by_shard.values()) == [0, 300]
     assert "384 MB" in first.notes[0] and "--presplit" in first.notes[1]
 
-    spread = shard(database.things, key, presplit=True)
+    spread = shard(database.things, key, presplit=True, is_lab=True)
     assert spread.changed and spread.notes == []
     assert min(spread.distribution.documents_by_shard.values()) > 120
     assert (spread.distribution.documents, spread.distribution.orphans) == (300, 0)

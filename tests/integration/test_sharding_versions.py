@@ -54,7 +54,9 @@ def test_a_config_shard_holds_chunks_and_a_login_limits_what_is_seen():
         check_time_series(client.series)
         things = Namespace("app", "things")
         things.on(client).insert_many({"k": n, "pad": "x" * 1000} for n in range(3000))
-        spread_over = shard_collection(client, things, ShardKey.parse("k"), presplit=True).distribution
+        spread_over = shard_collection(
+            client, things, ShardKey.parse("k"), presplit=True, is_lab=True
+        ).distribution
         assert spread_over.documents_by_shard == {"config": 1500, "shard1": 1500}
 
         flags = ("--collection", things, "--partitioner", "split-vector", "--size-mb", 1, "--uri", lab.uri)

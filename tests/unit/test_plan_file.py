@@ -46,7 +46,7 @@ def test_a_group_is_cut_alike_in_each_of_its_keys():
         ({"t": MinKey(), "n": MinKey()}, {"t": Int64(0), "n": MinKey()}),
         ({"t": Int64(0), "n": MinKey()}, {"t": MaxKey(), "n": MaxKey()}),
     ]
-    ends = [upper["_id"] for _, upper in together_ranges(ShardKey.parse("_id"), 2, ["m", 5, 5.0])]
+    ends = [upper["_id"] for _, upper in together_ranges(ShardKey.parse("_id"), 2, [5, "m"])]
     assert ends == [5, "m", MaxKey()]
 
 
@@ -68,7 +68,6 @@ def test_a_group_is_cut_alike_in_each_of_its_keys():
         ("collections: {a.x: {key: k, unique_indexes: ['k:hashed']}}", "cannot have a hashed"),
         ("collections:\n  a.x:\n    key: k\n    unique_indexes: [k:1,n:1]", "in quotes"),
         (PAIR % ("k", "'k:hashed'", ""), "or of none"),
-        (PAIR % ("k", "k", ""), "needs `split_at`"),
         ("collections: {a.x: {key: k}}\ntogether: [{collections: [a.x, a.y]}]", "names a.y"),
     ],
 )

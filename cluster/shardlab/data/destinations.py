@@ -24,7 +24,7 @@ from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import Progress
 from shardlab.sharding.balancer import MB, set_collection_balancing, set_collection_chunk_size
-from shardlab.sharding.catalog import BUCKETS, ShardedCollection, find_sharded
+from shardlab.sharding.catalog import BUCKETS, ShardedCollection, find_sharded, find_tracked
 from shardlab.sharding.collections import shard_collection
 from shardlab.sharding.schemas import NOT_ALLOWED, create_like, read_schema
 from shardlab.sharding.zones import pin_command, stored_ranges
@@ -226,7 +226,8 @@ class Destination:
         # The server renames over no zone range, so they are unpinned meanwhile. If they do not fit the new
         # key, they are put back only while the old collection is still there.
         stay = self._fits(ranges)
-        same = None if stay else client.config.collections.find_one({"_id": old}, {"uuid": True})
+        tracked = None if stay else find_tracked(client, self.namespace)
+        same = {"_id": old, "uuid": tracked.uuid} if tracked else None
         steps = [RunCommand("admin", _as_json(pin_command(each)), same and _as_json(same)) for each in ranges]
         with temporary(client, f"the removal of the zone ranges of {old}", *steps) as change:
             for each in ranges:

@@ -49,7 +49,7 @@ class _Stage:
         self.orders.insert_many({"customer": each, "notes": "x" * padding} for each in customers or shuffled)
 
     def shard(self, key: str = "customer:1", *, spread: bool = False) -> None:
-        shard_collection(self.client, ORDERS, ShardKey.parse(key), presplit=spread)
+        shard_collection(self.client, ORDERS, ShardKey.parse(key), presplit=spread, is_lab=True)
 
     def even(self) -> None:
         self.fill()

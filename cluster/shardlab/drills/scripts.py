@@ -87,7 +87,7 @@ def _scale_out(stage: Stage) -> None:
     shard = scaling.add_shard(stage.cluster.name)
     stage.note(f"Added {shard}")
     with stage.cluster.client() as client:
-        move_range(client, stage.namespace, last_lane, {LANE: MaxKey()}, shard)
+        move_range(client, stage.namespace, last_lane, {LANE: MaxKey()}, shard, is_lab=True)
     stage.note(f"Moved a range that is being written to {shard}")
     stage.load.await_writes()
     stage.hold()

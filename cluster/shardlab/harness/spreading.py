@@ -22,7 +22,7 @@ def shard_and_spread(
     """Cut at `split_at`, or else evenly by hash or by the data, or else where tests' values tend to lie."""
     bounds = None if split_at is None else split_bounds(key, split_at)
     result = shard_collection(
-        client, namespace, key, unique=unique, presplit=bounds is None, timeseries=timeseries
+        client, namespace, key, unique=unique, presplit=bounds is None, timeseries=timeseries, is_lab=True
     )
     if bounds is None and not all(share.chunks for share in result.distribution.shards):
         bounds = likely_bounds(key, len(result.distribution.shards), read_schema(client, namespace))

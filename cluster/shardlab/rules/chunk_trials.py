@@ -28,7 +28,7 @@ def growing_chunk(bench: Bench) -> Observation:
     bench.fill(namespace, _GROWTH_MB, lambda n: {"k": n})
     grown = list_chunks(bench.client, namespace)
     elsewhere = next(shard for shard in bench.shards if shard != grown[0].shard)
-    move_range(bench.client, namespace, grown[0].min, None, elsewhere)
+    move_range(bench.client, namespace, grown[0].min, None, elsewhere, is_lab=True)
     moved = list_chunks(bench.client, namespace)
     return Observation(
         len(grown) > 1,
@@ -73,7 +73,9 @@ def one_frequent_value(bench: Bench) -> Observation:
     chunk = list_chunks(bench.client, namespace)[1]
     elsewhere = next(shard for shard in bench.shards if shard != chunk.shard)
     split = refusal_code(lambda: bench.client.admin.command("split", str(namespace), find=chunk.min))
-    move = refusal_code(lambda: move_range(bench.client, namespace, chunk.min, chunk.max, elsewhere))
+    move = refusal_code(
+        lambda: move_range(bench.client, namespace, chunk.min, chunk.max, elsewhere, is_lab=True)
+    )
     owned = bench.owned(namespace)
     return Observation(
         split is not None and sum(count > 0 for count in owned.values()) == 1,

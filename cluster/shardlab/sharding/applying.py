@@ -1,6 +1,7 @@
 """Carrying out a plan: one list of the steps still missing is checked, and then printed or taken."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,8 +17,9 @@ from shardlab.sharding.catalog import shard_names
 from shardlab.sharding.distribution import Distribution, distribution
 from shardlab.sharding.near_names import near_name_warnings
 from shardlab.sharding.plan_file import PlanFile, check_plan
-from shardlab.sharding.steps.laying_out import ZONE_PREFIX as ZONE_PREFIX
-from shardlab.sharding.steps.laying_out import Arrangement
+from shardlab.sharding.steps.group_starts import ZONE_PREFIX as ZONE_PREFIX
+from shardlab.sharding.steps.group_starts import group_starts
+from shardlab.sharding.steps.laying_out import Arrangement, Manner
 from shardlab.sharding.steps.preparing import Preparation
 from shardlab.sharding.steps.privileges import Privileges
 from shardlab.sharding.steps.rehearsal import LabStarter, rehearse
@@ -59,6 +61,8 @@ def apply_plan(
     *,
     spread: bool = False,
     for_tests: bool = False,
+    is_lab: bool = False,
+    expects_data: bool = False,
     dry_run: bool = False,
     start_lab: LabStarter | None = None,
     progress: Progress = SILENT,
@@ -67,17 +71,28 @@ def apply_plan(
 
     Empty collections are laid out at once, and with `spread` so is data, which the balancer would move
     otherwise. `for_tests` spreads too, guesses split points where there are none, and makes no zones.
-    With `start_lab`, the steps are first rehearsed in that lab.
+    With `is_lab` or `for_tests`, moves leave no orphans: see `move_range`. With `expects_data`, a cluster
+    that has none of the collections is taken for the wrong one. With `start_lab`, the steps are first
+    rehearsed in that lab.
     """
     check_plan(plan)
     shard_names(client)  # Refuses a server that is no mongos.
-    jobs, problems = [], []
+    targets, problems = {}, list[str]()
     for name in plan.collections:
-        try:
-            jobs.append(_job(client, plan, name, spread=spread, for_tests=for_tests))
-        except (ShardlabError, OperationFailure) as error:
-            problem = brief(error).removesuffix(" Nothing was changed.")
-            problems.append(problem if name in problem else f"{name}: {problem}")
+        with _noting_problem(name, problems):
+            targets[name] = TargetCollection.read(client, Namespace.parse(name))
+    if expects_data and not problems and all(target.schema is None for target in targets.values()):
+        raise _wrong_cluster(client, plan)
+    starts: dict[str, list[object]] = {}
+    for group in plan.together:
+        if targets.keys() >= set(group.collections):
+            with _noting_problem(group.collections[0], problems):
+                found = group_starts(client, plan, group, targets, for_tests=for_tests)
+                starts |= dict.fromkeys(group.collections, found)
+    manner, jobs = Manner(spread or for_tests, for_tests, is_lab or for_tests), []
+    for name, target in targets.items():
+        with _noting_problem(name, problems):
+            jobs.append(_job(client, plan, target, starts.get(name), manner))
     not_checked = [
         SkippedCheck("schema", why) for job in jobs if job.target.schema for why in job.target.schema.unseen
     ]
@@ -94,7 +109,8 @@ def apply_plan(
     elif work and start_lab and not problems:
         problems, skipped = rehearse(client, work, start_lab, progress)
         not_checked += skipped
-        problems += ["If the target has a feature that a lab lacks, add --skip-rehearsal."] * bool(problems)
+        if problems:
+            problems.append("If the target has a feature that a lab lacks, add --skip-rehearsal.")
     if problems:
         raise ShardlabError("\n".join(["The plan cannot be applied, so nothing was changed.", *problems]))
     if not dry_run:
@@ -103,17 +119,38 @@ def apply_plan(
     return AppliedPlan(bool(work) and not dry_run, dry_run, done, not_checked)
 
 
-def _job(client: Client, plan: PlanFile, name: str, *, spread: bool, for_tests: bool) -> _Job:
-    wanted, target = plan.collections[name], TargetCollection.read(client, Namespace.parse(name))
+@contextmanager
+def _noting_problem(name: str, problems: list[str]) -> Iterator[None]:
+    """Lets the checks go on, so that the user hears of every problem at once."""
+    try:
+        yield
+    except (ShardlabError, OperationFailure) as error:
+        problem = brief(error).removesuffix(" Nothing was changed.")
+        problems.append(problem if name in problem else f"{name}: {problem}")
+
+
+def _wrong_cluster(client: Client, plan: PlanFile) -> ShardlabError:
+    first = Namespace.parse(next(iter(plan.collections)))
+    sentences = [
+        f"This cluster has none of the plan's collections, such as {first}. Nothing was changed.",
+        *near_name_warnings(client, first),
+        "Check --uri, and the database's name in the plan. To create them all empty, add --create.",
+    ]
+    return ShardlabError(" ".join(sentences))
+
+
+def _job(
+    client: Client, plan: PlanFile, target: TargetCollection, starts: list[object] | None, manner: Manner
+) -> _Job:
+    wanted = plan.collections[str(target.namespace)]
     preparation = Preparation(client, target, wanted)
     warnings, steps, schema = preparation.warnings(), list(preparation.steps()), preparation.schema
-    if target.schema is None and not for_tests:
+    if target.schema is None and not manner.for_tests:
         warnings += near_name_warnings(client, target.namespace, but=plan.collections)
     if key := wanted.shard_key:
-        group, moves_data = plan.group_of(name), spread or for_tests
-        steps += Arrangement(
-            client, target, schema, key, wanted.split_at, group, moves_data, for_tests
-        ).steps()
+        arrangement = Arrangement(client, target, schema, key, wanted.split_at, starts, manner)
+        steps += arrangement.steps()
+        warnings += arrangement.warnings()
     return _Job(target, key, schema.time_field is not None, steps, warnings)
 
 

@@ -1,5 +1,10 @@
-"""What the config servers know of shards and sharded collections."""
+"""What the config servers know of shards and collections.
 
+Only this module reads config.collections. Likewise, only `chunks` reads config.chunks, and only `zones`
+reads config.tags. They hide that a time series is stored under other names than the user's.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pymongo.errors import OperationFailure
@@ -17,6 +22,8 @@ COPY_UNDER_WAY = {"state": {"$nin": ["done", "quiesced"]}}
 # Since 8.0 the catalog also tracks unsharded collections that were moved, and marks them unsplittable.
 _SHARDED = {"unsplittable": {"$ne": True}}
 _COMMAND_NOT_FOUND = 59
+# The first is the user's own switch. The server turns the second off while it copies or drops a collection.
+_MIGRATION_FLAGS = ("permitMigrations", "allowMigrations")
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,12 @@ class ShardedCollection:
     balanced_by_balancer: bool
     chunk_size_bytes: int | None
     time_series: bool
-    may_migrate: bool = True
+    forbidding_flags: tuple[str, ...] = ()  # The flags of its catalog entry that forbid moves.
+    unsplittable: bool = False  # It is tracked but not sharded, so it is one chunk on one shard.
+
+    @property
+    def may_migrate(self) -> bool:
+        return "permitMigrations" not in self.forbidding_flags
 
     def stored(self, bound: Document) -> Document:
         return dict(zip(self.stored_key.fields, bound.values(), strict=True))
@@ -97,6 +109,18 @@ def find_sharded(client: Client, namespace: Namespace) -> ShardedCollection | No
     return _described(entry) if entry else None
 
 
+def find_tracked(client: Client, namespace: Namespace) -> ShardedCollection | None:
+    """Like `find_sharded`, but it also finds an unsharded collection that was moved."""
+    entry = client.config.collections.find_one({"_id": {"$in": stored_names(namespace)}})
+    return _described(entry) if entry else None
+
+
+def tracked_with(client: Client, uuids: Iterable[object]) -> list[ShardedCollection]:
+    """By stored name. These may be unsplittable, or the server's own."""
+    entries = client.config.collections.find({"uuid": {"$in": list(uuids)}}).sort("_id")
+    return [_described(entry) for entry in entries]
+
+
 def require_sharded(client: Client, namespace: Namespace) -> ShardedCollection:
     if found := find_sharded(client, namespace):
         return found
@@ -111,7 +135,7 @@ def users_sharded(client: Client) -> list[ShardedCollection]:
     """Every sharded collection but the server's own, by name."""
     servers_own = r"^config\.|^[^.]+\.system\.(buckets\.)?resharding\."
     entries = client.config.collections.find({"_id": {"$not": {"$regex": servers_own}}, **_SHARDED})
-    return sorted(map(_described, entries), key=lambda each: str(each.namespace))
+    return sorted(map(_described, entries), key=lambda sharded: str(sharded.namespace))
 
 
 def copy_under_way(client: Client, namespace: Namespace) -> Document | None:
@@ -151,7 +175,8 @@ def _described(entry: Document) -> ShardedCollection:
         uuid=entry["uuid"],
         balanced_by_balancer=not entry.get("noBalance", False),
         chunk_size_bytes=entry.get("maxChunkSizeBytes"),
-        may_migrate=entry.get("permitMigrations", True),
+        forbidding_flags=tuple(flag for flag in _MIGRATION_FLAGS if entry.get(flag) is False),
+        unsplittable=entry.get("unsplittable", False),
     )
 
 

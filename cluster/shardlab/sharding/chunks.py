@@ -1,29 +1,34 @@
-"""Listing, splitting and moving a collection's chunks by hand.
+"""Listing, splitting and moving a collection's chunks. Only this module reads config.chunks.
 
 A bound names every field of the shard key, in order. A hashed field's bound is a hash.
 """
 
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import msgspec
-from bson.codec_options import DatetimeConversion
 from pymongo.errors import OperationFailure
 
 from shardlab.common.connections import Client, Document, Documents, Namespace
 from shardlab.common.waiting import wait_until
-from shardlab.keys.bounds import hash_bounds
-from shardlab.keys.cuts import even_cuts
-from shardlab.keys.shard_key import ShardKey, key_expression
+from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.catalog import ShardedCollection, receiving_shards, require_sharded
-from shardlab.sharding.sampling import sampled
+from shardlab.sharding.catalog import (
+    ShardedCollection,
+    find_tracked,
+    primary_shard,
+    receiving_shards,
+    require_sharded,
+    tracked_with,
+)
+from shardlab.sharding.cut_points import even_cut
+from shardlab.sharding.sampling import with_any_date as with_any_date
 
 MOVE_SECONDS = 120
-_SAMPLE = 50_000
-_FINENESS = 25
 # LockBusy and ConflictingOperationInProgress: a shard takes part in one split or migration at a time.
 _BUSY = (46, 117)
+# The server has no error code for this, and its words differ between versions.
+_ORPHANS_IN_THE_WAY = ("orphans cleanup", "overlapping range")
 
 
 class Chunk(msgspec.Struct, frozen=True):
@@ -35,10 +40,51 @@ class Chunk(msgspec.Struct, frozen=True):
     jumbo: bool
 
 
+class ChunkCount(NamedTuple):
+    chunks: int = 0
+    jumbo: int = 0
+
+
 def list_chunks(client: Client, namespace: Namespace) -> list[Chunk]:
     """In key order."""
-    sharded = require_sharded(client, namespace)
-    return [_chunk(sharded, entry) for entry in _entries(client).find({"uuid": sharded.uuid}).sort("min")]
+    return chunks_of(client, require_sharded(client, namespace))
+
+
+def chunks_of(
+    client: Client, sharded: ShardedCollection, *, shard: str | None = None, limit: int = 0
+) -> list[Chunk]:
+    """In key order, with the user's names for the fields. `sharded.stored` gives a bound the server's."""
+    wanted = {"uuid": sharded.uuid, "shard": shard} if shard else {"uuid": sharded.uuid}
+    return [_chunk(sharded, entry) for entry in _entries(client).find(wanted).sort("min").limit(limit)]
+
+
+def chunk_counts(
+    client: Client, collections: Iterable[ShardedCollection]
+) -> dict[tuple[object, str], ChunkCount]:
+    """By the collection's UUID and the shard. A shard with no chunk of a collection is left out."""
+    wanted = {"uuid": {"$in": [sharded.uuid for sharded in collections]}}
+    count = {
+        "_id": {"uuid": "$uuid", "shard": "$shard"},
+        "chunks": {"$sum": 1},
+        "jumbo": {"$sum": {"$cond": ["$jumbo", 1, 0]}},
+    }
+    return {
+        (row["_id"]["uuid"], row["_id"]["shard"]): ChunkCount(row["chunks"], row["jumbo"])
+        for row in _entries(client).aggregate([{"$match": wanted}, {"$group": count}])
+    }
+
+
+def holders(client: Client, namespace: Namespace) -> list[str]:
+    """The shards to which mongos sends a collection's documents, whether it is sharded, moved or neither."""
+    if tracked := find_tracked(client, namespace):
+        return sorted(_entries(client).distinct("shard", {"uuid": tracked.uuid}))
+    primary = primary_shard(client, namespace.database)
+    return [primary] if primary else []
+
+
+def collections_on(client: Client, shard: str) -> list[ShardedCollection]:
+    """All that have a chunk on the shard: also unsplittable ones, and the server's own."""
+    return tracked_with(client, _entries(client).distinct("uuid", {"shard": shard}))
 
 
 def chunk_holding(client: Client, namespace: Namespace, bound: Document) -> Chunk:
@@ -81,10 +127,15 @@ def move_range(
     shard: str,
     *,
     force: bool = False,
+    is_lab: bool = False,
 ) -> None:
-    """Move a chunk, or a part of one, and leave no orphans. `force` moves even a jumbo chunk.
+    """Move a chunk, or a part of one. `force` moves even a jumbo chunk.
 
     With no `upper`, the server takes one chunk size's worth, as the balancer does.
+
+    The old shard keeps its copies, the orphans, for 15 minutes or more, so that open cursors on its
+    secondaries can finish. Meanwhile the range cannot move back. With `is_lab` the orphans are deleted at
+    once, and such a cursor silently misses documents: that is only for a lab's or a trial's own data.
     """
     sharded = require_sharded(client, namespace)
     command = {
@@ -95,8 +146,15 @@ def move_range(
     }
     if upper:
         command["max"] = sharded.stored(upper)
-    # Orphans would otherwise stay for 15 minutes, and bar the range from moving back.
-    _when_shards_are_free(client, command | {"waitForDelete": True})
+    try:
+        _when_shards_are_free(client, command | {"waitForDelete": is_lab})
+    except OperationFailure as error:
+        if not any(words in str(error) for words in _ORPHANS_IN_THE_WAY):
+            raise
+        raise ShardlabError(
+            f"{shard} still has orphans of that range from an earlier move. It deletes them after "
+            "orphanCleanupDelaySecs, which is 15 minutes, or an hour from 8.2 on. Try again then."
+        ) from error
 
 
 def spread(
@@ -107,11 +165,11 @@ def spread(
 ) -> list[Chunk]:
     """Split at `bounds` and deal the chunks out to the shards in turn; the balancer is not needed.
 
-    Without `bounds`, it cuts one equal part per shard: see `even_bounds`.
+    It is for the data of a test or a trial. Without `bounds`, it cuts one equal part for each shard.
     """
     shards = receiving_shards(client)
     if bounds is None:
-        bounds = even_bounds(client, namespace, require_sharded(client, namespace).key, len(shards))
+        bounds = even_cut(client, namespace, require_sharded(client, namespace).key, len(shards)).bounds
     for bound in bounds:
         split_at(client, namespace, bound)
     chunks = list_chunks(client, namespace)
@@ -119,36 +177,9 @@ def spread(
     with progress.bar(f"Spreading {namespace}", len(chunks)) as advance:
         for turn, chunk in enumerate(chunks, start=first):
             if (shard := shards[turn % len(shards)]) != chunk.shard:
-                move_range(client, namespace, chunk.min, chunk.max, shard, force=True)
+                move_range(client, namespace, chunk.min, chunk.max, shard, force=True, is_lab=True)
             advance(1)
     return list_chunks(client, namespace)
-
-
-def even_bounds(client: Client, namespace: Namespace, key: ShardKey, parts: int) -> list[Document]:
-    """Bounds that cut the documents into `parts` of about equal count.
-
-    There are fewer if the key has too few values, and none for an empty collection under a ranged key.
-    """
-    if key.starts_hashed:
-        return hash_bounds(key, parts)
-    documents = with_any_date(namespace.on(client))
-    sample = [{"$sample": {"size": _SAMPLE}}] if documents.estimated_document_count() > 20 * _SAMPLE else []
-    # A bucket swallows every document that ties with its last, so ask for small ones and join them here.
-    cut = {
-        "$bucketAuto": {
-            "groupBy": {"$concatArrays": [key_expression(key.parts)]},
-            "buckets": parts * _FINENESS,
-        }
-    }
-    buckets = sampled(documents, [*sample, cut])
-    starts = even_cuts([0, *accumulate(bucket["count"] for bucket in buckets)], parts)
-    return [dict(zip(key.fields, buckets[start]["_id"]["min"], strict=True)) for start in starts]
-
-
-def with_any_date(documents: Documents) -> Documents:
-    """A caller's own client may fail on a date after the year 9999."""
-    options = documents.codec_options.with_options(datetime_conversion=DatetimeConversion.DATETIME_AUTO)
-    return documents.with_options(codec_options=options)
 
 
 class _ShardBusy(Exception):

@@ -49,12 +49,13 @@ def shard_collection(
     unique: bool = False,
     presplit: bool = False,
     timeseries: Document | None = None,
+    is_lab: bool = False,
     progress: Progress = SILENT,
 ) -> ShardResult:
     """Shard the collection, building the key's index if it has data. The same key twice changes nothing.
 
     A key that cannot work raises ShardlabError before anything is changed. `presplit` spreads a
-    collection over all shards, without waiting for the balancer.
+    collection over all shards, without waiting for the balancer. For `is_lab`, see `move_range`.
     `timeseries` holds the options with which to make a missing collection a time series.
     """
     check_request(namespace, key, unique=unique)
@@ -76,7 +77,7 @@ def shard_collection(
         )
     bounds = bounds_to_spread_at(client, namespace) if presplit and not has_zones(client, namespace) else []
     if bounds:
-        spread_in_runs(client, namespace, bounds, progress)
+        spread_in_runs(client, namespace, bounds, progress, is_lab=is_lab)
     after = distribution(client, namespace)
     return ShardResult(
         collection=str(namespace),

@@ -5,6 +5,7 @@ import msgspec
 from shardlab.common.connections import Client, Document, Namespace
 from shardlab.keys.shard_key import KeyDocument
 from shardlab.sharding.catalog import ShardedCollection, require_sharded, shard_names, users_sharded
+from shardlab.sharding.chunks import ChunkCount, chunk_counts
 
 
 class ShardShare(msgspec.Struct, frozen=True):
@@ -63,48 +64,38 @@ def all_distributions(client: Client) -> list[Distribution]:
 
 def _measure(client: Client, collections: list[ShardedCollection]) -> list[Distribution]:
     shards = shard_names(client)
-    data, chunks = _data_by_shard(client, collections), _chunks_by_shard(client, collections)
+    data, chunks = _data_by_shard(client, collections), chunk_counts(client, collections)
     return [
         Distribution(
-            collection=str(each.namespace),
-            key=each.key.document(),
+            collection=str(sharded.namespace),
+            key=sharded.key.document(),
             shards=[
-                _share(shard, data.get((str(each.stored_as), shard), {}), chunks.get((each.uuid, shard), {}))
+                _share(
+                    shard,
+                    data.get((str(sharded.stored_as), shard), {}),
+                    chunks.get((sharded.uuid, shard), ChunkCount()),
+                )
                 for shard in shards
             ],
-            time_series=each.time_series,
+            time_series=sharded.time_series,
         )
-        for each in collections
+        for sharded in collections
     ]
 
 
-def _share(shard: str, data: Document, chunks: Document) -> ShardShare:
+def _share(shard: str, data: Document, count: ChunkCount) -> ShardShare:
     # The server subtracts one counter from another, which can dip below zero while orphans are deleted.
     return ShardShare(
         shard=shard,
         documents=max(0, int(data.get("numOwnedDocuments") or 0)),
         bytes=max(0, int(data.get("ownedSizeBytes") or 0)),
-        chunks=chunks.get("chunks", 0),
-        jumbo_chunks=chunks.get("jumbo", 0),
+        chunks=count.chunks,
+        jumbo_chunks=count.jumbo,
         orphans=int(data.get("numOrphanedDocs") or 0),
     )
 
 
 def _data_by_shard(client: Client, collections: list[ShardedCollection]) -> dict[tuple[str, str], Document]:
-    names = [str(each.stored_as) for each in collections]
+    names = [str(sharded.stored_as) for sharded in collections]
     rows = client.admin.aggregate([{"$shardedDataDistribution": {}}, {"$match": {"ns": {"$in": names}}}])
     return {(row["ns"], shard["shardName"]): shard for row in rows for shard in row["shards"]}
-
-
-def _chunks_by_shard(
-    client: Client, collections: list[ShardedCollection]
-) -> dict[tuple[object, str], Document]:
-    count = {
-        "_id": {"uuid": "$uuid", "shard": "$shard"},
-        "chunks": {"$sum": 1},
-        "jumbo": {"$sum": {"$cond": ["$jumbo", 1, 0]}},
-    }
-    rows = client.config.chunks.aggregate(
-        [{"$match": {"uuid": {"$in": [each.uuid for each in collections]}}}, {"$group": count}]
-    )
-    return {(row["_id"]["uuid"], row["_id"]["shard"]): row for row in rows}

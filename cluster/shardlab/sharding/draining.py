@@ -12,17 +12,17 @@ from itertools import groupby
 import msgspec
 from pymongo.errors import OperationFailure
 
-from shardlab.common.connections import Client, Document, Namespace, ShardConnector
+from shardlab.common.connections import Client, Namespace, ShardConnector
 from shardlab.common.hints import hint
 from shardlab.common.waiting import wait_until
 from shardlab.common.wording import counted
 from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.catalog import server_version, shard_tags
-from shardlab.sharding.chunks import list_chunks
+from shardlab.sharding.catalog import ShardedCollection, server_version, shard_tags
+from shardlab.sharding.chunks import Chunk, chunks_of, collections_on
 from shardlab.sharding.distribution import Distribution, all_distributions, distribution
 from shardlab.sharding.rekeying.collection_copy import CollectionCopy
-from shardlab.sharding.zones import list_zones
+from shardlab.sharding.zones import list_zones, zone_of
 
 _SESSIONS = Namespace("config", "system.sessions")
 _RETRY_SECONDS = 120
@@ -94,17 +94,14 @@ class Drain:
         return False
 
     def _move_everything(self) -> None:
-        config = self.client.config
-        held = config.chunks.distinct("uuid", {"shard": self.shard})
-        for entry in list(config.collections.find({"uuid": {"$in": held}}).sort("_id")):
-            namespace = Namespace(*entry["_id"].split(".", 1))
-            if entry.get("unsplittable"):
-                self._move_unsharded(namespace)
-            elif namespace == _SESSIONS:
-                self._move_sessions(entry["uuid"])
+        for tracked in collections_on(self.client, self.shard):
+            if tracked.unsplittable:
+                self._move_unsharded(tracked)
+            elif tracked.namespace == _SESSIONS:
+                self._move_sessions(tracked)
             else:
-                self._move_chunks(namespace, entry["uuid"])
-        for entry in list(config.databases.find({"primary": self.shard}).sort("_id")):
+                self._move_chunks(tracked)
+        for entry in list(self.client.config.databases.find({"primary": self.shard}).sort("_id")):
             self._move_database(entry["_id"])
 
     def _move_database(self, database: str) -> None:
@@ -112,8 +109,8 @@ class Drain:
         self.progress.say(f"Moving the database {database} to {destination}")
         self._insist(lambda: self.client.admin.command("movePrimary", database, to=destination), database)
 
-    def _move_unsharded(self, namespace: Namespace) -> None:
-        name = str(namespace).replace(".system.buckets.", ".", 1)
+    def _move_unsharded(self, tracked: ShardedCollection) -> None:
+        name, namespace = str(tracked.namespace), tracked.stored_as
         destination = self._collections[name] = self._with_fewest_databases()
         label = f"Moving the unsharded collection {name} to {destination}"
         documents = namespace.on(self.client).estimated_document_count()
@@ -122,51 +119,54 @@ class Drain:
         )
         self._insist(lambda: copy.run(toShard=destination), name)
 
-    def _move_chunks(self, namespace: Namespace, uuid: object) -> None:
+    def _move_chunks(self, sharded: ShardedCollection) -> None:
+        namespace = sharded.namespace
         left = self._documents(namespace)[self.shard]
         with self.progress.bar(f"Draining {counted(left, 'document')} of {namespace}", left) as advance:
-            while self._move_one_range(namespace, uuid):
+            while self._move_one_range(sharded):
                 self._ranges += 1
                 was, left = left, min(left, self._documents(namespace)[self.shard])
                 advance(was - left)
 
-    def _move_sessions(self, uuid: object) -> None:
+    def _move_sessions(self, sessions: ShardedCollection) -> None:
         """Some versions cut this nearly empty collection into 1,024 chunks, which are merged first."""
-        for shard, run in groupby(list_chunks(self.client, _SESSIONS), key=lambda chunk: chunk.shard):
+        for shard, run in groupby(chunks_of(self.client, sessions), key=lambda chunk: chunk.shard):
             if len(chunks := list(run)) > 1 and shard == self.shard:
                 self.client.admin.command(
                     "mergeChunks", str(_SESSIONS), bounds=[chunks[0].min, chunks[-1].max]
                 )
-        while self._move_one_range(_SESSIONS, uuid):
+        while self._move_one_range(sessions):
             pass
 
-    def _move_one_range(self, namespace: Namespace, uuid: object) -> bool:
+    def _move_one_range(self, sharded: ShardedCollection) -> bool:
         """Return whether there was one."""
-        held = {"uuid": uuid, "shard": self.shard}
 
         def move() -> None:
-            if chunk := self.client.config.chunks.find_one(held):
+            for chunk in chunks_of(self.client, sharded, shard=self.shard, limit=1):
                 # With no upper bound, the server takes one chunk size's worth.
-                to = self._destination(namespace, chunk)
+                to, lower = self._destination(sharded, chunk), sharded.stored(chunk.min)
                 self.client.admin.command(
-                    "moveRange", str(namespace), min=chunk["min"], toShard=to, forceJumbo=True
+                    "moveRange", str(sharded.stored_as), min=lower, toShard=to, forceJumbo=True
                 )
 
-        if self.client.config.chunks.find_one(held) is None:
+        if not chunks_of(self.client, sharded, shard=self.shard, limit=1):
             return False
-        self._insist(move, f"a range of {namespace}")
+        self._insist(move, f"a range of {sharded.namespace}")
         return True
 
-    def _destination(self, namespace: Namespace, chunk: Document) -> str:
+    def _destination(self, sharded: ShardedCollection, chunk: Chunk) -> str:
         """The emptiest shard that the chunk's zone allows, and that can take it at once."""
-        overlap = {"min": {"$lt": chunk["max"]}, "max": {"$gt": chunk["min"]}}
-        pinned = self.client.config.tags.find_one({"ns": str(namespace), **overlap}, sort=[("min", 1)])
+        namespace, zone = sharded.namespace, zone_of(self.client, sharded, chunk.min, chunk.max)
         others, documents = self._others(), self._documents(namespace)
-        allowed = [shard for shard, zones in others.items() if not pinned or pinned["tag"] in zones]
+        allowed = [shard for shard, zones in others.items() if zone is None or zone in zones]
         if not allowed:
             raise ShardlabError(f"No other shard is in the zone that {namespace} needs. Add one to it.")
         allowed.sort(key=documents.__getitem__)
-        orphans = {"collectionUuid": chunk["uuid"], **{f"range.{end}": overlap[end] for end in overlap}}
+        orphans = {
+            "collectionUuid": sharded.uuid,
+            "range.min": {"$lt": sharded.stored(chunk.max)},
+            "range.max": {"$gt": sharded.stored(chunk.min)},
+        }
         for shard in allowed:
             with self.connect(shard) as primary:
                 if primary.config.rangeDeletions.find_one(orphans) is None:

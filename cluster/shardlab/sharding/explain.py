@@ -11,6 +11,7 @@ from shardlab.keys.pipelines import routing_filter
 from shardlab.keys.ranges import KeyRanges, key_ranges
 from shardlab.keys.shard_key import KeyDocument
 from shardlab.sharding.catalog import find_sharded, server_version
+from shardlab.sharding.chunks import holders
 from shardlab.sharding.schemas import read_schema, under_views
 
 RoutingKind = Literal["targeted", "scatter-gather", "unsharded"]
@@ -112,8 +113,7 @@ def explain_command(client: Client, database: str, command: Document) -> Explana
         stages = [*view_stages, *command.get("pipeline", [{"$match": query}])]
         collation = statement.get("collation") or schema.collation
         ranges = key_ranges(sharded.key, routing_filter(sharded.key, stages), collation, command.get("let"))
-        holders = client.config.chunks.distinct("shard", {"uuid": sharded.uuid})
-        kind, reason = judge_routing(ranges, len(work), len(holders))
+        kind, reason = judge_routing(ranges, len(work), len(holders(client, base)))
         is_many = statement.get("multi") or (verb == "delete" and not statement.get("limit"))
         if is_many and len(work) > 1 and kind == "targeted":
             reason += (

@@ -34,7 +34,7 @@ SplitPoints = Annotated[
         max_length=MAX_SPLITS,
         description=(
             "Where chunks start, in Extended JSON: values of a ranged first field, or mappings of the "
-            "first fields"
+            "first fields. Without them, `apply` finds them in the data"
         ),
     ),
 ]
@@ -62,7 +62,7 @@ class PlannedCollection(Struct, forbid_unknown_fields=True, omit_defaults=True, 
     def wanted_indexes(self) -> list[Index]:
         return [
             *map(Index.parse, self.indexes),
-            *(Index.parse(each, unique=True) for each in self.unique_indexes),
+            *(Index.parse(fields, unique=True) for fields in self.unique_indexes),
         ]
 
 
@@ -92,25 +92,25 @@ class PlanFile(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=T
                 raise ShardlabError(f"The plan has both {twin} and {name}, which cannot share one database.")
             moved[name] = new
         return PlanFile(
-            collections={moved[name]: each for name, each in self.collections.items()},
+            collections={moved[name]: planned for name, planned in self.collections.items()},
             together=[
-                replace(each, collections=[moved[name] for name in each.collections])
-                for each in self.together
+                replace(group, collections=[moved[name] for name in group.collections])
+                for group in self.together
             ],
         )
 
 
 def together_ranges(
-    key: ShardKey, shard_count: int, split_at: Sequence[object] = ()
+    key: ShardKey, shard_count: int, starts: Sequence[object] = ()
 ) -> list[tuple[Document, Document]]:
-    """A group's ranges in one collection's key. The nth lies on the nth shard, and so on in turn."""
-    cuts = (
-        hash_bounds(key, shard_count)
-        if key.starts_hashed
-        else split_bounds(key, as_bson(split_at))
-        if split_at
-        else []
-    )
+    """A group's ranges in one collection's key. The nth lies on the nth shard, and so on in turn.
+
+    For a ranged key, `starts` are the values of the first field at which it is cut, in order.
+    """
+    if key.starts_hashed:
+        cuts = hash_bounds(key, shard_count)
+    else:
+        cuts = [full_bound(key, {key.fields[0]: start}) for start in starts]
     return list(pairwise([full_bound(key, {}), *cuts, full_bound(key, {}, MaxKey())]))
 
 
@@ -134,10 +134,10 @@ def _check_commas(path: Path) -> None:
 
     root = yaml.compose(path.read_bytes(), yaml.SafeLoader) if path.is_file() else None
     for collection in (
-        (each for listed in children(root, "collections") for each in children(listed)) if root else ()
+        (entry for listed in children(root, "collections") for entry in children(listed)) if root else ()
     ):
         for indexes in children(collection, "indexes", "unique_indexes"):
-            bare = [each for each in indexes.value if isinstance(each, yaml.ScalarNode) and not each.style]
+            bare = [node for node in indexes.value if isinstance(node, yaml.ScalarNode) and not node.style]
             if len(bare) > 1 and isinstance(indexes, yaml.SequenceNode) and indexes.flow_style:
                 raise ShardlabError(
                     f"line {indexes.start_mark.line + 1}: between [ and ], a comma may part indexes or their "
@@ -157,10 +157,10 @@ def write_plan(plan: PlanFile, path: Path, progress: Progress = SILENT) -> None:
 def check_plan(plan: PlanFile) -> None:
     if not plan.collections:
         raise ShardlabError("The plan names no collection.")
-    for name, each in plan.collections.items():
+    for name, planned in plan.collections.items():
         Namespace.parse(name)
         try:
-            _check_collection(each, grouped=plan.group_of(name) is not None)
+            _check_collection(planned, grouped=plan.group_of(name) is not None)
         except ShardlabError as error:
             raise ShardlabError(f"{name}: {error}") from error
     grouped = [name for group in plan.together for name in group.collections]
@@ -192,8 +192,6 @@ def _check_group(group: Together, keys: list[ShardKey]) -> None:
     names = " and ".join(group.collections)
     if len({key.starts_hashed for key in keys}) > 1:
         raise ShardlabError(f"{names} cannot stay together: hash the first field of every key, or of none.")
-    if not keys[0].starts_hashed and not group.split_at:
-        raise ShardlabError(f"{names} have a ranged first field, so `together` needs `split_at` for them.")
     if any(isinstance(value, dict) for value in as_bson(group.split_at)):
         raise ShardlabError(f"The `split_at` of {names} takes values of the first field alone.")
     if group.split_at:
@@ -226,10 +224,10 @@ def _plain(value: object) -> Any:
 def _with_extended_json(plan: PlanFile) -> PlanFile:
     return PlanFile(
         collections={
-            name: replace(each, split_at=_plain(each.split_at), create=_plain(each.create))
-            for name, each in plan.collections.items()
+            name: replace(planned, split_at=_plain(planned.split_at), create=_plain(planned.create))
+            for name, planned in plan.collections.items()
         },
-        together=[replace(each, split_at=_plain(each.split_at)) for each in plan.together],
+        together=[replace(group, split_at=_plain(group.split_at)) for group in plan.together],
     )
 
 

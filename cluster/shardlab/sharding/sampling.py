@@ -1,5 +1,6 @@
-"""Running a pipeline that has a $sample stage."""
+"""Reading a user's documents: whatever dates they hold, and through a $sample stage."""
 
+from bson.codec_options import DatetimeConversion
 from pymongo.errors import OperationFailure
 
 from shardlab.common.connections import Document, Documents
@@ -15,3 +16,9 @@ def sampled(documents: Documents, pipeline: list[Document], tries: int = 5) -> l
         if error.code != _GAVE_UP or tries == 1:
             raise
     return sampled(documents, pipeline, tries - 1)
+
+
+def with_any_date(documents: Documents) -> Documents:
+    """A caller's own client may fail on a date after the year 9999."""
+    options = documents.codec_options.with_options(datetime_conversion=DatetimeConversion.DATETIME_AUTO)
+    return documents.with_options(codec_options=options)

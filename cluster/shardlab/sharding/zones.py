@@ -1,11 +1,11 @@
-"""Zones: ranges of a shard key that are pinned to some shards."""
+"""Zones: ranges of a shard key that are pinned to some shards. Only this module reads config.tags."""
 
 import msgspec
 
 from shardlab.common.changes.undoing import remove_zones
 from shardlab.common.connections import Client, Document, Namespace
-from shardlab.sharding.catalog import find_sharded, shard_tags, stored_names
-from shardlab.sharding.chunks import with_any_date
+from shardlab.sharding.catalog import ShardedCollection, find_sharded, shard_tags, stored_names
+from shardlab.sharding.sampling import with_any_date
 
 
 class ZoneRange(msgspec.Struct, frozen=True):
@@ -26,12 +26,12 @@ class ZoneList(msgspec.Struct, frozen=True):
 
 def list_zones(client: Client) -> list[Zone]:
     tags = shard_tags(client)
-    ranges = list(client.config.tags.find().sort([("ns", 1), ("min", 1)]))
+    ranges = list(with_any_date(client.config.tags).find().sort([("ns", 1), ("min", 1)]))
     return [
         Zone(
             name,
             [shard for shard, zones in tags.items() if name in zones],
-            [_shown(client, each) for each in ranges if each["tag"] == name],
+            [_shown(client, tag) for tag in ranges if tag["tag"] == name],
         )
         for name in sorted({name for zones in tags.values() for name in zones})
     ]
@@ -45,8 +45,16 @@ def _shown(client: Client, tag: Document) -> ZoneRange:
 
 
 def stored_ranges(client: Client, namespace: Namespace) -> list[Document]:
-    """A collection's zone ranges, as config.tags has them."""
-    return list(with_any_date(client.config.tags).find({"ns": {"$in": stored_names(namespace)}}))
+    """A collection's zone ranges in key order, as config.tags has them: `ns`, `min`, `max` and `tag`."""
+    return list(with_any_date(client.config.tags).find({"ns": {"$in": stored_names(namespace)}}).sort("min"))
+
+
+def zone_of(client: Client, sharded: ShardedCollection, lower: Document, upper: Document) -> str | None:
+    """The zone of the first pinned range that overlaps this one, whose bounds have the user's names."""
+    overlap = {"min": {"$lt": sharded.stored(upper)}, "max": {"$gt": sharded.stored(lower)}}
+    tags = with_any_date(client.config.tags)
+    pinned = tags.find_one({"ns": str(sharded.stored_as), **overlap}, sort=[("min", 1)])
+    return pinned["tag"] if pinned else None
 
 
 def pin_command(stored: Document) -> Document:

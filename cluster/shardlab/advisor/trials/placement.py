@@ -44,7 +44,9 @@ class Placer:
             self.split(bound)
         with _ONE_AT_A_TIME:
             for chunk, shard in moves_needed(self._chunks(), bounds, shards):
-                move_range(self._client, self._namespace, chunk.min, chunk.max, shard, force=True)
+                move_range(
+                    self._client, self._namespace, chunk.min, chunk.max, shard, force=True, is_lab=True
+                )
                 self.moves += 1
 
     def split(self, bound: Document) -> None:

@@ -76,7 +76,10 @@ def move(
 
     namespace, values = Namespace.parse(collection), parse_document(at, "--at")
     with target.client() as client:
-        output.show(layout_edits.move(client, namespace, values, to, force=force), layout_view)
+        output.show(
+            layout_edits.move(client, namespace, values, to, force=force, is_lab=target.uri is None),
+            layout_view,
+        )
 
 
 @dataclass

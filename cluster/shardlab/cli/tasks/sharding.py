@@ -68,6 +68,7 @@ def shard(
             unique=unique,
             presplit=presplit,
             timeseries=series,
+            is_lab=target.uri is None,
             progress=output.progress,
         )
         if show_commands:
@@ -83,6 +84,7 @@ def apply(
     dry_run: Annotated[bool, "Only check the plan, and list its steps"] = False,
     skip_rehearsal: Annotated[bool, "Do not try the steps in a throw-away lab first"] = False,
     presplit: Annotated[bool, "With --uri: move the data now, as on a lab; writes wait at each move"] = False,
+    create: Annotated[bool, "With --uri: go on even if none of the plan's collections exists"] = False,
     target: Target,
     output: Output,
 ) -> None:
@@ -96,12 +98,19 @@ def apply(
     from shardlab.sharding.applying import apply_plan
     from shardlab.sharding.plan_file import read_plan
 
-    wanted, spread = read_plan(Path(plan)), presplit or target.uri is None
+    wanted, is_lab = read_plan(Path(plan)), target.uri is None
     with target.client(only_reads=dry_run) as client:
-        like = target.cluster() if target.uri is None else None
+        like = target.cluster() if is_lab else None
         start_lab = None if skip_rehearsal else partial(rehearsal_lab, like=like, progress=output.progress)
         applied = apply_plan(
-            client, wanted, spread=spread, dry_run=dry_run, start_lab=start_lab, progress=output.progress
+            client,
+            wanted,
+            spread=presplit or is_lab,
+            is_lab=is_lab,
+            expects_data=not (is_lab or create),
+            dry_run=dry_run,
+            start_lab=start_lab,
+            progress=output.progress,
         )
     output.show(applied, applied_view)
 

@@ -10,7 +10,8 @@ from shardlab.common.wording import counted
 from shardlab.keys.bounds import place_of, refusal
 from shardlab.progress import SILENT, Progress
 from shardlab.sharding.catalog import require_shard, require_sharded
-from shardlab.sharding.chunks import Chunk, chunk_holding, even_bounds, list_chunks, move_range, split_at
+from shardlab.sharding.chunks import Chunk, chunk_holding, list_chunks, move_range, split_at
+from shardlab.sharding.cut_points import even_cut
 from shardlab.sharding.distribution import Distribution, distribution
 
 MAX_PARTS = 1000
@@ -40,7 +41,9 @@ def split(
 ) -> ChunkListing:
     """Split at the given values of the key, or else into `parts` of about equal count."""
     key = require_sharded(client, namespace).key
-    bounds = even_bounds(client, namespace, key, parts) if parts else [place_of(key, each) for each in at]
+    bounds = (
+        even_cut(client, namespace, key, parts).bounds if parts else [place_of(key, value) for value in at]
+    )
     if not bounds:
         raise refusal(f"{namespace} has too few values of {key} to choose from. Give your own with --at.")
     made = 0
@@ -53,7 +56,13 @@ def split(
 
 
 def move(
-    client: Client, namespace: Namespace, at: Document, shard: str, *, force: bool = False
+    client: Client,
+    namespace: Namespace,
+    at: Document,
+    shard: str,
+    *,
+    force: bool = False,
+    is_lab: bool = False,
 ) -> ChunkListing:
     """Move the chunk that holds the given value of the key."""
     key = require_sharded(client, namespace).key
@@ -62,7 +71,7 @@ def move(
     if chunk.shard == shard:
         return layout(client, namespace, f"That chunk is already on {shard}. Nothing changed.")
     try:
-        move_range(client, namespace, chunk.min, chunk.max, shard, force=force)
+        move_range(client, namespace, chunk.min, chunk.max, shard, force=force, is_lab=is_lab)
     except OperationFailure as error:
         if error.code != _CHUNK_TOO_BIG:
             raise

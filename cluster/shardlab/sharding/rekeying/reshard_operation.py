@@ -9,7 +9,8 @@ from shardlab.common.connections import Client, Document, Namespace, ShardConnec
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import Progress
 from shardlab.sharding.catalog import receiving_shards, require_sharded, server_version
-from shardlab.sharding.chunks import even_bounds, list_chunks
+from shardlab.sharding.chunks import list_chunks
+from shardlab.sharding.cut_points import even_cut
 from shardlab.sharding.placing import bounds_to_spread_at, spread_in_runs
 from shardlab.sharding.rekeying.collection_copy import CollectionCopy
 
@@ -30,7 +31,7 @@ class ReshardOperation:
     def run(self) -> None:
         """Left to itself the server wants 90 chunks, which a small collection or few values cannot give."""
         shards = receiving_shards(self.client)
-        bounds = even_bounds(self.client, self.namespace, self.key, len(shards))
+        bounds = even_cut(self.client, self.namespace, self.key, len(shards)).bounds
         if server_version(self.client) >= (8, 0):
             self._command(shardDistribution=self._ranges(bounds, shards))
         elif not (bounds and self._command_by_sampling(_CHUNKS_PER_SHARD * len(shards))):
@@ -54,7 +55,9 @@ class ReshardOperation:
         ):
             return False
         if bounds := bounds_to_spread_at(self.client, self.namespace):
-            spread_in_runs(self.client, self.namespace, bounds, self.progress)
+            spread_in_runs(
+                self.client, self.namespace, bounds, self.progress, is_lab=self.connect is not None
+            )
         return bool(bounds)
 
     def _ranges(self, bounds: list[Document], shards: list[str]) -> list[Document]:

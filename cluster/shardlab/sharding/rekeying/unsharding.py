@@ -16,8 +16,8 @@ from shardlab.sharding.catalog import (
     receiving_shards,
     require_receiving,
     server_version,
-    stored_names,
 )
+from shardlab.sharding.chunks import holders
 from shardlab.sharding.distribution import distribution
 from shardlab.sharding.rekeying.collection_copy import CollectionCopy
 from shardlab.sharding.rekeying.copy_checks import check_can_copy
@@ -81,7 +81,4 @@ def _default_shard(client: Client, namespace: Namespace) -> str:
 
 
 def _holder(client: Client, namespace: Namespace) -> str:
-    """The catalog tracks an unsharded collection only once it has been moved."""
-    entry = client.config.collections.find_one({"_id": {"$in": stored_names(namespace)}})
-    chunk = entry and client.config.chunks.find_one({"uuid": entry["uuid"]})
-    return str(chunk["shard"] if chunk else primary_shard(client, namespace.database))
+    return holders(client, namespace)[0]
