@@ -113,10 +113,22 @@ def test_json_lines_are_canonical_and_filtered(lab, source, tmp_path):
     }
 
 
-def test_a_field_that_json_would_misread_is_reported(database, tmp_path):
-    database.wrapped.insert_many([{"a": {"$numberLong": "1"}}, {"a": 1}])
-    [note] = reports("export", *on(database.wrapped, "--out", tmp_path))["notes"]
-    assert note.startswith("1 of the documents") and "--format bson" in note
+@pytest.mark.parametrize("field", [{"$numberLong": "1"}, {"$date": "soon"}])
+def test_a_field_that_json_would_misread_stops_the_export_and_comes_back_from_bson(database, tmp_path, field):
+    database.wrapped.insert_many([{"_id": 7, "a": field}, {"_id": 8, "a": 1}])
+    flags = on(database.wrapped, "--out", tmp_path)
+    message = refuses("export", *flags)
+    assert "_id 7" in message and "--format bson" in message
+    succeeds("export", *flags, "--format", "bson")
+    succeeds("load", tmp_path, *on(database.copy))
+    assert stored_bytes(database.copy) == stored_bytes(database.wrapped)
+
+
+def test_the_name_of_a_type_as_a_value_is_exported(database, tmp_path):
+    database.views.insert_one({"group_by": "$date", "query": {"$regex": "^a"}})
+    succeeds("export", *on(database.views, "--out", tmp_path))
+    succeeds("load", tmp_path, *on(database.copy))
+    assert stored_bytes(database.copy) == stored_bytes(database.views)
 
 
 def test_parquet_has_one_schema_and_rescues_what_the_sample_missed(database, tmp_path):

@@ -171,16 +171,11 @@ def test_one_column_settles_another(opened):
         (["$5", "(6.50)"], None, "'$5' on line 2 is not a plain number"),
         (["1.5", "2,5"], None, "separators"),
         (["12E4", "2,5"], None, "separators"),
-        (["0." + "1" * 40], [1 / 9], "more digits than any number keeps"),
-        (
-            ["9007199254740993", "0." + "1" * 40],
-            [Decimal128("9007199254740993"), Decimal128("0." + "1" * 34)],
-            "more digits than any number keeps",
-        ),
+        (["9007199254740993", "0." + "1" * 40], None, "more digits than any number keeps"),
         (["2024-01-02", "soon"], None, "'soon' on line 3 is not a plain date"),
         (["1/2/24"], None, "has no century"),
         (["1.234"], [1.234], "read as a fraction"),
-        (["1,2"], [1.2], "read with a decimal comma"),
+        (["1,2"], None, "may be a list"),
     ],
 )
 def test_a_doubtful_column_is_warned_of(column, cells, values, warning):

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from datetime import datetime
 
 import bson
@@ -160,17 +161,59 @@ def test_objects_that_share_a_line_are_records(read):
         ["1.9", "1.10"],
         ["1", "1.0"],
         ["12E4"],
+        ["12E4", "2.5"],
+        ["1E5", "7"],
         ["7", "0e12"],
+        ["1,2", "3,4"],
         ["101,102"],
         ["101,102,103", "7"],
         ["0." + "123456789" * 4],
         ["2024-01-02T03:04:05.678901Z"],
     ],
 )
-def test_a_conversion_that_loses_something_names_the_column_and_the_flag(read, cells):
-    [warning] = read(column(*cells))[1]
-    assert "column 'v'" in warning and "--type 'v=text'" in warning
-    assert read(column(*cells), types={"v": "text"}) == (holding(*cells), [])
+def test_what_a_conversion_could_change_stays_text_until_the_named_flag_is_given(read, cells):
+    records, [warning] = read(column(*cells))
+    assert records == holding(*cells) and "Column 'v' stays text" in warning
+    kind, mark = re.search(r"give --(?:type 'v=(\w+)'|decimal (\w+))", warning).groups()
+    records, warnings = read(column(*cells), **({"types": {"v": kind}} if kind else {"decimal": mark}))
+    assert not any(isinstance(bson.decode(record)["v"], str) for record in records)
+    assert not any("'v'" in warning for warning in warnings)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "values"),
+    [
+        ("v", ["1.50", "2.00", "3"], [1.5, 2.0, 3.0]),
+        ("v", ["0", "0.0", "12.0"], [0.0, 0.0, 12.0]),
+        ("v", ["-1.50", "2.5"], [-1.5, 2.5]),
+        ("v", ["1,50", "2,05"], [1.5, 2.05]),
+        ("unitPrice", ["1.50", "1.5"], [1.5, 1.5]),
+        ("tax_code", ["1.50", "2.25"], ["1.50", "2.25"]),
+        ("app_version", ["22.04", "22.10"], ["22.04", "22.10"]),
+        ("version", ["1.0", "2.5"], ["1.0", "2.5"]),
+        ("version", ["2024.1.2"], ["2024.1.2"]),
+        ("version", ["1", "2"], [1, 2]),
+    ],
+)
+def test_amounts_are_told_from_versions(read, name, cells, values):
+    records, _ = read(f"{name},n\n" + "".join(f'"{cell}",x\n' for cell in cells))
+    assert records == encoded(*({name: value, "n": "x"} for value in values))
+
+
+@pytest.mark.parametrize(("units", "is_named"), [(",kg,m/s2", True), ("-,[kg],", True), ("-,-,-", False)])
+def test_a_row_of_units_is_no_document_and_changes_no_type(read, units, is_named):
+    records, _ = read(f"name,mass,pull\n{units}\na,1,2.5\n")
+    assert records[-1:] == encoded({"name": "a", "mass": 1, "pull": 2.5})
+    assert ["row of units" in reason for reason in records[:-1]] == ([True] if is_named else [])
+
+
+def test_a_first_row_of_words_is_a_record_if_it_names_something(read):
+    assert read("land,n\nNA,n/a\nNO,5\n")[0] == encoded({"land": "NA"}, {"land": "NO", "n": 5})
+    assert read("a,b\nx,y\nz,w\n")[0] == encoded({"a": "x", "b": "y"}, {"a": "z", "b": "w"})
+
+
+def test_a_row_that_holds_no_value_is_an_empty_row(read):
+    assert read("a,b\n1,2\nn/a,-\n")[0] == encoded({"a": 1, "b": 2})
 
 
 @pytest.mark.parametrize(
@@ -292,7 +335,7 @@ def test_a_date_that_is_not_understood_is_pointed_out(read, cell):
 def test_one_line_in_another_encoding_refuses_the_file(read, frame):
     # The first is valid UTF-8 too, for other letters.
     documents = [{"city": "模"}, {"city": "北京"}]
-    content = (frame % tuple(json.dumps(each, ensure_ascii=False) for each in documents)).encode("gbk")
+    content = (frame % tuple(json.dumps(city, ensure_ascii=False) for city in documents)).encode("gbk")
     with pytest.raises(ShardlabError, match=r"line 2: the text is not UTF-8.*--encoding, such as gbk"):
         read(content, "a.json")
     assert read(content, "a.json", encoding="gbk")[0] == encoded(*documents)
@@ -304,11 +347,11 @@ def test_one_line_in_another_encoding_refuses_the_file(read, frame):
 @pytest.mark.parametrize(
     ("mark", "saved", "given"),
     [
-        (codecs.BOM_UTF16_LE, "utf-16-le", "utf-8-sig"),
-        (codecs.BOM_UTF16_BE, "utf-16-be", "utf-8-sig"),
+        (codecs.BOM_UTF16_LE, "utf-16-le", "utf-8"),
+        (codecs.BOM_UTF16_BE, "utf-16-be", "utf-8"),
         (codecs.BOM_UTF16_LE, "utf-16-le", "utf-16-le"),
         (codecs.BOM_UTF8, "utf-8", "cp1252"),
-        (b"", "utf-32", "utf-32"),
+        (b"", "utf-32-le", "utf-32-le"),
     ],
 )
 def test_a_byte_order_mark_is_honoured(read, name, text, mark, saved, given):

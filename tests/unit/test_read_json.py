@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardlab.data.bson_encoding import decimal128
-from shardlab.data.readers import json_records
+from shardlab.data.readers import json_records, json_stream
 from shardlab.data.readers.files import DataFile, open_data, read_documents
 from shardlab.data.readers.records import ReadOptions
 from shardlab.errors import ShardlabError
@@ -85,6 +85,11 @@ def test_gzip(saved, name):
     [
         ('{"$numberLong": "1"}', Int64(1)),
         ("18446744073709551615", Decimal128("18446744073709551615")),
+        ("12345678901234567.89", Decimal128("12345678901234567.89")),
+        ("1e-400", Decimal128("1e-400")),
+        ("[0.10000000000000001, 0.30000000000000004, 0.0, 1.50]", [0.1, 0.1 + 0.2, 0.0, 1.5]),
+        ('{"a": 1, "a": 1}', {"a": 1}),
+        ('"\\u003a"', ":"),
         ("-Infinity", float("-inf")),
         ('{"$date": "2024-01-02 05:30:00+0530"}', datetime(2024, 1, 2)),
         ('{"$date": 1704153600000}', datetime(2024, 1, 2)),
@@ -126,6 +131,8 @@ def test_the_quick_decimal_agrees_with_pymongo(text):
         ('{"a": {"$numberDecimal": "1.2.3"}}', "not a decimal"),
         ('{"a": {"$binary": {"base64": "!", "subType": "00"}}}', "not a valid $binary"),
         ('{"a": {"$timestamp": 4}}', "not a valid $timestamp"),
+        ('{"a": {"b": "x:y", "b": 2}}', "the field 'b' is there twice"),
+        ('{"a": 0.' + "123" * 12 + "}", "34 digits"),
         ('{"a": 1e400}', "too large for a double"),
         ('{"a": ' + "9" * 40 + "}", "34 digits"),
         ('{"a\\u0000": 1}', "NUL"),
@@ -153,8 +160,8 @@ def test_a_record_in_a_one_line_array_is_named_by_its_number(saved):
 
 @pytest.mark.parametrize("window", [1, 2, 3, 7, 20])
 def test_the_edge_of_the_window_changes_nothing(saved, monkeypatch, window):
-    monkeypatch.setattr(json_records, "_CHUNK", window)
-    path = saved('[{"a": "}\\"]"},\n 12345,\n{"b": oops, "c": ["{"]},\n\n{"d": {"e": 1.25}}]')
+    monkeypatch.setattr(json_stream, "CHUNK", window)
+    path = saved('[{"a": "}\\"]"},\n 12345,\n{"b": oops, "c": ["{", /}"/]},\n\n{"d": {"e": 1.25}}]')
     assert outcomes(path) == [(1, {"a": '}"]'}), (2, "malformed"), (3, "malformed"), (5, {"d": {"e": 1.25}})]
 
 

@@ -85,6 +85,21 @@ def test_a_file_that_is_cut_short_is_read_up_to_there(read, saved, lost):
     assert re.search("cut short|damaged", workload.warnings[0])
 
 
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.encode("cp1252"),
+        lambda text: ("[" + ",".join(text.splitlines()) + "]").encode("cp1252"),
+        lambda text: journal(text, spelled=lambda one: list(one.encode("cp1252"))),
+    ],
+)
+def test_an_entry_that_does_not_decode_is_left_out_and_never_altered(read, saved):
+    foreign = line({"find": "orders", "filter": {"tenant": "Zoe"}}).replace("Zoe", "Zoë")
+    workload = read(saved(line(FIND) + foreign))
+    assert [example.filter for example in workload.shapes[0].examples] == [{"tenant": 1}]
+    assert "not UTF-8 are left out: 1" in workload.warnings[0]
+
+
 def test_what_a_source_needs_in_order_to_hold_more_is_named(read):
     assert "--all" in read(journal(line(FIND)) + '{"MESSAGE": null}').warnings[0]
     assert "internalQueryStatsRateLimit" in read("[]").warnings[0]
@@ -316,7 +331,8 @@ def test_limits(read, monkeypatch):
         ('{"name": "Ada"}\n', "is not a MongoDB JSON log"),
         ("a,b\n1,2\n", "is not a MongoDB JSON log"),
         ('[{"op": "query", "ns"', "cut short"),
-        ("[" + '{"a":' * 5000, "not valid JSON"),
+        ("[" + '{"a":' * 5000, "never closed"),
+        (line(FIND).replace("orders", "caf\xe9").encode("cp1252"), "is not UTF-8 text"),
         (gzip.compress(line(FIND).encode())[:-12], "gzip"),
         (b"rs1.log".ljust(257, b"\0") + b"ustar", "Unpack it"),
     ],

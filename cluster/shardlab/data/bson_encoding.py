@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import bson
@@ -14,6 +15,7 @@ from shardlab.data.readers.records import Rejection, excerpt
 MAX_DOCUMENT_BYTES = 16 * 2**20
 MAX_DEPTH = 180  # The deepest that the server stores. Much deeper, and it refuses the whole batch.
 MAX_DECIMAL_DIGITS = 34
+DIGITS_OF_A_DOUBLE = 15
 TOO_DEEP = Rejection(f"it is nested more than {MAX_DEPTH} deep, which is MongoDB's limit", "too large")
 
 DECODING: CodecOptions[Document] = CodecOptions(
@@ -50,6 +52,15 @@ def decimal128(text: str) -> Decimal128:
         return Decimal128(text)
     except ArithmeticError:
         raise ValueError(f"{excerpt(text)} is not a decimal of up to {MAX_DECIMAL_DIGITS} digits") from None
+
+
+def is_changed_by_double(number: str) -> bool:
+    """Whether no way of printing the nearest double gives the number back."""
+    if (len(number) <= DIGITS_OF_A_DOUBLE and "e" not in number.lower()) or repr(float(number)) == number:
+        return False
+    exact, nearest = Decimal(number), float(number)
+    digits = len(exact.as_tuple().digits)
+    return exact not in (Decimal(repr(nearest)), Decimal(f"{nearest:.{digits - 1}e}"))
 
 
 def encode(document: Document) -> bytes | Rejection:

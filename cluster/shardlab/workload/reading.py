@@ -46,7 +46,7 @@ def read_workload(
         )
     elif period:
         fair, _ = _read(files, progress, database, period)
-        if sum(each.count for each in fair.shapes) >= _FEWEST_FAIR and fair.skipped.get(why.ONLY_SLOW):
+        if sum(shape.count for shape in fair.shapes) >= _FEWEST_FAIR and fair.skipped.get(why.ONLY_SLOW):
             return _with_rare_shapes(fair, whole)
     return whole
 
@@ -58,14 +58,16 @@ def _with_rare_shapes(fair: Workload, whole: Workload) -> Workload:
         return shape.collection, shape.kind, shape.shape, shape.detail
 
     known, share = set(map(identity, fair.shapes)), max(1, fair.seconds) / max(1, whole.seconds)
-    rare = [replace(each, count=each.count * share) for each in whole.shapes if identity(each) not in known]
+    rare = [
+        replace(shape, count=shape.count * share) for shape in whole.shapes if identity(shape) not in known
+    ]
     warning = (
         f"The counts are those of the {fair.seconds:,.0f} s in which every operation was logged. "
         "The slow operations from before or after would distort them."
-        + f" Of those, {counted(len(rare), 'other shape')} stayed in, at a rate for that time."
-        * bool(rare)
     )
-    shapes = sorted([*fair.shapes, *rare], key=lambda each: -each.count)
+    if rare:
+        warning += f" Of those, {counted(len(rare), 'other shape')} stayed in, at a rate for that time."
+    shapes = sorted([*fair.shapes, *rare], key=lambda shape: -shape.count)
     warnings, map_keys = [*fair.warnings, warning], fair.map_keys | whole.map_keys
     return replace(fair, shapes=shapes, warnings=warnings, map_keys=map_keys)
 
@@ -102,7 +104,7 @@ def _distinct(paths: Sequence[Path]) -> list[Path]:
         if path.is_dir():
             if not (dumped := sorted([*path.glob(_DUMPED_PROFILE), *path.glob(f"*/{_DUMPED_PROFILE}")])):
                 raise ShardlabError(f"{path} is a folder. Name the files in it, as in {path / '*.log'}.")
-            files |= {each.resolve(): each for each in dumped}
+            files |= {file.resolve(): file for file in dumped}
             continue
         if not path.exists():
             raise ShardlabError(f"There is no file {path}.")
@@ -115,7 +117,7 @@ def _distinct(paths: Sequence[Path]) -> list[Path]:
 
 
 def _source(path: Path, records: Iterator[str], notes: Notes) -> LogSource | None:
-    unreadable, tried = notes.skipped[why.UNREADABLE], 0
+    unreadable, undecoded, tried = notes.skipped[why.UNREADABLE], notes.skipped[why.NOT_UTF_8], 0
     for record in islice(records, _RECORDS_TRIED):
         with suppress(ValueError, RecursionError):
             if format := format_of(msgspec.json.decode(record, type=dict)):
@@ -123,6 +125,10 @@ def _source(path: Path, records: Iterator[str], notes: Notes) -> LogSource | Non
                 entries = format.entries(chain([record], records), str(path), notes)
                 return LogSource(str(format), entries, getattr(format, "GIVES_WAY", False))
         tried += 1
+    if not tried and notes.skipped[why.NOT_UTF_8] > undecoded:
+        raise ShardlabError(
+            f"{path} is not UTF-8 text. Use the file as the server wrote it, or save it as UTF-8."
+        )
     if not tried and notes.skipped[why.UNREADABLE] == unreadable and not notes.skipped[why.TOO_LONG]:
         notes.warn(
             f"{path} is empty. $queryStats stays empty until the parameter internalQueryStatsRateLimit is "
@@ -135,7 +141,7 @@ def _source(path: Path, records: Iterator[str], notes: Notes) -> LogSource | Non
 def _what_it_is(path: Path) -> str:
     head = b""
     if path.is_file():
-        with open_bytes(path) as stream, suppress(EOFError):
+        with open_bytes(path) as stream:
             head = stream.read(MAX_RECORD_CHARACTERS + 1)
     if _OLD_LOG.search(head[:100_000]):
         return (
@@ -167,5 +173,10 @@ def _warn_of_gaps(seen_by: set[str], notes: Notes) -> None:
         )
     if skipped[why.UNREADABLE]:
         notes.warn(f"Lines that are damaged, or are not JSON, are left out: {skipped[why.UNREADABLE]:,}.")
+    if skipped[why.NOT_UTF_8]:
+        notes.warn(
+            f"Entries with bytes that are not UTF-8 are left out: {skipped[why.NOT_UTF_8]:,}. "
+            "Use the file as the server wrote it, or save it as UTF-8."
+        )
     if skipped[why.TOO_LONG]:
         notes.warn(f"Lines over the limit of {MAX_RECORD_CHARACTERS // 2**20} MB are left out.")

@@ -50,13 +50,11 @@ class ReadingFlags:
 
 
 def _known_encoding(name: str) -> str:
-    import codecs
-
     try:
         "a".encode(name)
     except (LookupError, UnicodeError):
         raise ShardlabError(f"--encoding {name!r} is not known. Try cp1252, latin-1 or utf-16.") from None
-    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+    return name
 
 
 def _column_type(text: str) -> tuple[str, str]:

@@ -24,7 +24,7 @@ _MAX_CREDIBLE_BYTES = 4 * MAX_DOCUMENT_BYTES
 def bson_records(path: Path, advance: Advance) -> Iterator[Record]:
     with open_bytes(path, advance) as stream:
         # The last two bytes of a size are zero, and each has become two.
-        if (head := stream.peek(10)).startswith(BOM_UTF16_LE) and head[7:10] == bytes(3):  # type: ignore[attr-defined]
+        if (head := stream.peek(10)).startswith(BOM_UTF16_LE) and head[7:10] == bytes(3):
             raise UnreadableError(path, None, SAVED_AS_TEXT)
         for number in count(1):
             if not (prefix := stream.read(4)):

@@ -259,7 +259,12 @@ def _read_metadata(path: Path) -> _Metadata:
         text = stream.read(MAX_DOCUMENT_BYTES + 1)
     if len(text) > MAX_DOCUMENT_BYTES:
         raise UnreadableError(path, None, "it is over 16 MB, which no collection's metadata is")
-    return _parse(text.decode(errors="replace"), str(path))
+    try:
+        return _parse(text.decode(), str(path))
+    except UnicodeError:
+        raise UnreadableError(
+            path, None, "it is not mongodump's metadata, which is UTF-8. Dump it again"
+        ) from None
 
 
 def _parse(text: str, what: str) -> _Metadata:

@@ -85,7 +85,7 @@ def open_data(path: Path, options: ReadOptions, progress: Progress) -> list[Data
         raise ShardlabError(f"{path} is a pipe or a device, which can be read only once. Save it as a file.")
     else:
         raise ShardlabError(f"Cannot read {path}: there is no such file.")
-    files = [DataFile(each, options, progress) for each in paths]
+    files = [DataFile(file, options, progress) for file in paths]
     # Only a manifest can vouch that having no records is not the mark of a failed export.
     if not _is_exported(path):
         _check_first_record(files[0])
@@ -115,7 +115,7 @@ def _has_ended(records: Iterator[Record]) -> bool:
 def _wrapped_records(path: Path, only: Document) -> Iterator[str]:
     """Warnings about {"data": [...]}, as web services answer. It may truly be one document."""
     for name, value in only.items():
-        if isinstance(value, list) and len(value) > 1 and all(isinstance(each, dict) for each in value):
+        if isinstance(value, list) and len(value) > 1 and all(isinstance(item, dict) for item in value):
             yield (
                 f"{path} is read as one document, whose field {name!r} holds {len(value):,} objects. "
                 "If those are the records, save that array alone."
@@ -144,7 +144,7 @@ def read_documents(
 
 def _types(columns: list[CsvColumn]) -> str:
     named = ", ".join(f"{column.name}={column.type}" for column in columns[:_MOST_COLUMNS_NAMED])
-    return named + ", …" * (len(columns) > _MOST_COLUMNS_NAMED)
+    return f"{named}, …" if len(columns) > _MOST_COLUMNS_NAMED else named
 
 
 def _format_of(path: Path) -> Format:

@@ -1,6 +1,7 @@
 """Extended JSON's wrappers, such as {"$oid": ...}, as BSON values: canonical, relaxed and legacy.
 
-bson.json_util is several times slower, drops the deprecated types, and lets wrong values through.
+bson.json_util is several times slower, drops the deprecated types, and lets wrong values through. bsonjs
+reads 30 February as 1 March, and refuses older spellings and documents over 100 levels deep.
 """
 
 import base64
@@ -10,15 +11,18 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from bson import Binary, Code, DatetimeMS, Int64, MaxKey, MinKey, ObjectId, Regex, Timestamp
+from bson import Binary, Code, DatetimeMS, Decimal128, Int64, MaxKey, MinKey, ObjectId, Regex, Timestamp
 from bson.errors import BSONError
 
 from shardlab.common.connections import Document
-from shardlab.data.bson_encoding import Verbatim, bson_string, decimal128
+from shardlab.data.bson_encoding import (
+    DIGITS_OF_A_DOUBLE,
+    Verbatim,
+    bson_string,
+    decimal128,
+    is_changed_by_double,
+)
 from shardlab.data.readers.records import excerpt
-
-# Closed or not, since a pattern that could fail would be tried again from each later quote.
-ANY_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 
 
 class WrapperError(ValueError):
@@ -41,6 +45,14 @@ def finite_float(text: str) -> float:
     if math.isinf(number) and "inf" not in str(text).lower():
         raise ValueError(f"{excerpt(text)} is too large for a double")
     return number
+
+
+def exact_number(text: str) -> float | Decimal128:
+    """A double, or a decimal if a double would change the number."""
+    if len(text) <= DIGITS_OF_A_DOUBLE and 0 < abs(number := float(text)) < math.inf:
+        return number
+    number = finite_float(text)
+    return decimal128(text) if is_changed_by_double(text) else number
 
 
 def _unwrap_items(items: list[Any]) -> None:

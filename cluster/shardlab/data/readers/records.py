@@ -4,12 +4,11 @@ import codecs
 import gzip
 import io
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Literal, TypeAlias
+from typing import Any, Literal, TextIO, TypeAlias, cast
 
 import msgspec
 
@@ -27,6 +26,16 @@ NUL_ADVICE = "If the file is UTF-16, give --encoding utf-16-le or utf-16-be"
 _BUFFER_BYTES = 2**18
 _GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
 _GZIP_START = b"\x1f\x8b\x08"
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+# With MARK_UNDECODED as `errors`, bytes that do not decode become UNDECODED, which no valid text holds.
+UNDECODED = "\udcff"
+MARK_UNDECODED = "shardlab-mark"
+codecs.register_error(MARK_UNDECODED, lambda error: (UNDECODED, cast(UnicodeDecodeError, error).end))
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,7 @@ class ReadOptions:
     """What the user says about a file. The rest is taken from its name and content."""
 
     format: Format | None = None
-    encoding: str = "utf-8-sig"
+    encoding: str = "utf-8"
     separator: str | None = None
     header_line: int | None = None
     literal_quotes: bool = False
@@ -87,20 +96,35 @@ class _ReportingFile(io.FileIO):
 
 
 class _Unzipped(gzip.GzipFile):
+    when_cut_short: Callable[[], None] | None
+
     def readinto(self, buffer: "memoryview", /) -> int:  # type: ignore[override]
         """One step at a time, or else the last whole records are lost with the error after them."""
-        return self.readinto1(buffer)
+        try:
+            return self.readinto1(buffer)
+        except EOFError:
+            if not self.when_cut_short:
+                raise
+            self.when_cut_short()
+            return 0
 
 
 @contextmanager
-def open_bytes(path: Path, advance: Advance = lambda amount: None) -> Iterator[BinaryIO]:
-    """The file's content, unzipped. `advance` hears of the bytes read from disk."""
+def open_bytes(
+    path: Path, advance: Advance = lambda amount: None, when_cut_short: Callable[[], None] | None = None
+) -> Iterator["io.BufferedReader[Any]"]:
+    """The file's content, unzipped. `advance` hears of the bytes read from disk.
+
+    With `when_cut_short`, gzip data that breaks off is no error: that is called, and the content ends there.
+    """
     try:
         file = _ReportingFile(path)
         file.advance = advance
         with io.BufferedReader(file, _BUFFER_BYTES) as stream:
             if stream.peek().startswith(_GZIP_START):
-                yield io.BufferedReader(_Unzipped(fileobj=stream))
+                unzipped = _Unzipped(fileobj=stream)
+                unzipped.when_cut_short = when_cut_short
+                yield io.BufferedReader(unzipped)
             else:
                 yield stream
     except _GZIP_ERRORS as error:
@@ -119,58 +143,45 @@ def unzipped_size(path: Path) -> int:
     return path.stat().st_size
 
 
-class _Utf8(io.RawIOBase):
-    """Pieces of text as a stream, which TextIOWrapper can cut into lines of a bounded length."""
-
-    def __init__(self, pieces: Iterator[str]) -> None:
-        self._pieces = pieces
-        self._piece = io.BytesIO()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "memoryview", /) -> int:  # type: ignore[override]
-        if count := self._piece.readinto(buffer):
-            return count
-        self._piece = io.BytesIO(next(self._pieces, "").encode())
-        return self._piece.readinto(buffer)
-
-
 @contextmanager
 def open_text(
     path: Path, encoding: str, advance: Advance = lambda amount: None, newline: str | None = None
-) -> Iterator[io.TextIOWrapper]:
+) -> Iterator[TextIO]:
+    """Raises UnreadableError at the first line that does not decode."""
+    try:
+        with open_bytes(path, advance) as stream:
+            yield as_text(stream, encoding, newline=newline)
+    except UnicodeError as error:
+        reason = (
+            f"the text is not {encoding.upper()}, or is damaged. Save the file as UTF-8, "
+            "or give its --encoding, such as gbk, gb18030, big5, cp932 (Shift JIS) or cp1252"
+        )
+        raise UnreadableError(path, _first_undecoded_line(path, encoding), reason) from error
+
+
+def as_text(
+    stream: "io.BufferedReader[Any]", encoding: str, errors: str = "strict", newline: str | None = None
+) -> TextIO:
     """A byte-order mark wins over `encoding`."""
-    with open_bytes(path, advance) as stream:
-        pieces = _decoded(path, stream, encoding)
-        yield io.TextIOWrapper(io.BufferedReader(_Utf8(pieces), _BUFFER_BYTES), "utf-8", newline=newline)
+    marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if stream.peek().startswith(mark))
+    return io.TextIOWrapper(stream, next(marked, encoding), errors, newline)
 
 
 def check_encoding(path: Path, encoding: str, advance: Advance) -> None:
     """One line that does not decode puts all in doubt: the others may decode, to the wrong letters."""
     # A reader reports damaged gzip data in its place, after the records before it.
-    with open_bytes(path, advance) as stream, suppress(*_GZIP_ERRORS):
-        for _ in _decoded(path, stream, encoding):
+    with open_text(path, encoding, advance, newline="") as text, suppress(*_GZIP_ERRORS):
+        while text.read(_BUFFER_BYTES):
             pass
 
 
-def _decoded(path: Path, stream: BinaryIO, encoding: str) -> Iterator[str]:
-    import webencodings
-
-    codec, line = codecs.lookup(encoding), 1
-    chunks = iter(partial(stream.read1, _BUFFER_BYTES), b"")  # type: ignore[attr-defined]
-    try:
-        if codec.name == "utf-32":  # Its mark starts as UTF-16's does.
-            pieces = codecs.iterdecode(chunks, encoding)
-        else:
-            pieces, _ = webencodings.iter_decode(chunks, webencodings.Encoding(encoding, codec), "strict")
-        for piece in pieces:
-            line += piece.count("\n")
-            yield piece
-    except UnicodeError as error:
-        line += error.object[: error.start].count(b"\n") if isinstance(error, UnicodeDecodeError) else 0
-        reason = (
-            f"the text is not {codec.name.removesuffix('-sig').upper()}, or is damaged. Save the file as "
-            "UTF-8, or give its --encoding, such as gbk, gb18030, big5, cp932 (Shift JIS) or cp1252"
-        )
-        raise UnreadableError(path, line, reason) from error
+def _first_undecoded_line(path: Path, encoding: str) -> int | None:
+    line = 1
+    with open_bytes(path) as stream, suppress(UnicodeError, *_GZIP_ERRORS):
+        text = as_text(stream, encoding, MARK_UNDECODED)
+        while piece := text.read(_BUFFER_BYTES):
+            before, found, _ = piece.partition(UNDECODED)
+            line += before.count("\n")
+            if found:
+                return line
+    return None

@@ -3,9 +3,14 @@
 import json
 import re
 
-from shardlab.data.readers.json_values import ANY_STRING
 from shardlab.data.readers.records import MAX_RECORD_VALUES
 
+# Closed or not, since a pattern that could fail would be tried again from each later quote.
+ANY_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+REGEX = (
+    r"(?<=[:,\[\s])/(?![/*])(?P<pattern>(?:[^/\\\[\n]|\\.|\[(?:[^\]\\\n]|\\.){0,1000}+\]){1,32764}+)/"
+    r"(?P<flags>[gimsuxy]*+)(?=\s*+[,}\]])"
+)
 _WRAPPERS = {
     "ObjectId": "$oid",
     "ISODate": "$date",
@@ -20,8 +25,7 @@ _WRAPPERS = {
 }
 _CALL = re.compile(
     rf"""{ANY_STRING}
-    | (?<=[:,\[\s])/(?![/*])(?P<pattern>(?:[^/\\\[\n]|\\.|\[(?:[^\]\\\n]|\\.){{0,1000}}+\]){{1,32764}}+)/
-      (?P<flags>[gimsuxy]*+)(?=\s*+[,}}\]])
+    | {REGEX}
     | \b(?:
       new\ Date\((?P<date>-?\d{{1,19}}|"\d{{4}}-[\w.:+-]++")\)
     | (?:new\ )?(?:

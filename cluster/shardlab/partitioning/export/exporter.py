@@ -33,11 +33,6 @@ from shardlab.progress import SILENT, Progress
 
 _LOCK_NAME = "_export.lock"
 _UNFINISHED_PART = re.compile(rf"part-\d+\.(jsonl|bson|parquet){re.escape(PARTIAL_SUFFIX)}")
-_CAVEATS = {
-    "jsonl": "seem to have a field named like an Extended JSON type, such as $date, "
-    "which would not read back unchanged. --format bson keeps them exactly.",
-    "parquet": "have a value that does not fit the inferred schema. It is in the column _rescued.",
-}
 
 
 class ExportResult(msgspec.Struct, frozen=True):
@@ -103,8 +98,8 @@ def export_collection(
     plan = make_plan(collection, settings, query, shard_connector)
     writer = _writer(survey, format)
     jobs = [
-        ExportJob(survey.namespace, each, folder / f"part-{each.index:05}.{format}{PARTIAL_SUFFIX}", writer)
-        for each in plan.partitions
+        ExportJob(survey.namespace, part, folder / f"part-{part.index:05}.{format}{PARTIAL_SUFFIX}", writer)
+        for part in plan.partitions
     ]
     total = survey.count if survey.kind == "collection" and not query else None
     manifest = Manifest(complete=False, collection=plan.collection, format=format)
@@ -113,8 +108,11 @@ def export_collection(
         files = _kept_files(jobs, written)
         _publish(folder, msgspec.structs.replace(manifest, files=files))
     notes = list(plan.notes)
-    if doubtful := sum(each.doubtful for each in written):
-        notes.append(f"{doubtful:,} of the documents {_CAVEATS[format]}")
+    if rescued := sum(part.rescued for part in written):
+        notes.append(
+            f"{rescued:,} of the documents have a value that does not fit the inferred schema. "
+            "It is in the column _rescued."
+        )
     return ExportResult(
         collection=plan.collection,
         out=str(folder),
@@ -160,11 +158,11 @@ def _claimed(folder: Path, incomplete: Manifest) -> Iterator[None]:
 
 def _kept_files(jobs: list[ExportJob], written: list[Written]) -> tuple[ExportedFile, ...]:
     """Empty ones go, unless there would be none left."""
-    nothing = not any(each.documents for each in written)
+    nothing = not any(part.documents for part in written)
     files: list[ExportedFile] = []
-    for job, each in zip(jobs, written, strict=True):
-        if each.documents or (nothing and not files):
-            files.append(ExportedFile(job.path.stem, each.documents, job.path.stat().st_size))
+    for job, part in zip(jobs, written, strict=True):
+        if part.documents or (nothing and not files):
+            files.append(ExportedFile(job.path.stem, part.documents, job.path.stat().st_size))
         else:
             job.path.unlink()
     return tuple(files)

@@ -32,6 +32,7 @@ NO_STATEMENT = "write without its statement"
 TRUNCATED = "truncated"
 TOO_LONG = "too long"
 UNREADABLE = "unreadable"
+NOT_UTF_8 = "not UTF-8"
 ONLY_SLOW = "logged only as slow"
 
 STATEMENTS = ("update", "delete")

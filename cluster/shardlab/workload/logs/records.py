@@ -4,27 +4,25 @@ import json
 import re
 from collections.abc import Generator, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-import webencodings
-
-from shardlab.data.readers.records import UnreadableError, open_bytes
-from shardlab.data.readers.shell_syntax import shell_advice, without_shell_calls
+from shardlab.data.readers.json_stream import CHUNK, BrokenOffError, JsonStream, advice_on
+from shardlab.data.readers.records import MARK_UNDECODED, UNDECODED, UnreadableError, as_text, open_bytes
+from shardlab.data.readers.shell_syntax import without_shell_calls
 from shardlab.progress import Advance
 from shardlab.workload.logs.dumped_profiles import dumped_records, is_dumped
-from shardlab.workload.logs.entries import TOO_LONG, UNREADABLE, Notes
+from shardlab.workload.logs.entries import NOT_UTF_8, TOO_LONG, UNREADABLE, Notes
 from shardlab.workload.logs.wrappers import unwrapped
 
 # A server cuts an entry at 10 KB unless told otherwise.
 MAX_RECORD_CHARACTERS = 4 * 2**20
-_CHUNK = 2**18
 _TAR_MARK = slice(257, 262)
 _STAMP = '{"shardlab": "'
 _FIRST_JSON = re.compile(r"^[ \t]*[\[{]|\{", re.MULTILINE)
 _SPREAD_OVER_LINES = re.compile(r"\s*(?:\[\s*[{\]]|\{[ \t\r]*\n|\{\s*\"(?:totalLinesWritten\"|log\":\s*\[))")
-_GAP = re.compile(r"[\s,\[\]]*")
 _WRAPPED_INTEGER = re.compile(r'\{\s*"\$number(?:Int|Long)":\s*"(-?\d{1,19})"\s*\}')
 
 
@@ -32,34 +30,24 @@ def records_of(path: Path, notes: Notes, advance: Advance) -> Generator[str, Non
     if is_dumped(path):
         yield from dumped_records(path, notes, advance)
         return
-    with open_bytes(path, advance) as stream:
-        pieces, _ = webencodings.iter_decode(_chunks(stream, path, notes), "utf-8", "replace")
-        head = next(pieces, "")
+    # A log is often copied while it is still being compressed.
+    with open_bytes(path, advance, when_cut_short=lambda: notes.warn(_cut_short(path))) as stream:
+        text = as_text(stream, "utf-8", MARK_UNDECODED, newline="")
+        head = text.read(CHUNK)
         if head[_TAR_MARK] == "ustar" or head.startswith("PK\x03\x04"):
             raise UnreadableError(path, None, "it is an archive. Unpack it, and name the logs in it")
         start = _FIRST_JSON.search(head)  # After mongosh's banner, if there is one.
         if start and _SPREAD_OVER_LINES.match(head, start.start()):
             blank = "\n" * head.count("\n", 0, start.start())
-            records = _objects(path, chain([blank + head[start.start() :]], pieces), notes)
+            values = JsonStream(path, text, MAX_RECORD_CHARACTERS, blank + head[start.start() :])
+            records = _spread_records(path, values, notes)
         else:
-            records = lines_in(chain([head], pieces), notes)
-        yield from unwrapped(records, str(path), notes, MAX_RECORD_CHARACTERS)
-
-
-def _chunks(stream: BinaryIO, path: Path, notes: Notes) -> Iterator[bytes]:
-    """A log is often copied while it is still being compressed."""
-    chunk, has_lines = b"", False
-    try:
-        while more := stream.read1(_CHUNK):  # type: ignore[attr-defined]
-            has_lines = has_lines or b"\n" in more
-            if len(chunk := chunk + more) >= _CHUNK:
-                yield chunk
-                chunk = b""
-    except EOFError:
-        if not has_lines:
-            raise
-        notes.warn(_cut_short(path))
-    yield chunk
+            records = lines_in(chain([head], iter(partial(text.read, CHUNK), "")), notes)
+        for record in unwrapped(records, str(path), notes, MAX_RECORD_CHARACTERS):
+            if UNDECODED in record:
+                notes.skipped[NOT_UTF_8] += 1
+            else:
+                yield record
 
 
 def _cut_short(path: Path) -> str:
@@ -88,49 +76,35 @@ def lines_in(pieces: Iterable[str], notes: Notes) -> Iterator[str]:
                 notes.skipped[UNREADABLE] += 1
 
 
-def _objects(path: Path, pieces: Iterator[str], notes: Notes) -> Iterator[str]:
-    """Of an array, or of indented objects one after another."""
-    decoder, window, at, line = json.JSONDecoder(), "", 0, 1
+def _spread_records(path: Path, values: JsonStream, notes: Notes) -> Iterator[str]:
+    """Those of an array, or of indented objects one after another, each on one line."""
     has_records = False
-    while True:
-        at = gap.end() if (gap := _GAP.match(window, at)) else at
-        try:
-            value, at = decoder.raw_decode(window, at)
-        except (ValueError, RecursionError) as error:
-            line, window, at = line + window.count("\n", 0, at), window[at:], 0
-            if len(window) > MAX_RECORD_CHARACTERS:
-                raise UnreadableError(
-                    path, line, _complaint(window, error, "is over the limit of 4 MB")
-                ) from None
-            if more := next(pieces, ""):
-                window = without_shell_calls(window + more)
-            elif window and has_records and _is_at_the_end(error):
-                notes.warn(_cut_short(path))
-                return
-            elif window:
-                raise UnreadableError(path, line, _complaint(window, error, "is cut short")) from None
-            else:
-                return
-        else:
+    try:
+        for line, text in values:
+            try:
+                value = json.loads(without_shell_calls(text))
+            except (ValueError, RecursionError) as error:
+                rest = (
+                    error.doc[error.pos : error.pos + 50] if isinstance(error, json.JSONDecodeError) else ""
+                )
+                reason = f"the record that starts here is not valid JSON{advice_on(rest)}"
+                raise UnreadableError(path, line, reason) from None
             has_records = True
-            # getLog holds the server's lines as strings.
-            is_listed = isinstance(value, dict) and isinstance(value.get("log"), list)
-            lines = value["log"] if is_listed else value
-            for each in lines if isinstance(lines, list) else [lines]:
-                if not (isinstance(each, dict) and each.keys() == {"shardlab"}):
-                    yield each if isinstance(each, str) and each else json.dumps(each, separators=(",", ":"))
+            yield from _records_in(value)
+    except BrokenOffError:
+        if not has_records:
+            raise
+        notes.warn(_cut_short(path))
 
 
-def _is_at_the_end(error: Exception) -> bool:
-    """Whether no more than one unfinished value follows the fault."""
-    if not isinstance(error, json.JSONDecodeError):
-        return False
-    return error.msg.startswith("Unterminated") or not re.search(r"[\n}]", error.doc[error.pos :].rstrip())
-
-
-def _complaint(window: str, error: Exception, otherwise: str) -> str:
-    rest = error.doc[error.pos : error.pos + 50] if isinstance(error, json.JSONDecodeError) else ""
-    return f"the record that starts here is not valid JSON, or {otherwise}{shell_advice(rest)}"
+def _records_in(value: object) -> Iterator[str]:
+    if isinstance(value, dict) and isinstance(value.get("log"), list):
+        value = value["log"]  # The reply of getLog holds the server's lines as strings.
+    for record in value if isinstance(value, list) else [value]:
+        if isinstance(record, str) and record:
+            yield record
+        elif not (isinstance(record, dict) and record.keys() == {"shardlab"}):
+            yield json.dumps(record, separators=(",", ":"), ensure_ascii=False)
 
 
 def plain_numbers(record: str) -> str:

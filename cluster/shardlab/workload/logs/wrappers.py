@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from shardlab.data.readers.records import MARK_UNDECODED
 from shardlab.data.readers.shell_syntax import without_shell_calls
 from shardlab.workload.logs.entries import NOT_AN_OPERATION, UNREADABLE, Notes
 
@@ -57,8 +58,9 @@ def _wrapper(record: str) -> dict[str, Any] | None:
 def _text(wrapper: dict[str, Any]) -> str | None:
     value = next(wrapper[field] for field in _FIELDS if field in wrapper)
     if isinstance(value, list) and all(type(byte) is int and 0 <= byte < 256 for byte in value):
-        return bytes(value).decode(errors="replace")  # journald's form for text with control characters.
-    return value if value is None or isinstance(value, str) else json.dumps(value)
+        # This is journald's form for text with control characters, or that is not UTF-8.
+        return bytes(value).decode(errors=MARK_UNDECODED)
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _goes_on(wrapper: dict[str, Any], text: str) -> bool:

@@ -1,22 +1,25 @@
 """Choosing each CSV column's type from all of its cells."""
 
 import re
-from collections.abc import Collection
 from datetime import datetime
-from decimal import Context
 from pathlib import Path
 
 import msgspec
-from bson import Decimal128, Int64
+from bson import Int64
 
-from shardlab.data.bson_encoding import MAX_DECIMAL_DIGITS
 from shardlab.data.readers.csv.cells import (
     POINT_SHAPES,
     WHOLE_SHAPES,
     Convert,
     converters,
-    plain_number,
     shape_of,
+)
+from shardlab.data.readers.csv.losses import (
+    THOUSANDS,
+    Loss,
+    loss_as_dates,
+    loss_as_numbers,
+    loss_by_guessed_mark,
 )
 from shardlab.data.readers.csv.survey import FAMILIES, SURELY_TEXT, CsvSurvey
 from shardlab.data.readers.records import DateOrder, DecimalMark, ReadOptions, UnreadableError, excerpt
@@ -26,9 +29,6 @@ _PLAIN_SHAPES = {"int", "long", "point", "point_or_thousands"}
 _BUILT_IN: dict[str, Convert] = {"int": int, "long": Int64, "double": float}  # Quick, for plain shapes.
 _NAMED_AS_DATE = re.compile(r"(?:\b|_)(?:date|day|time|timestamp)(?:\b|_)|_(?:at|on)$|^date", re.IGNORECASE)
 _NAMED_AS_ID = re.compile(r"ids?(?:\[\d+\])?$", re.IGNORECASE)
-_THOUSANDS = {"comma": {"point_or_thousands", "dotted"}, "point": {"comma_or_thousands", "grouped_whole"}}
-_GROUPED = _THOUSANDS["comma"] | _THOUSANDS["point"]
-_ROUNDING = Context(MAX_DECIMAL_DIGITS)
 _SERIAL_DATE = re.compile(r"[34]\d{4}(?:[.,]\d+)?")  # 1982 to 2036.
 
 
@@ -47,7 +47,9 @@ class Chooser:
         self._options = options
         self._separator = separator
         self.warnings: list[str] = []
-        typed = [each for each in surveys if "text" not in (each.family, options.types.get(each.name))]
+        typed = [
+            survey for survey in surveys if "text" not in (survey.family, options.types.get(survey.name))
+        ]
         self._file_shapes = {shape for survey in typed for shape in survey.shapes}
         # Compass writes ObjectIds bare. mongoexport does not, so its bare ones are strings.
         self._has_bare_ids = "objectid" not in self._file_shapes and any(
@@ -62,13 +64,16 @@ class Chooser:
         if is_bare and not (self._has_bare_ids and _is_hex(survey)):
             family = "text"
         mark, warning = self._decimal_mark(survey) if family == "number" else ("point", None)
-        order = self._date_order(survey) if family == "date" else None
         kind = given or (_number_type(survey, mark) if family == "number" else family)
         if kind == "text" and not given:
             warning = _why_text(survey)
+        elif not given and (loss := self._loss(survey, kind, mark)):
+            kind, warning = "text", loss.warning(survey)
         elif not given:
-            warning = _serial_dates(survey, kind) or warning or self._what_is_lost(survey, kind, mark)
-        self.warnings += [warning] if warning else []
+            warning = _serial_dates(survey, kind) or warning
+        if warning:
+            self.warnings.append(warning)
+        order = self._date_order(survey) if kind == "date" else None
         line, empty = survey.earliest({"missing"})
         notes = {
             "as given": given,
@@ -84,8 +89,6 @@ class Chooser:
         column = CsvColumn(survey.name, kind, survey.earliest(survey.shapes)[1][:40], note)
         is_plain = not given and mark == "point" and survey.ascii and survey.shapes <= _PLAIN_SHAPES
         known = converters(mark, order) | (_BUILT_IN if is_plain else {})
-        if "beyond decimal" in survey.first and not given:
-            known["decimal"] = lambda cell: Decimal128(_ROUNDING.create_decimal(plain_number(cell, mark)))
         convert = known.get(kind, lambda cell: datetime.strptime(cell, kind))
         may_be_missing = kind != "text" and bool(given or empty)
 
@@ -112,30 +115,13 @@ class Chooser:
             raise UnreadableError(self._path, line, f"{doubt}. Give --decimal point or --decimal comma")
         return "point", f"Line {line}: {doubt}. It is read as a fraction; --decimal comma says otherwise."
 
-    def _what_is_lost(self, survey: CsvSurvey, kind: str, mark: DecimalMark) -> str | None:
-        """A warning unless one way of writing values would give every cell back."""
-        has_whole = bool(survey.shapes & WHOLE_SHAPES)
-        is_uneven = kind == "double" and len(survey.decimals) + has_whole > 1
-        is_guessed = not self._options.decimal
-        is_thousands = is_guessed and kind in ("int", "long")
-        # Those who write decimal commas seldom separate cells with commas.
-        is_list = is_guessed and mark == "comma" and (self._separator == "," or "comma" not in survey.first)
-        doubts: dict[str, Collection[str]] = {
-            "is read as a number with an exponent, but may be a code": ["bare_exponent"],
-            "loses what is finer than a millisecond": ["microseconds"],
-            "has more digits than any number keeps": ["beyond decimal"],
-            "loses its last zero, which may matter, as in a version": (
-                ["last zero"] + ["point zero"] * has_whole if is_uneven else []
-            ),
-            "is read as thousands, but may be a list or a code": _GROUPED if is_thousands else [],
-            "is read with a decimal comma, but may be a list": ["comma", "comma_or_thousands"] * is_list,
-        }
-        for fate, signs in doubts.items():
-            line, cell = survey.earliest(signs)
-            if cell:
-                advice = f"To keep it as written, give --type '{survey.name}=text'."
-                return f"Line {line}: {excerpt(cell)} in column {survey.name!r} {fate}. {advice}"
-        return None
+    def _loss(self, survey: CsvSurvey, kind: str, mark: DecimalMark) -> Loss | None:
+        if kind == "date":
+            return loss_as_dates(survey)
+        if kind not in _NUMBER_TYPES:
+            return None
+        by_mark = None if self._options.decimal else loss_by_guessed_mark(survey, mark, self._separator)
+        return by_mark or loss_as_numbers(survey, kind, mark)
 
     def _date_order(self, survey: CsvSurvey) -> DateOrder | None:
         if survey.shapes.isdisjoint({"dmy", "mdy", "dmy_or_mdy"}):
@@ -165,7 +151,7 @@ def _number_type(survey: CsvSurvey, mark: DecimalMark) -> str:
     is_mixed = shapes & (POINT_SHAPES if mark == "comma" else {"comma", "dotted"})
     if is_mixed or shapes >= {"comma", "bare_exponent"}:
         return "text"
-    if shapes - WHOLE_SHAPES - _THOUSANDS[mark]:
+    if shapes - WHOLE_SHAPES - THOUSANDS[mark]:
         return "decimal" if "needs decimal" in seen else "double"
     return "text" if "beyond long" in seen else "long" if "long" in seen or "beyond int" in seen else "int"
 

@@ -12,7 +12,7 @@ from shardlab.data.readers.csv.cells import AMOUNT_SHAPES, TYPES, shape_of
 from shardlab.data.readers.csv.columns import Chooser
 from shardlab.data.readers.csv.header import nest, nested_places
 from shardlab.data.readers.csv.layout import OR_HEADER_LINE, CsvLayout, Row
-from shardlab.data.readers.csv.survey import CsvSurvey, is_totals
+from shardlab.data.readers.csv.survey import CsvSurvey, is_totals, is_units, may_be_units
 from shardlab.data.readers.records import Record, Rejection, UnreadableError, excerpt
 from shardlab.errors import ShardlabError
 from shardlab.progress import Advance
@@ -20,6 +20,7 @@ from shardlab.progress import Advance
 _BLOCK_CHARACTERS = 2**18
 _MOST_FOOTNOTES = 5
 _TOTALS = "it is a row of totals, the sums of the rows above. Remove it, or move it up if it is a record"
+_UNITS = "it is a row of units, not of values. Remove it, or move it down if it is a record"
 
 
 class Table:
@@ -29,7 +30,7 @@ class Table:
         self._layout = layout
         self._nested = nested_places(layout.header)
         self._headers = (0, 0)  # How often the header is repeated, and on which line first.
-        self._totals_line: int | None = None
+        self._no_records: dict[int, Rejection | None] = {}  # By line. None is for a row with nothing to lose.
         _check_types(layout)
         surveys = self._survey(advance)
         self._name_columns(surveys)
@@ -52,12 +53,13 @@ class Table:
         for line, cells in self._layout.rows(advance):
             if isinstance(cells, Rejection):
                 yield line, cells
-            elif line == self._totals_line:
-                yield line, Rejection(_TOTALS)
-            elif not (self._headers[0] and self._layout.is_header(cells)):
-                yield line, self._document(cells)
+            elif self._headers[0] and self._layout.is_header(cells):
+                continue
+            elif record := self._no_records[line] if line in self._no_records else self._document(cells):
+                yield line, record
 
-    def _document(self, cells: list[str]) -> bytes | Rejection:
+    def _document(self, cells: list[str]) -> bytes | Rejection | None:
+        """None for a row whose cells all stand for no value, as n/a does. It counts as an empty row."""
         document: Document = {}
         for index, column, read in self._readers:
             try:
@@ -66,11 +68,14 @@ class Table:
             except (ValueError, ArithmeticError, InvalidId, re.error):
                 wanted = column.type if column.type in TYPES else f"date like {column.type}"
                 return Rejection(f"{excerpt(cell)} in column {column.name!r} is not a valid {wanted}")
+        if not document:
+            return None
         return encode(nest(document, self._nested) if self._nested else document)
 
     def _survey(self, advance: Advance) -> list[CsvSurvey]:
         surveys = [CsvSurvey(name) for name in self._layout.header]
         block: list[Row] = []
+        units: Row | None = None
         size = 0
         fillings: set[tuple[bool, ...]] = set()
         for line, cells in self._layout.rows(advance):
@@ -82,6 +87,9 @@ class Table:
             if self._nested and (filling := tuple(map(bool, cells))) not in fillings:
                 fillings.add(filling)
                 self._check_nesting(line, cells)
+            if not block and not units and may_be_units(cells):
+                units = line, cells  # Only the rows below it can tell.
+                continue
             if size > _BLOCK_CHARACTERS:
                 _take(surveys, block)
                 block, size, fillings = [], 0, set()
@@ -92,8 +100,13 @@ class Table:
         last = max((at for at in tail if _has_amount(block[at][1])), default=len(block))
         _take(surveys, block[:last])
         if block[last:] and is_totals(block[last][1], surveys):
-            self._totals_line, _ = block.pop(last)
+            self._no_records[block.pop(last)[0]] = Rejection(_TOTALS)
         _take(surveys, block[last:])
+        if units and is_units(units[1], surveys):
+            has_words = any(shape_of(cell.strip()) not in ("blank", "missing") for cell in units[1])
+            self._no_records[units[0]] = Rejection(_UNITS) if has_words else None
+        elif units:
+            _take(surveys, [units])
         return surveys
 
     def _name_columns(self, surveys: list[CsvSurvey]) -> None:
