@@ -3,15 +3,15 @@
 from contextlib import ExitStack, contextmanager
 
 from shardlab.advisor.advising import advise, least_effort, used_fields
+from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.goal import Goal
 from shardlab.advisor.inputs.sample import DocumentStream, sample_of
 from shardlab.advisor.inputs.spellings import parse_query
+from shardlab.advisor.judging.decisions import Decisions
+from shardlab.advisor.judging.measure import Measure
+from shardlab.advisor.judging.search import best_design
+from shardlab.advisor.model.sizes import GivenSizes
 from shardlab.advisor.model.survey import local_sorter
-from shardlab.advisor.plan.decisions import Decisions
-from shardlab.advisor.plan.measuring import Measure
-from shardlab.advisor.plan.search import best_design
-from shardlab.advisor.plan.sizes import GivenSizes
-from shardlab.advisor.plan.source import Sampled
 from shardlab.advisor.plan.writing import design_of
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey

@@ -6,7 +6,7 @@ import pytest
 
 from advisor_support import decided
 from shardlab.advisor.inputs.goal import GB
-from shardlab.advisor.plan.sizes import GivenSizes
+from shardlab.advisor.model.sizes import GivenSizes
 from shardlab.errors import ShardlabError
 from written_workloads import INC, START, logged, op, shape, things
 

@@ -7,10 +7,10 @@ import pytest
 from bson import ObjectId
 
 from advisor_support import decided
+from shardlab.advisor.judging.search import best_design
 from shardlab.advisor.model.links import Link
 from shardlab.advisor.plan.gains import Gains
 from shardlab.advisor.plan.reasons import collection_plans
-from shardlab.advisor.plan.search import best_design
 from written_workloads import (
     IDEAL,
     INC,

@@ -17,8 +17,8 @@ from shardlab.advisor.inputs.goal import DEFAULT_SHARDS, Goal, parse_size
 from shardlab.advisor.inputs.question import Question, Spelling, source_namespace
 from shardlab.advisor.inputs.sample import DEFAULT_SAMPLE, DocumentStream, Sample, check_sample, sample_of
 from shardlab.advisor.judging.verdict import judge
+from shardlab.advisor.lab.cluster import TrialCluster
 from shardlab.advisor.results import Comparison
-from shardlab.advisor.trial_cluster import TrialCluster
 from shardlab.advisor.trials.runner import run_experiment
 from shardlab.cluster import Cluster
 from shardlab.common.connections import APPLICATION_NAME, Namespace, connect

@@ -6,10 +6,10 @@ from functools import partial
 
 from shardlab.advisor.inputs.examples import subject_of
 from shardlab.advisor.judging.causes import DETOUR, IN_ORDER, UNORDERED
+from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL
 from shardlab.advisor.model import costs
 from shardlab.advisor.model.database import COMMITS, ClusterWork
-from shardlab.advisor.plan.decisions import Decisions
 from shardlab.advisor.plan.results import Problem
 from shardlab.workload.operation import Shape
 

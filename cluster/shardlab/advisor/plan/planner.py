@@ -6,23 +6,23 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from shardlab.advisor.inputs.collections import DumpSource, Sampled, ServerSource, Source
 from shardlab.advisor.inputs.goal import DEFAULT_SHARDS, Goal
 from shardlab.advisor.inputs.sample import DEFAULT_SAMPLE, check_sample
+from shardlab.advisor.judging.decisions import Decisions
+from shardlab.advisor.judging.measure import Measure
+from shardlab.advisor.judging.search import best_design
+from shardlab.advisor.lab.cluster import TrialCluster
+from shardlab.advisor.lab.copy import LabCopy
+from shardlab.advisor.lab.replay import Replayer
+from shardlab.advisor.model.sizes import GivenSizes
 from shardlab.advisor.model.survey import server_sorter
-from shardlab.advisor.plan.decisions import Decisions
-from shardlab.advisor.plan.measuring import Measure
-from shardlab.advisor.plan.proving.lab_copy import LabCopy
-from shardlab.advisor.plan.proving.proof import prove
-from shardlab.advisor.plan.proving.replay import Replayer
+from shardlab.advisor.plan.proof import prove
 from shardlab.advisor.plan.reasons import collection_plans
 from shardlab.advisor.plan.results import Plan
-from shardlab.advisor.plan.search import best_design
-from shardlab.advisor.plan.sizes import GivenSizes
-from shardlab.advisor.plan.source import DumpSource, Sampled, ServerSource, Source
 from shardlab.advisor.plan.summary import summary
 from shardlab.advisor.plan.verdict import verdict_of
 from shardlab.advisor.plan.writing import design_of, file_of
-from shardlab.advisor.trial_cluster import TrialCluster
 from shardlab.common import wording
 from shardlab.common.connections import APPLICATION_NAME, Namespace, connect
 from shardlab.common.hints import DEFAULT_CLUSTER, hint

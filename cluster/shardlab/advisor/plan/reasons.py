@@ -6,9 +6,9 @@ from statistics import mode
 
 from shardlab.advisor.inputs.examples import title_of
 from shardlab.advisor.judging.advice import useful_shards
+from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL, Score
 from shardlab.advisor.model.database import KeyChoice
-from shardlab.advisor.plan.decisions import Decisions
 from shardlab.advisor.plan.results import CollectionPlan, Expense, Group
 from shardlab.advisor.results import ScalePoint
 from shardlab.common.wording import size

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 from shardlab.advisor.inputs.goal import DEFAULT_HORIZON, ONE_SERVER
 from shardlab.advisor.judging.advice import useful_shards
+from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.model.database import COMMITS
 from shardlab.advisor.model.demands import ASSUMED_INSERTS
-from shardlab.advisor.plan.decisions import Decisions
-from shardlab.advisor.plan.proving.proof import Proof
+from shardlab.advisor.plan.proof import Proof
 from shardlab.advisor.plan.reasons import groups_of
 from shardlab.advisor.plan.results import CollectionPlan, Expense, Plan
 from shardlab.advisor.plan.steps import roll_back, roll_out

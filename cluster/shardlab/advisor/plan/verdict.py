@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from shardlab.advisor.inputs.goal import MOST_SHARDS, ONE_SERVER
+from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL
 from shardlab.advisor.judging.reasons import carries
-from shardlab.advisor.plan.decisions import Decisions
 from shardlab.advisor.plan.gains import Gains
 from shardlab.advisor.plan.results import Plan
 from shardlab.common.wording import counted, size

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.model.database import Design, KeyChoice, Zones
 from shardlab.advisor.model.layout import KeyOrder, Layout
 from shardlab.advisor.model.links import Link
 from shardlab.advisor.model.survey import LOWEST, Column
-from shardlab.advisor.plan.decisions import Decisions
 from shardlab.advisor.plan.results import CollectionPlan
 from shardlab.keys.bounds import hash_bounds
 from shardlab.keys.indexes import Index

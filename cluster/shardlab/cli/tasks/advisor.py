@@ -94,7 +94,7 @@ def scenario(
     """
     from shardlab.advisor.comparing import run_scenario
     from shardlab.advisor.inputs.scenarios import load_scenario
-    from shardlab.advisor.trial_cluster import TrialCluster
+    from shardlab.advisor.lab.cluster import TrialCluster
 
     experiment, source = load_scenario(
         name_or_file, scale=scale, seed=seed, options=reading.options(), progress=output.progress

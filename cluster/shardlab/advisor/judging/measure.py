@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 
 from shardlab.advisor.advising import Replayed, least_effort, used_fields
+from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.goal import ONE_SERVER, Goal
 from shardlab.advisor.judging.advice import Advice, Assessment
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL, Score
@@ -12,11 +13,10 @@ from shardlab.advisor.model.collection import CollectionModel
 from shardlab.advisor.model.database import ClusterWork, Database, Design, KeyChoice
 from shardlab.advisor.model.demands import assumed_inserts, demands_of, work_to_assume
 from shardlab.advisor.model.links import Linking
+from shardlab.advisor.model.sizes import GivenSizes, sizes_of
 from shardlab.advisor.model.survey import Sorter
 from shardlab.advisor.model.transactions import Commits
 from shardlab.advisor.plan.results import Problem, ProblemKind
-from shardlab.advisor.plan.sizes import GivenSizes, sizes_of
-from shardlab.advisor.plan.source import Sampled
 from shardlab.common.connections import Documents
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey

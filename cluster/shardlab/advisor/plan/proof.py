@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from shardlab.advisor.plan.decisions import Decisions
+from shardlab.advisor.judging.decisions import Decisions
+from shardlab.advisor.lab.replay import Replayer
 from shardlab.advisor.plan.gains import Gains
-from shardlab.advisor.plan.proving.problems import Examiner, operation_result
-from shardlab.advisor.plan.proving.replay import Replayer
-from shardlab.advisor.plan.proving.transactions import ACCEPT, TransactionReplayer
+from shardlab.advisor.plan.problems import Examiner, operation_result
 from shardlab.advisor.plan.results import OperationResult, Problem, TransactionResult, Transactions
+from shardlab.advisor.plan.transactions import ACCEPT, TransactionReplayer
 from shardlab.progress import Progress
 from shardlab.workload.operation import Shape
 from shardlab.workload.shapes import shape_for, step_of

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 
 from shardlab.advisor.judging.advice import Assessment
+from shardlab.advisor.judging.measure import Measure
 from shardlab.advisor.judging.ranking import Score, first_near, tolerance
 from shardlab.advisor.model.database import Design, KeyChoice, Zones
-from shardlab.advisor.plan.measuring import Measure
 from shardlab.keys.shard_key import ShardKey
 
 _MOST_STARTS = 6  # Of one collection's keys, and of the links. Both come best first.

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from shardlab.advisor.inputs.arrival import spans_a_history
+from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.goal import DEFAULT_HORIZON, parse_size
 from shardlab.advisor.model.demands import Demand
-from shardlab.advisor.plan.source import Sampled
 from shardlab.common import wording
 from shardlab.errors import ShardlabError
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from statistics import fmean
 
+from shardlab.advisor.judging.decisions import Decisions
+from shardlab.advisor.lab.copy import LabCopy
+from shardlab.advisor.lab.replay import Replayer
 from shardlab.advisor.model.links import Statement
-from shardlab.advisor.plan.decisions import Decisions
-from shardlab.advisor.plan.proving.lab_copy import LabCopy
-from shardlab.advisor.plan.proving.replay import Replayer
 from shardlab.advisor.plan.results import TransactionResult
 from shardlab.advisor.trials.probes import error_name
 from shardlab.common.connections import Document

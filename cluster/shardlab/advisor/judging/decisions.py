@@ -5,9 +5,9 @@ from functools import cached_property
 
 from shardlab.advisor.judging.advice import SCALE, Assessment
 from shardlab.advisor.judging.limits import REFUSED
+from shardlab.advisor.judging.measure import Measure
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL, Score
 from shardlab.advisor.model.database import Design, KeyChoice, Zones
-from shardlab.advisor.plan.measuring import Measure
 from shardlab.advisor.plan.results import Action, OtherPlan, Problem, Speedup
 from shardlab.common.wording import size
 from shardlab.keys.shard_key import ShardKey

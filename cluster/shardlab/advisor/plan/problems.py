@@ -7,9 +7,9 @@ from bson import Binary, ObjectId
 from msgspec.structs import replace
 
 from shardlab.advisor.inputs.examples import subject_of
-from shardlab.advisor.plan.decisions import Decisions
-from shardlab.advisor.plan.proving.remedies import cure, narrowing
-from shardlab.advisor.plan.proving.replay import ReplayedExample, tally, worst
+from shardlab.advisor.judging.decisions import Decisions
+from shardlab.advisor.lab.replay import ReplayedExample, tally, worst
+from shardlab.advisor.plan.remedies import cure, narrowing
 from shardlab.advisor.plan.results import JoinResult, OperationResult, Problem, ProblemKind, TransactionResult
 from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.operation import Shape

@@ -10,8 +10,8 @@ from itertools import cycle, islice, zip_longest
 from msgspec.structs import replace
 from pymongo.errors import ExecutionTimeout, OperationFailure
 
-from shardlab.advisor.plan.proving.lab_copy import DUPLICATE_KEY, LabCopy
-from shardlab.advisor.plan.source import Sampled
+from shardlab.advisor.inputs.collections import Sampled
+from shardlab.advisor.lab.copy import DUPLICATE_KEY, LabCopy
 from shardlab.advisor.trials.probes import error_name
 from shardlab.common.connections import Document
 from shardlab.keys.fields import field_value

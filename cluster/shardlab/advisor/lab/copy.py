@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pymongo.client_session import ClientSession
 from pymongo.errors import BulkWriteError, DuplicateKeyError, ExecutionTimeout, OperationFailure
 
-from shardlab.advisor.plan.source import Sampled
+from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.trials.probes import error_name
 from shardlab.common.changes.making import scratch_database
 from shardlab.common.connections import Client, Document, Documents, Namespace

@@ -1,0 +1,1 @@
+"""Scratch copies of the user's collections on real shards: the one place where operations are run."""

@@ -1,1 +1,0 @@
-"""Building the plan in the lab, and replaying the workload on it."""
