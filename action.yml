@@ -73,7 +73,7 @@ runs:
         printf 'exec %q "$@"\n' "$folder/bin/shardlab" >> "$folder/command/shardlab"
         chmod +x "$folder/command/shardlab"
         "$PYTHON" -m venv "$folder"
-        "$folder/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
+        "$folder/bin/pip" install --quiet --constraint "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH"
         echo "$folder/command" >> "$GITHUB_PATH"
 
     - id: start

@@ -1,19 +1,19 @@
-"""The last release, from this repository's history, to make what users have stored."""
+"""Earlier releases, from this repository's history, to make what users have stored."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-COMMIT = "ddd5a09"
-# That release cannot read which ports today's clusters have claimed, and another worker may be starting one.
+FIRST, SECOND, LAST = "ddd5a09", "d8c3019", "523a0c3"
+# The first cannot read which ports today's clusters have claimed, and another worker may be starting one.
 _OWN_PORTS = """
 from shardlab.lifecycle import ports
 ports.USUAL_PORT, ports._BLOCKS = 25017, range(25100, 26000, 20)
 """
 
 
-def check_out(folder: Path, *paths: str, commit: str = COMMIT) -> Path:
+def check_out(folder: Path, *paths: str, commit: str = LAST) -> Path:
     archive = subprocess.run(
         ["git", "archive", commit, *paths], cwd=Path(__file__).parents[1], capture_output=True, timeout=60
     )

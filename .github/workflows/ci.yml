@@ -39,7 +39,7 @@ jobs:
         with:
           runtime: docker
           auth: true
-      - run: pip install . pytest
+      - run: pip install --constraint constraints.txt . pytest
       - run: pytest examples/shop
 
   compose:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from shardlab.sharding.shard_addition import ShardAddition
     from shardlab.topology.spec import ClusterSettings
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Cluster",
     "ClusterDiagnosis",

@@ -111,7 +111,7 @@ def test_a_living_makers_change_stays_and_overlapping_ones_end_at_the_original(l
     assert "living" not in client.list_database_names()
 
 
-def test_the_last_releases_notes_are_undone(lab, client):
+def test_the_first_releases_notes_are_undone(lab, client):
     with lab.node_client("mongos1") as node:
         usual = {"slow_milliseconds": node.admin.command("profile", -1)["slowms"], "entry_kilobytes": 10}
         node.admin.command("profile", 0, slowms=-1)

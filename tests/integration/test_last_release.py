@@ -1,10 +1,10 @@
-"""What the last release stored, made by that release itself."""
+"""The clusters and snapshots of each earlier release, made by that release itself."""
 
 import json
 
 import pytest
 
-from last_release import check_out, run_released
+from last_release import FIRST, LAST, SECOND, check_out, run_released
 from leftovers import leftovers
 from shardlab import Cluster
 from shardlab.lifecycle.starting.initial_data import cache_entry, is_usable
@@ -23,7 +23,7 @@ cluster.down()
 print(cluster.uri)
 """
 CACHED = """
-from shardlab.lifecycle.initial_data import cache_entry
+from shardlab.lifecycle.starting.initial_data import cache_entry
 print(cache_entry(shardlab.Cluster.up(profile="ci", shards=1, runtime="native").state))
 """
 
@@ -33,9 +33,14 @@ def count(cluster):
         return client.lab.users.count_documents({})
 
 
-def test_its_secured_cluster_starts_restores_and_takes_a_new_shard(own_home, tmp_path, runtime_settings):
-    uri = run_released(check_out(tmp_path, "cluster"), SECURED.format(settings=runtime_settings))
-    assert json.loads((own_home / "clusters/default/state.json").read_text())["format"] == 1
+@pytest.mark.parametrize(("commit", "format"), [(FIRST, 1), (SECOND, 2)])
+def test_a_secured_cluster_starts_restores_and_takes_a_new_shard(
+    own_home, tmp_path, runtime_settings, commit, format
+):
+    uri = run_released(
+        check_out(tmp_path, "cluster", commit=commit), SECURED.format(settings=runtime_settings)
+    )
+    assert json.loads((own_home / "clusters/default/state.json").read_text())["format"] == format
     cluster = Cluster.up()
     assert (cluster.uri, count(cluster)) == (uri, 150)
     cluster.restore_snapshot("old")
@@ -50,7 +55,7 @@ def test_its_secured_cluster_starts_restores_and_takes_a_new_shard(own_home, tmp
     assert leftovers(own_home) == []
 
 
-def test_its_running_cluster_is_taken_over_and_its_cached_data_found(own_home, tmp_path):
-    entry = run_released(check_out(tmp_path, "cluster"), CACHED)
+def test_the_last_releases_running_cluster_is_taken_over_and_its_cached_data_found(own_home, tmp_path):
+    entry = run_released(check_out(tmp_path, "cluster", commit=LAST), CACHED)
     state = Cluster.up().state
     assert str(cache_entry(state)) == entry and is_usable(state, cache_entry(state))

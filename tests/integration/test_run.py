@@ -68,8 +68,9 @@ def program(request, tmp_path):
     (tmp_path / ".venv/bin").mkdir(parents=True)
     (tmp_path / ".venv/bin/python").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
     (tmp_path / ".venv/bin/python").chmod(0o755)
-    shutil.copy(ROOT / "pyproject.toml", tmp_path / ".venv/installed.toml")
-    for name in ("lab", "tasks.py", "pyproject.toml"):
+    wanted = [(ROOT / name).read_text() for name in ("pyproject.toml", "constraints.txt")]
+    (tmp_path / ".venv/installed.txt").write_text("".join(wanted))
+    for name in ("lab", "tasks.py", "pyproject.toml", "constraints.txt"):
         shutil.copy(ROOT / name, tmp_path)
     return tmp_path / "lab"
 

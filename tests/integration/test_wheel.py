@@ -60,7 +60,17 @@ def installed(wheel):
     programs = wheel.parent / "environment/bin"
     venv.create(programs.parent, symlinks=True)
     pip = [sys.executable, "-m", "pip", "--python", programs / "python"]
-    output_of(*pip, "install", "--no-compile", wheel, "pytest", "pytest-xdist", cwd=wheel.parent)
+    output_of(
+        *pip,
+        "install",
+        "--no-compile",
+        "--constraint",
+        ROOT / "constraints.txt",
+        wheel,
+        "pytest",
+        "pytest-xdist",
+        cwd=wheel.parent,
+    )
     yield programs
     shutil.rmtree(programs.parent)
 

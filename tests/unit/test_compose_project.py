@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from last_release import check_out
+from last_release import FIRST, check_out
 from shardlab import ShardlabError
 from shardlab.runtimes.compose.project import project_files, write_project
 from shardlab.topology.spec import Spec
@@ -41,8 +41,8 @@ def test_a_new_shape_replaces_the_old_with_a_warning_about_its_data(tmp_path):
 
 
 @pytest.mark.parametrize("own", [{}, {"bootstrap/shardlab/errors.py": "mine"}])
-def test_a_project_of_the_last_release_is_written_again_in_place(tmp_path, own):
-    project = check_out(tmp_path, "compose") / "compose"
+def test_a_project_of_the_first_release_is_written_again_in_place(tmp_path, own):
+    project = check_out(tmp_path, "compose", commit=FIRST) / "compose"
     for name, text in own.items():
         (project / name).write_text(text)
     write_project(project, {})

@@ -12,7 +12,7 @@ from support import ROOT
 
 
 def test_every_released_name_and_signature_is_still_there():
-    released = set((ROOT / "tests/fixtures/released_interface.txt").read_text().splitlines())
+    released = set(released_interface.FIXTURE.read_text().splitlines())
     if not find_spec("pyspark"):
         released = {fact for fact in released if not fact.startswith(released_interface.SPARK)}
     assert released - set(released_interface.facts()) == set()

@@ -1,5 +1,10 @@
-"""A typed function as a task: its words, its cluster, and one message if it fails."""
+"""A typed function as a task: its words, its cluster, and one message if it fails.
 
+The words are read here and not by argparse or click. Both refuse `--auth=false` and repeat a stray password
+in their errors, and argparse takes the value in `--server-arg --quiet` for a flag.
+"""
+
+import inspect
 import os
 import re
 import sys
@@ -9,6 +14,7 @@ from functools import cached_property
 from typing import Any
 
 from shardlab.cli.flags import Flag, call_with, flags_of
+from shardlab.cli.overview import flags_help
 from shardlab.cli.process import guard_streams, prepare_for_task
 from shardlab.common.hints import DEFAULT_CLUSTER, FROM_VARIABLE, URI_VARIABLE, hint, hints_for
 from shardlab.common.passwords import MASK
@@ -33,6 +39,7 @@ class Command:
     def __init__(self, function: Callable[..., None]) -> None:
         self.body = function
         self.name = function.__name__.rstrip("_").replace("_", "-")
+        self.description = inspect.getdoc(function) or ""
 
     @cached_property
     def flags(self) -> list[Flag]:
@@ -42,12 +49,13 @@ class Command:
     def _takes_value(self) -> dict[str, bool]:
         return {"--" + flag.name.replace("_", "-"): flag.kind is not bool for flag in self.flags}
 
+    def help(self) -> str:
+        return flags_help(self.name, self.description, self.flags)
+
     def run(self, *, dry: bool = False) -> None:
         """With the words that follow its name on this process's command line."""
         if {"--help", "-h"} & set(_own_words()):
-            from shardlab.cli.overview import flags_help
-
-            print(flags_help(self))
+            print(self.help())
             return
         with _one_message_on_failure():
             if dry or "--dry" in self._other_words():
@@ -66,7 +74,8 @@ class Command:
     def _prints_a_file(self, given: dict[str, Any]) -> bool:
         """Then standard output is that file's alone."""
         printed = [flag.spelling for flag in self.flags if flag.is_written and given.get(flag.name) == "-"]
-        if len(takers := printed + ["--json"] * bool(given.get("json"))) > 1:
+        takers = [*printed, "--json"] if given.get("json") else printed
+        if len(takers) > 1:
             self._refuse(f"{takers[0]} - and {takers[1]} would both print to standard output. Name a file.")
         return bool(printed)
 

@@ -1,15 +1,11 @@
 """What --help prints: tasks by job, and a task's flags by subject."""
 
-import inspect
 import shutil
 import textwrap
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
 
+from shardlab.cli.flags import Flag
 from shardlab.errors import run_hint
-
-if TYPE_CHECKING:
-    from shardlab.cli.command import Command
 
 # In the order in which a new user needs them.
 JOBS = {
@@ -29,10 +25,9 @@ JOBS = {
 _GROUPED_FROM = 12
 
 
-def tasks_help(commands: "Iterable[Command]") -> str:
-    summaries = {
-        command.name: (inspect.getdoc(command.body) or "").partition("\n")[0] for command in commands
-    }
+def tasks_help(descriptions: Mapping[str, str]) -> str:
+    """`descriptions` are by the name of the task."""
+    summaries = {name: description.partition("\n")[0] for name, description in descriptions.items()}
     groups = {
         job: [(name, summaries.pop(name)) for name in names.split() if name in summaries]
         for job, names in JOBS.items()
@@ -41,16 +36,16 @@ def tasks_help(commands: "Iterable[Command]") -> str:
     return _page(usage, groups | {"Other": list(summaries.items())})
 
 
-def flags_help(command: "Command") -> str:
-    arguments = "".join(
-        f" {flag.spelling}{'...' * flag.repeats}" for flag in command.flags if flag.positional
-    )
+def flags_help(task: str, description: str, flags: Sequence[Flag]) -> str:
+    arguments = [
+        f"{flag.spelling}..." if flag.repeats else flag.spelling for flag in flags if flag.positional
+    ]
     groups: dict[str, list[tuple[str, str]]] = {"": []}
-    for flag in command.flags:
-        heading = flag.heading if len(command.flags) >= _GROUPED_FROM else ""
+    for flag in flags:
+        heading = flag.heading if len(flags) >= _GROUPED_FROM else ""
         groups.setdefault(heading, []).append((flag.spelling, flag.description))
-    usage = f"Usage: {run_hint(command.name)}{arguments} [flags]"
-    return _page(f"{usage}\n\n{inspect.getdoc(command.body) or ''}", groups)
+    usage = " ".join(["Usage:", run_hint(task), *arguments, "[flags]"])
+    return _page(f"{usage}\n\n{description}", groups)
 
 
 def _page(opening: str, groups: dict[str, list[tuple[str, str]]]) -> str:

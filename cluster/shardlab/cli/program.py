@@ -6,8 +6,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+from shardlab import __version__
 from shardlab.cli import tasks
 from shardlab.cli.command import Command
+from shardlab.cli.overview import tasks_help
 from shardlab.cli.process import guard_streams
 from shardlab.common.wording import did_you_mean
 from shardlab.errors import run_hint
@@ -22,13 +24,11 @@ def main(*extra: Command) -> None:
     guard_streams()
     words, commands = sys.argv[1:] or ["--help"], chain(extra, _each_command())
     if words[0] in ("--version", "-V"):
-        from importlib import metadata
-
-        print("shardlab", metadata.version("shardlab"))
+        print("shardlab", __version__)
+    elif words[0] in ("--help", "-h", "help") and words[1:]:
+        print(_named(words[1], commands).help())
     elif words[0] in ("--help", "-h", "help"):
-        from shardlab.cli.overview import flags_help, tasks_help
-
-        print(flags_help(_named(words[1], commands)) if words[1:] else tasks_help(commands))
+        print(tasks_help({command.name: command.description for command in commands}))
     elif words[0].startswith("-"):
         _run_with_invoke(list(commands))
     else:

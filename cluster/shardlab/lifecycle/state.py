@@ -12,6 +12,7 @@ from shardlab.common.folders import home_folder
 from shardlab.common.hints import hint
 from shardlab.errors import ShardlabError
 from shardlab.lifecycle import state_file
+from shardlab.lifecycle.older_files import state_format_1
 from shardlab.progress import SILENT, Progress
 from shardlab.topology.nodes import LOOPBACK, Software, Topology
 from shardlab.topology.options import Options
@@ -126,7 +127,8 @@ def decode_state(path: Path) -> State:
         raise ShardlabError(
             f"{path} has format {version}, from a newer shardlab. Upgrade shardlab to use it."
         )
-    return msgspec.convert(state_file.decode(content, version), State)
+    decode = state_format_1.decode if version == 1 else state_file.decode
+    return msgspec.convert(decode(content), State)
 
 
 def require_state(name: str) -> State:

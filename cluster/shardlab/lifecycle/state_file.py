@@ -1,11 +1,9 @@
-"""The state file's formats. These types change only with FORMAT, whatever becomes of `State`."""
+"""The state file's format. These types change only with FORMAT, whatever becomes of `State`."""
 
 from typing import Any
 
 import msgspec
 from msgspec import Struct
-
-from shardlab.topology.nodes import LOOPBACK, new_topology
 
 FORMAT = 2
 # A `State` as plain data.
@@ -28,7 +26,7 @@ class _Node(Struct, omit_defaults=True):
     member: dict[str, Any] = {}
 
 
-class _Common(Versioned):
+class InEveryFormat(Versioned):
     name: str
     id: str
     mongo_version: str
@@ -46,20 +44,7 @@ class _Common(Versioned):
     owner: dict[str, int | float | str] | None
 
 
-class _Counts(Struct):
-    shards: list[str]
-    members: int
-    config_members: int
-    routers: int
-    in_containers: bool
-    ports: dict[str, int]
-
-
-class _Format1(_Common):
-    topology: _Counts
-
-
-class _Format2(_Common):
+class _Format2(InEveryFormat):
     runtime: str
     endpoint: str | None
     replica_sets: dict[str, list[_Node]]
@@ -78,23 +63,8 @@ def encode(fields: Fields) -> bytes:
     return msgspec.json.format(msgspec.json.encode(msgspec.convert(fields | layout, _Format2))) + b"\n"
 
 
-def decode(content: bytes, version: int) -> Fields:
-    if version == 1:
-        return _from_format_1(msgspec.json.decode(content, type=_Format1))
+def decode(content: bytes) -> Fields:
     fields: Fields = msgspec.to_builtins(msgspec.json.decode(content, type=_Format2))
     sets = fields["replica_sets"] | {None: fields["routers"]}
     nodes = [node | {"replica_set": name} for name, members in sets.items() for node in members]
     return fields | {"topology": {"nodes": nodes, "config_shard": fields["config_shard"]}}
-
-
-def _from_format_1(file: _Format1) -> Fields:
-    """It held counts in place of nodes, and did not name the Docker engine."""
-    counts = file.topology
-    topology = new_topology(counts.shards, counts.members, counts.config_members, counts.routers)
-    nodes = msgspec.to_builtins(topology.nodes)
-    for node in nodes:
-        node["published"] = counts.ports.get(node["name"], 0)
-        if not counts.in_containers:
-            node |= {"host": LOOPBACK, "port": node["published"]}
-    runtime = "docker" if counts.in_containers else "native"
-    return msgspec.structs.asdict(file) | {"topology": {"nodes": nodes}, "runtime": runtime}

@@ -5,8 +5,6 @@ Most commands pass through `undo_left_changes`, so the driver is loaded only whe
 
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from shardlab.common.changes.records import (
     Change,
     RunCommand,
@@ -17,9 +15,9 @@ from shardlab.common.changes.records import (
     this_process,
 )
 from shardlab.common.waiting import wait_until
-from shardlab.errors import ShardlabError
 from shardlab.lifecycle.credentials import connection_string
 from shardlab.lifecycle.deployment import access_to, runtime_of
+from shardlab.lifecycle.older_files.notes import adopt_old_notes
 from shardlab.lifecycle.state import State
 from shardlab.progress import SILENT, Progress
 from shardlab.topology.nodes import LOOPBACK, Node
@@ -53,7 +51,7 @@ def borrow_election_timeout(state: State, replica_set: str, milliseconds: int) -
 
 def restore_settings(state: State, progress: Progress = SILENT) -> None:
     """On a cluster that serves, with its lock held: undo the two changes above, and all that was left."""
-    _adopt_old_notes(state)
+    adopt_old_notes(state)
     for change in changes_on(state):
         if change.identity == state.id:
             undo_change(state, change)
@@ -62,7 +60,7 @@ def restore_settings(state: State, progress: Progress = SILENT) -> None:
 
 def undo_left_changes(state: State, progress: Progress = SILENT) -> None:
     """Undo what dead commands left, as far as the nodes are running."""
-    _adopt_old_notes(state)
+    adopt_old_notes(state)
     if not (left := [change for change in changes_on(state) if change.is_left]):
         return
     states = runtime_of(state).states()
@@ -153,45 +151,3 @@ def _router_client(state: State) -> "Client":
     from shardlab.common.connections import APPLICATION_NAME, connect
 
     return connect(connection_string(state), appname=APPLICATION_NAME)
-
-
-class _Logging(msgspec.Struct):
-    slow_milliseconds: int
-    entry_kilobytes: int
-
-
-class _OldNotes(msgspec.Struct):
-    """borrowed.json and audit.json, in which version 0.1 noted what to put back."""
-
-    balancer_was_on: bool = False
-    election_timeouts: dict[str, int] = {}
-    usual: dict[str, _Logging] = {}
-
-
-def _adopt_old_notes(state: State) -> None:
-    for path in (state.folder / "borrowed.json", state.folder / "audit.json"):
-        try:
-            noted = msgspec.json.decode(path.read_bytes(), type=_OldNotes)
-        except FileNotFoundError:
-            continue
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise ShardlabError(
-                f"{path} is damaged ({error}). It noted settings to put back: delete it, "
-                "then check the balancer and the election timeouts."
-            ) from error
-        if noted.balancer_was_on:
-            _record(state, "the stop of the balancer", _START_BALANCER, None)
-        for name, milliseconds in noted.election_timeouts.items():
-            _record(state, f"the election timeout of {name}", SetElectionTimeout(name, milliseconds), None)
-        for name, usual in noted.usual.items():
-            Change(
-                what=f"the logging of every operation on {name}",
-                undo=[
-                    RunCommand("admin", {"setParameter": 1, "maxLogSizeKB": usual.entry_kilobytes}),
-                    RunCommand("admin", {"profile": 0, "slowms": usual.slow_milliseconds}),
-                ],
-                addresses=[address(state.host, state.topology.ports.get(name))],
-                in_memory=True,
-                maker=None,
-            ).save()
-        path.unlink(missing_ok=True)

@@ -1,8 +1,6 @@
 """Writing a Compose project that needs nothing of shardlab but what lies in its own folder."""
 
-import contextlib
 import dataclasses
-import hashlib
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,28 +16,17 @@ from shardlab.runtimes.base import Deployment
 from shardlab.runtimes.choice import runtime_named
 from shardlab.runtimes.complaints import complaints_of
 from shardlab.runtimes.compose.document import BOOTSTRAP, PYTHON_IMAGE, compose_document
+from shardlab.runtimes.compose.older_files import is_from_first_release, remove_unstamped
 from shardlab.topology.nodes import LOOPBACK, USUAL_PORTS, Software, Topology
 from shardlab.topology.options import Complaints, with_options
 from shardlab.topology.spec import DEFAULT_VERSION, Spec, flag, read_spec
 
 COMPOSE_FILE = "compose.yaml"
 _SCRIPT = Path(__file__).parents[1] / "bootstrap.py"
+PROJECT_FILE = FileKind("compose file", is_untouched=is_from_first_release)
 _LAST_PORT = 65535
 # Compose would take one of these for the project, or be hidden by ours.
 _RIVALS = ("compose.yml", "docker-compose.yaml", "docker-compose.yml")
-# Release 0.1 began compose.yaml with this line, and wrote files with these checksums under bootstrap/.
-_OLD_STAMP = "# Written by `shardlab compose`, format 1, checksum {}.\n"
-_UNSTAMPED = {
-    "Dockerfile": "4b003747fb88",
-    "shardlab/connections.py": "f4cc3b9079e0",
-    "shardlab/errors.py": "916f72f1e604",
-    "shardlab/progress.py": "02a19f92bffb",
-    "shardlab/waiting.py": "6a4198281299",
-    "shardlab/lifecycle/access.py": "14a0440fbd1b",
-    "shardlab/lifecycle/bootstrap.py": "de56a7817f8a",
-    "shardlab/lifecycle/compose_entry.py": "a817e174c0d4",
-    "shardlab/topology/nodes.py": "b4c2837d1ed5",
-}
 _ADVICE = """\
 # Make changes in a compose.override.yaml beside it: an edited copy is never written over.
 #
@@ -79,7 +66,7 @@ def write_project(folder: Path, settings: Mapping[str, Any], progress: Progress 
             "The cluster has changed shape, so its old data no longer fits. If it has been started, remove "
             "it first: docker compose down -v --remove-orphans"
         )
-    _remove_unstamped(folder, progress)
+    remove_unstamped(folder, progress)
     for name, content in files.items():
         PROJECT_FILE.write(folder / name, content)
     nodes = [node.name for node in topology.nodes]
@@ -160,31 +147,6 @@ def _uris(topology: Topology) -> dict[str, str]:
 
 def _volumes_in(compose_file: str) -> set[str]:
     return set((yaml.safe_load(compose_file) or {}).get("volumes", ()))
-
-
-def _checksum(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
-
-
-def _is_from_last_release(path: Path) -> bool:
-    text = path.read_text(encoding="utf-8", errors="replace")
-    body = text.partition("\n")[2]
-    return text == _OLD_STAMP.format(_checksum(body)) + body or _checksum(text) in _UNSTAMPED.values()
-
-
-PROJECT_FILE = FileKind("compose file", is_untouched=_is_from_last_release)
-
-
-def _remove_unstamped(folder: Path, progress: Progress) -> None:
-    for path in (folder / BOOTSTRAP / name for name in _UNSTAMPED):
-        if path.is_file() and _is_from_last_release(path):
-            path.unlink()
-    package = folder / BOOTSTRAP / "shardlab"
-    for emptied in (package / "lifecycle", package / "topology", package):
-        with contextlib.suppress(OSError):
-            emptied.rmdir()
-    if package.exists():
-        progress.warn(f"{package} is no longer used. What you added or edited there has been left.")
 
 
 def _refuse_to_overwrite(folder: Path, files: Mapping[str, str]) -> None:

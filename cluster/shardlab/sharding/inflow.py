@@ -1,5 +1,0 @@
-"""The path at which `ShardAddition` was released."""
-
-from shardlab.sharding.shard_addition import ShardAddition
-
-__all__ = ["ShardAddition"]
