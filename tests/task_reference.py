@@ -1,6 +1,5 @@
 """Writes docs/tasks.md from the tasks themselves."""
 
-import inspect
 from pathlib import Path
 
 from shardlab.cli.flags import flags_of
@@ -22,7 +21,7 @@ def render():
     everywhere, of_up = [*flags_of(Lab), *flags_of(Output)], list(flags_of(Launch))
     parts = [INTRODUCTION, _table(everywhere)]
     for task in sorted(product_commands(), key=lambda task: task.name):
-        parts += [f"## {task.name}\n", f"{inspect.getdoc(task.body)}\n"]
+        parts += [f"## {task.name}\n", f"{task.description}\n"]
         own = [flag for flag in task.flags if flag not in everywhere]
         if task.name != "up" and all(flag in own for flag in of_up):
             own = [flag for flag in own if flag not in of_up]

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import threading
 
+import bson
 import pytest
 
 from shardlab.common.connections import Namespace
@@ -69,7 +70,7 @@ def test_whatever_the_server_refuses_nothing_is_replaced(load, state):
 def test_the_key_and_the_zones_stay(load, state, key):
     before = state()
     assert load('{"_id": 1, "k": 2}', drop=True, key=key).key == {"k": 1}
-    assert state() == before | {"documents": [{"_id": 1, "k": 2}], "indexes": ["_id_", "k_1"]}
+    assert state() == before | {"documents": [{"_id": 1, "k": 2}]}
 
 
 def test_a_key_stays_unique_and_keeps_its_balancing(client, namespace, load):
@@ -81,6 +82,53 @@ def test_a_key_stays_unique_and_keeps_its_balancing(client, namespace, load):
     assert (kept.chunk_size_bytes, kept.balanced_by_balancer) == (2 * 2**20, False)
     with pytest.raises(ShardlabError, match=r"duplicate key.*was not dropped"):
         load('{"k": 1}', '{"k": 1}', drop=True)
+
+
+def test_a_file_replaces_the_documents_and_keeps_the_rules(load, database):
+    caseless = {"locale": "en", "strength": 2}
+    orders = database.create_collection("orders", validator={"mail": {"$type": "string"}}, collation=caseless)
+    orders.create_index("mail", unique=True)
+    orders.create_index("seen", expireAfterSeconds=3600)
+    orders.create_index("code", collation={"locale": "simple"})
+    orders.insert_one({"mail": "old"})
+    rules = orders.options(), orders.index_information()
+
+    for lines in (['{"mail": "a"}', '{"mail": "A"}'], ['{"mail": 1}']):
+        with pytest.raises(ShardlabError, match=r"was not dropped.*--reset-schema"):
+            load(*lines, drop=True)
+    with pytest.raises(ShardlabError, match=r"unique index.*--reset-schema"):
+        load('{"mail": "a", "k": 1}', drop=True, key=ShardKey.parse("k"))
+    assert orders.distinct("mail") == ["old"]
+
+    assert load('{"mail": "new"}', drop=True).complete
+    assert (orders.distinct("mail"), (orders.options(), orders.index_information())) == (["new"], rules)
+    load('{"mail": 1}', drop=True, reset_schema=True)
+    assert (orders.options(), list(orders.index_information())) == ({}, ["_id_"])
+
+
+def test_a_dump_without_its_metadata_keeps_the_rules_too(database, tmp_path):
+    database.orders.create_index("mail", unique=True)
+    (tmp_path / database.name).mkdir()
+    (tmp_path / database.name / "orders.bson").write_bytes(bson.encode({"_id": 1}))
+    loader.restore(database.client, loader.PreviewedDump(tmp_path), drop=True)
+    assert database.orders.distinct("_id") == [1] and database.orders.index_information()["mail_1"]["unique"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"data": [{"a": 1}, {"a": 2}], "page": 1}',
+        '{"data": []}',
+        '{"result": {"items": [{"a": 1}]}}',
+        '{"ann": {"a": 1}, "bob": {"a": 2}}',
+    ],
+)
+def test_one_document_that_wraps_the_records_replaces_nothing(load, database, text):
+    database.orders.insert_many({} for _ in range(3))
+    with pytest.raises(ShardlabError, match="seems to wrap the records"):
+        load(text, drop=True)
+    assert database.orders.count_documents({}) == 3
+    assert load('{"_id": 1, ' + text[1:], drop=True).dropped
 
 
 def test_of_two_loads_at_once_one_stays(client, database, namespace, tmp_path):
@@ -111,7 +159,7 @@ def test_another_key_takes_the_old_one_s_zones_with_it(load, state):
     assert load('{"_id": 1, "n": 2}', drop=True, key=ShardKey.parse("n:hashed")).dropped
     assert state() == {
         "documents": [{"_id": 1, "n": 2}],
-        "indexes": ["_id_", "n_hashed"],
+        "indexes": ["_id_", "day_1", "k_1", "n_hashed"],
         "key": ShardKey.parse("n:hashed"),
         "zones": [],
         "collections": ["orders"],

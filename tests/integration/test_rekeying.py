@@ -2,10 +2,12 @@ import itertools
 import signal
 import time
 from contextlib import suppress
+from datetime import datetime
 from types import SimpleNamespace
 
 import pymongo
 import pytest
+from bson import MaxKey
 from pymongo.errors import DuplicateKeyError, PyMongoError
 
 from operations_support import await_progress, running
@@ -15,12 +17,13 @@ from shardlab.common.connections import Namespace
 from shardlab.common.waiting import wait_until
 from shardlab.errors import DeadlineError
 from shardlab.keys.shard_key import ShardKey
-from shardlab.sharding.catalog import CONFIG_SET
+from shardlab.sharding.catalog import CONFIG_SET, primary_shard
+from shardlab.sharding.chunks import holders, move_range
 from shardlab.sharding.collections import current_key, shard_collection
 from shardlab.sharding.rekeying import collection_copy, copy_checks
 from shardlab.sharding.rekeying.disk_space import resharding_bytes_per_shard
 from shardlab.sharding.rekeying.key_change import refine, reshard
-from support import reports, succeeds
+from support import refuses, reports, succeeds
 
 
 @pytest.fixture
@@ -65,9 +68,88 @@ def test_resharding_spreads_every_document_and_restores_the_server(lab, logs):
 def test_resharding_copes_with_a_key_of_two_values_and_may_take_days(lab, client, logs, monkeypatch):
     days = itertools.count(step=86_400)
     monkeypatch.setattr(collection_copy, "time", SimpleNamespace(monotonic=days.__next__, sleep=time.sleep))
-    change = reshard(client, logs, ShardKey.parse("centre"), connect=lab.shard_client)
+    change = reshard(client, logs, ShardKey.parse("centre"), connect=lab.shard_client, force=True)
     assert change.after.documents_by_shard == {"shard1": 500, "shard2": 500}
     assert "few values" in change.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("task", "key", "cause"),
+    [
+        ("reshard", "devcie", "has a value for devcie"),
+        ("reshard", "t,devcie", "has a value for devcie"),
+        ("reshard", "centre", "jumbo"),
+        ("refine", "t,devcie", "has a value for devcie"),
+    ],
+)
+def test_a_key_that_no_document_has_or_that_is_jumbo_is_refused(client, logs, task, key, cause):
+    message = refuses(task, "--key", key, "--collection", logs, "--name", "shared")
+    assert cause in message and "--force" in message
+    assert str(current_key(client, logs)) == "t:1"
+
+
+def test_a_shard_needs_disk_for_what_it_will_receive(client, logs, monkeypatch):
+    logs.on(client).update_many({}, {"$set": {"same": 1}})
+    monkeypatch.setattr(
+        copy_checks, "resharding_bytes_per_shard", lambda data, indexes, shards: 1000 // shards
+    )
+    monkeypatch.setattr(copy_checks, "free_disk", lambda client: {"shard1": 700, "shard2": 0})
+    with pytest.raises(ShardlabError, match=r"shard1 has .* twice the 100%"):
+        reshard(client, logs, ShardKey.parse("same"), force=True)
+    with pytest.raises(ShardlabError, match=r"shard2 has .* twice the 50%"):
+        reshard(client, logs, ShardKey.parse("device,t"))
+
+
+def check_time_series_is_resharded(lab, database):
+    readings = database.create_collection("readings", timeseries={"timeField": "at", "metaField": "m"})
+    readings.insert_many({"m": {"site": 1, "d": n % 200}, "at": datetime(2025, 1, 1)} for n in range(400))
+    lab.shard(readings.full_name, "m.site")
+    namespace = Namespace.parse(readings.full_name)
+    for key in map(ShardKey.parse, ("m.d,at", "m.d:hashed")):
+        after = reshard(database.client, namespace, key, connect=lab.shard_client).after
+        assert after.key == key.document() and min(after.documents_by_shard.values()) > 55
+        assert readings.count_documents({}) == 400
+
+
+@pytest.mark.slow
+def test_a_time_series_is_resharded(lab, database):
+    check_time_series_is_resharded(lab, database)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", ["device,t", "_id:hashed"])
+def test_orphans_do_not_make_the_new_ranges_uneven(lab, client, logs, key):
+    away = next(shard for shard in lab.shard_names if shard not in holders(client, logs))
+    move_range(client, logs, {"t": 400}, {"t": MaxKey()}, away)
+    change = reshard(client, logs, ShardKey.parse(key), connect=lab.shard_client)
+    assert (change.before.orphans, change.after.documents) == (600, 1000)
+    assert max(change.after.documents_by_shard.values()) < 560
+
+
+@pytest.mark.slow
+def test_a_reshard_outlasts_a_lost_primary(lab, client, logs):
+    words = ("reshard", "--key", "device,t", "--collection", logs, "--uri", lab.uri)
+    # Long enough to lose a primary in, but not the usual five minutes.
+    shorter = {
+        "reshardingMinimumOperationDurationMillis": 5000,
+        "reshardingCriticalSectionTimeoutMillis": 60_000,
+    }
+    with lab.shard_client(CONFIG_SET) as config, server_parameters(config, shorter), running(*words) as task:
+        await_progress(task, "Copying documents")
+        with lab.killed(f"{primary_shard(client, logs.database)}:primary"):
+            await_progress(task, "A primary was lost")
+        # The server itself looks only every 30 s whether it can finish.
+        wait_until(
+            lambda: commits(client, logs) or task.poll() is not None, "the commit", seconds=120, interval=0.5
+        )
+        assert task.wait(timeout=120) == 0, task.stderr.read()
+    assert str(current_key(client, logs)) == "device:1,t:1"
+    assert logs.on(client).count_documents({}) == 1000
+
+
+def commits(client, namespace):
+    with suppress(PyMongoError):
+        return client.admin.command("commitReshardCollection", str(namespace))
 
 
 def test_too_little_disk_or_a_repeated_id_is_refused_first(client, database, monkeypatch):
@@ -80,7 +162,7 @@ def test_too_little_disk_or_a_repeated_id_is_refused_first(client, database, mon
         reshard(client, namespace, ShardKey.parse("k"))
     free = copy_checks.free_disk(client)
     assert free.keys() == {"shard1", "shard2"}
-    monkeypatch.setattr(copy_checks, "resharding_bytes_per_shard", lambda *sizes: 2 * max(free.values()))
+    monkeypatch.setattr(copy_checks, "resharding_bytes_per_shard", lambda *sizes: 4 * max(free.values()))
     with pytest.raises(ShardlabError, match=r"shard1 has .* of free disk"):
         reshard(client, namespace, ShardKey.parse("k"))
     assert resharding_bytes_per_shard(2000, 400, 4) == 1200

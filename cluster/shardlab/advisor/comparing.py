@@ -23,6 +23,7 @@ from shardlab.advisor.trials.runner import run_experiment
 from shardlab.cluster import Cluster
 from shardlab.common.connections import APPLICATION_NAME, Namespace, connect
 from shardlab.common.hints import DEFAULT_CLUSTER
+from shardlab.common.versions import require_version
 from shardlab.data.readers.records import ReadOptions
 from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Progress
@@ -79,6 +80,7 @@ def compare(
             client = stack.enter_context(
                 connect(address, serverSelectionTimeoutMS=5000, appname=APPLICATION_NAME)
             )
+            require_version(client, "compare")
             source = sources.collection_source(client, origin, sample, order_by, progress)
             destination = RealCollection(origin, elsewhere=bool(uri or lab_uri))
             views = sources.views_in(client, origin.database) if logged else {}

@@ -10,6 +10,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
@@ -18,11 +19,14 @@ from shardlab.cli.overview import flags_help
 from shardlab.cli.process import guard_streams, prepare_for_task
 from shardlab.common.hints import DEFAULT_CLUSTER, FROM_VARIABLE, URI_VARIABLE, hint, hints_for
 from shardlab.common.passwords import MASK
+from shardlab.common.versions import OLDEST, spelled
 from shardlab.common.wording import did_you_mean, printable
 from shardlab.errors import ShardlabError, run_hint
 
 # With these a task runs until it is stopped, as it is once nobody reads its output.
 _ENDLESS_WITH = ("follow", "watch")
+# By this name, a task's client looks up the oldest MongoDB that it may talk to.
+RUNNING_TASK: ContextVar[str | None] = ContextVar("task", default=None)
 
 
 class Exit(Exception):
@@ -40,6 +44,8 @@ class Command:
         self.body = function
         self.name = function.__name__.rstrip("_").replace("_", "-")
         self.description = inspect.getdoc(function) or ""
+        if self.name in OLDEST:
+            self.description += f"\n\nWith --uri it needs MongoDB {spelled(OLDEST[self.name])} or later."
 
     @cached_property
     def flags(self) -> list[Flag]:
@@ -63,6 +69,7 @@ class Command:
             self._refuse_foreign_words()
             given = self._given()
             result_stream = sys.stderr if self._prints_a_file(given) else sys.stdout
+        RUNNING_TASK.set(self.name)
         prepare_for_task(endless=any(given.get(flag) for flag in _ENDLESS_WITH))
         with (
             hints_for(self._choose_cluster(given)),

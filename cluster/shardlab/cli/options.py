@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
+from shardlab.cli.command import RUNNING_TASK
 from shardlab.cli.flags import FROM_ENVIRONMENT, Heading
 from shardlab.common.passwords import without_given_passwords
+from shardlab.common.versions import require_version
 from shardlab.common.wording import printable
 from shardlab.errors import ShardlabError
 from shardlab.progress import Advance, Progress, Unit
@@ -131,6 +133,8 @@ class Target(Lab):
         with connect(
             self.connection_string(), appname=APPLICATION_NAME, serverSelectionTimeoutMS=5000
         ) as client:
+            if self.uri is not None and (task := RUNNING_TASK.get()):
+                require_version(client, task)
             if self.uri is not None and not only_reads:
                 undo_left_changes(client, _OnTerminal())
             yield client

@@ -14,7 +14,8 @@ from pymongo.errors import OperationFailure
 
 from shardlab.common.changes.making import scratch_collection, temporary
 from shardlab.common.changes.records import RunCommand
-from shardlab.common.connections import Client, Document, Documents, Namespace
+from shardlab.common.connections import Client, Document, Namespace
+from shardlab.common.versions import require_version
 from shardlab.common.waiting import brief
 from shardlab.data.readers.dumps import is_servers_own
 from shardlab.data.writer import Sink
@@ -24,9 +25,9 @@ from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import Progress
 from shardlab.sharding.balancer import MB, set_collection_balancing, set_collection_chunk_size
-from shardlab.sharding.catalog import BUCKETS, ShardedCollection, find_sharded, find_tracked
+from shardlab.sharding.catalog import ShardedCollection, find_sharded, find_tracked, server_version
 from shardlab.sharding.collections import shard_collection
-from shardlab.sharding.schemas import NOT_ALLOWED, create_like, read_schema
+from shardlab.sharding.schemas import NOT_ALLOWED, buckets_namespace, create_like, read_schema
 from shardlab.sharding.zones import pin_command, stored_ranges
 
 Kind = Literal["collection", "view", "time series"]
@@ -34,6 +35,7 @@ Kind = Literal["collection", "view", "time series"]
 # `create_like` leaves these out of a copy for a trial.
 _RESTORED_TOO = ("expireAfterSeconds", "storageEngine", "indexOptionDefaults", "encryptedFields")
 _HAS_ZONE_RANGES = 125
+RESET_ADVICE = "To replace it without its indexes, validator and collation, add --reset-schema."
 
 
 def kind_of(schema: CollectionSchema) -> Kind:
@@ -45,16 +47,25 @@ def can_be_replaced(client: Client, namespace: Namespace) -> bool:
     return namespace.database != "admin" or client.admin.command("hello").get("msg") != "isdbgrid"
 
 
-def buckets_of(client: Client, namespace: Namespace) -> Documents:
+def bucket_sink(client: Client, series: Namespace) -> Sink:
     """Where the documents that a dump has for a time series are inserted."""
-    return client[namespace.database][BUCKETS + namespace.collection]
+    buckets = buckets_namespace(client, series)
+    return Sink(buckets.on(client), raw_data=buckets == series)
 
 
 class Destination:
-    """`schema` is a dump's; a file has none. Nothing is changed before `open`."""
+    """`schema` is a dump's. A file has none, so a collection that it replaces keeps its own options and
+    indexes, unless `reset_schema`. Nothing is changed before `open`.
+    """
 
     def __init__(
-        self, client: Client, namespace: Namespace, schema: CollectionSchema | None, *, drop: bool
+        self,
+        client: Client,
+        namespace: Namespace,
+        schema: CollectionSchema | None,
+        *,
+        drop: bool,
+        reset_schema: bool = False,
     ) -> None:
         if is_servers_own(namespace):
             raise ShardlabError(
@@ -66,10 +77,12 @@ class Destination:
             )
         self._client = client
         self.namespace = self.filled = namespace
-        self._schema = schema or CollectionSchema()
-        self.kind = kind_of(self._schema)
         self._old = read_schema(client, namespace)
         self.replaces = drop and self._old is not None
+        kept = _schema_to_keep(namespace, self._old) if drop and schema is None and not reset_schema else None
+        self.keeps_schema = kept is not None
+        self._schema = schema or kept or CollectionSchema()
+        self.kind = kind_of(self._schema)
         self._drop = drop
         self._old_sharding = (
             _sharding_of(client, namespace) if self.replaces and self.kind != "view" else None
@@ -78,6 +91,8 @@ class Destination:
         self.indexes: list[str] = []
         self.failures: list[str] = []
         self._is_indexed = False
+        if self._old_sharding:
+            require_version(client, "shard", "Replacing a sharded collection")
         if self._old and (schema or drop):
             self._check_alike(self._old)
 
@@ -112,8 +127,8 @@ class Destination:
         progress.say(f"Sharding the new {self.namespace} on {key}{'' if is_asked else ', as the old one is'}")
         ranges = stored_ranges(client, self.namespace)
         if self._fits(ranges):  # The copy's documents then go straight to their zones' shards.
-            for each in ranges:
-                client.admin.command(pin_command(each) | {"updateZoneKeyRange": self._stored(self.filled)})
+            for pinned in ranges:
+                client.admin.command(pin_command(pinned) | {"updateZoneKeyRange": self._stored(self.filled)})
         else:
             progress.warn(
                 f"The zone ranges of {self.namespace} are in another key, and go with the old data."
@@ -124,6 +139,8 @@ class Destination:
             )
         except (ShardlabError, OperationFailure) as error:
             advice = "" if is_asked else f" {key} is the key that it has now. To change that, give --key."
+            if is_asked and self.keeps_schema:
+                advice = f" {RESET_ADVICE}"
             raise ShardlabError(self.named(brief(error)) + advice) from error
         if old and old.chunk_size_bytes:
             set_collection_chunk_size(client, self.filled, old.chunk_size_bytes // MB)
@@ -136,23 +153,30 @@ class Destination:
         """Whether zone ranges hold for the new collection. They may have been pinned before any key."""
         if self.key is None or self._old_sharding:
             return self._old_sharding is None or self._old_sharding.key == self.key
-        return all(tuple(each["min"]) == self.key.fields for each in ranges)
+        return all(tuple(pinned["min"]) == self.key.fields for pinned in ranges)
 
     def _stored(self, namespace: Namespace) -> str:
-        return f"{namespace.database}.{BUCKETS * (self.kind == 'time series')}{namespace.collection}"
+        return str(buckets_namespace(self._client, namespace) if self.kind == "time series" else namespace)
 
     def _drop_if_empty(self) -> None:
         """Another load may have filled it meanwhile."""
-        if buckets_of(self._client, self.namespace).find_one({}, {"_id": 1}) is None:
+        if self.namespace.on(self._client).find_one({}, {"_id": 1}) is None:
             self.namespace.on(self._client).drop()
+
+    @property
+    def has_kept_rules(self) -> bool:
+        """Whether it keeps anything of the old collection that a record could break."""
+        has_indexes = any(not index.is_id for index in self._schema.all_indexes)
+        return self.keeps_schema and (has_indexes or bool(self._schema.options))
 
     @property
     def sink(self) -> Sink:
         if self.kind == "time series":
-            return Sink(buckets_of(self._client, self.filled))
+            return bucket_sink(self._client, self.filled)
         options = self._schema.options
-        # Documents from before a validator need not pass it.
-        unvalidated = "validator" in options and (self.replaces or self._old is None)
+        # A dump's documents may be older than its validator, so they need not pass it. A file's must.
+        is_dumps = not self.keeps_schema and (self.replaces or self._old is None)
+        unvalidated = is_dumps and "validator" in options and options.get("validationLevel") != "constraint"
         return Sink(self.filled.on(self._client), bool(options.get("capped")), unvalidated)
 
     def build_indexes(self, progress: Progress) -> None:
@@ -181,11 +205,12 @@ class Destination:
         return message.replace(self.filled.collection, self.namespace.collection)
 
     def _check_alike(self, old: CollectionSchema) -> None:
-        fixed = {"view": "collation", "time series": "timeseries"}.get(self.kind, "")
         if kind_of(old) != self.kind:
             fault = f"is a {kind_of(old)}, which MongoDB cannot turn into a {self.kind}"
-        elif old.options.get(fixed) != self._schema.options.get(fixed):
-            fault = f"has other {fixed} options than the dump, which MongoDB cannot change"
+        elif self.kind == "view" and old.options.get("collation") != self._schema.options.get("collation"):
+            fault = "has other collation options than the dump, which MongoDB cannot change"
+        elif old.series_to_create != self._schema.series_to_create:
+            fault = "has other timeseries options than the dump, which MongoDB cannot change"
         else:
             return
         raise ShardlabError(f"{self.namespace} {fault} in one step. Drop it yourself, or use another name.")
@@ -193,6 +218,8 @@ class Destination:
     def _create(self) -> None:
         options = self._schema.options
         kept = {name: options[name] for name in _RESTORED_TOO if name in options}
+        if options.get("validationLevel") == "constraint" and server_version(self._client) >= (9, 0):
+            kept["validationLevel"] = "constraint"
         try:
             create_like(self._client, self.filled, CollectionSchema(options=options), **kept)
         except OperationFailure as error:
@@ -228,13 +255,23 @@ class Destination:
         stay = self._fits(ranges)
         tracked = None if stay else find_tracked(client, self.namespace)
         same = {"_id": old, "uuid": tracked.uuid} if tracked else None
-        steps = [RunCommand("admin", _as_json(pin_command(each)), same and _as_json(same)) for each in ranges]
+        steps = [
+            RunCommand("admin", _as_json(pin_command(pinned)), same and _as_json(same)) for pinned in ranges
+        ]
         with temporary(client, f"the removal of the zone ranges of {old}", *steps) as change:
-            for each in ranges:
-                client.admin.command(pin_command(each) | {"zone": None})
+            for pinned in ranges:
+                client.admin.command(pin_command(pinned) | {"zone": None})
             client.admin.command(rename)
             if not stay:
                 change.forget()
+
+
+def _schema_to_keep(namespace: Namespace, old: CollectionSchema | None) -> CollectionSchema | None:
+    if old is None or kind_of(old) != "collection":
+        return None
+    if old.unseen:
+        raise ShardlabError(f"{old.unseen[0]} So they would be lost, and nothing was changed. {RESET_ADVICE}")
+    return old
 
 
 def _sharding_of(client: Client, namespace: Namespace) -> ShardedCollection | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from itertools import islice
 
 import bson
 import msgspec
@@ -10,17 +11,19 @@ from bson import ObjectId
 from bson.raw_bson import RawBSONDocument
 from pymongo.errors import OperationFailure
 
-from shardlab.common.connections import Client, Namespace
+from shardlab.common.connections import Client, Document, Namespace
 from shardlab.common.signals import uninterrupted
+from shardlab.common.versions import require_version
 from shardlab.common.waiting import brief
 from shardlab.data.bson_encoding import DECODING, MAX_DOCUMENT_BYTES, too_large
-from shardlab.data.destinations import Destination, Kind, can_be_replaced
+from shardlab.data.destinations import RESET_ADVICE, Destination, Kind, can_be_replaced
 from shardlab.data.readers.csv.columns import CsvColumn
 from shardlab.data.readers.records import ProblemKind, Rejection, UnreadableError, place
 from shardlab.data.sources import PreviewedDump, Run, array_in_key
 from shardlab.data.sources import PreviewedFile as PreviewedFile
 from shardlab.data.writer import Batch, WriteCounts, WriteProblem, Writer
 from shardlab.errors import ShardlabError
+from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import KeyDocument, ShardKey
 from shardlab.progress import SILENT, Advance, Progress
 from shardlab.sharding.catalog import shard_names
@@ -73,10 +76,13 @@ def load(
     *,
     key: ShardKey | None = None,
     drop: bool = False,
+    reset_schema: bool = False,
     progress: Progress = SILENT,
 ) -> LoadResult:
     """Write every good record, and report the others. A replacement is whole or does not happen."""
-    destinations = [Destination(client, namespace, None, drop=drop)]
+    destinations = [Destination(client, namespace, None, drop=drop, reset_schema=reset_schema)]
+    if destinations[0].replaces and namespace.on(client).count_documents({}, limit=2) > 1:
+        _refuse_wrapped_records(source, namespace)
     return _fill(client, source, partial(source.runs, namespace), destinations, key, progress, drop=drop)
 
 
@@ -86,21 +92,62 @@ def restore(
     *,
     key: ShardKey | None = None,
     drop: bool = False,
+    reset_schema: bool = False,
     progress: Progress = SILENT,
 ) -> LoadResult:
     """The same for a dump's collections, with their options and indexes, and its views."""
     if drop and len(source.schemas) > 1:
         for name in [name for name in source.schemas if not can_be_replaced(client, name)]:
             source.leave_out(name, "a sharded cluster cannot replace a collection in admin", progress)
-    destinations = [Destination(client, name, schema, drop=drop) for name, schema in source.schemas.items()]
+    destinations = [
+        # Without its .metadata.json, a dump says no more of a collection than a file does.
+        Destination(
+            client,
+            name,
+            None if schema == CollectionSchema() else schema,
+            drop=drop,
+            reset_schema=reset_schema,
+        )
+        for name, schema in source.schemas.items()
+    ]
     if emptied := [
-        each.namespace for each in destinations if each.replaces and each.namespace in source.without_data
+        destination.namespace
+        for destination in destinations
+        if destination.replaces and destination.namespace in source.without_data
     ]:
         raise ShardlabError(
             f"{source.path} has no .bson file for {emptied[0]}, which was therefore not dropped. "
             "Copy the whole dump, or remove that collection's .metadata.json."
         )
     return _fill(client, source, source.runs, destinations, key, progress, drop=drop)
+
+
+def _refuse_wrapped_records(source: PreviewedFile, namespace: Namespace) -> None:
+    """A web service answers {"data": [...]}, which is one document, and must not replace many."""
+    records = (raw for run in source.runs(namespace, lambda amount: None) for _, (_, raw) in run.records)
+    try:
+        first = list(islice(records, 2))
+    except UnreadableError:
+        return  # The real read reports it.
+    if len(first) > 1 or not first or isinstance(first[0], Rejection) or source.files[0].format != "json":
+        return
+    only = bson.decode(first[0], DECODING)
+    if "_id" not in only and _wraps_records(only):
+        raise ShardlabError(
+            f"{source.path} is one document that seems to wrap the records, so {namespace} was not dropped "
+            "or changed. Save the records alone, as an array or one to a line. If it really is one "
+            "document, give it an _id."
+        )
+
+
+def _wraps_records(document: Document) -> bool:
+    """Whether it holds an array of objects at any depth, even an empty one, or is a mapping of objects."""
+    values = list(document.values())
+    objects = [value for value in values if isinstance(value, dict)]
+    arrays = [value for value in values if isinstance(value, list)]
+    if len(objects) == len(values) > 1 or any(map(_wraps_records, objects)):
+        return True
+    return any(all(isinstance(item, dict) for item in array) for array in arrays)
 
 
 def _fill(
@@ -115,13 +162,14 @@ def _fill(
 ) -> LoadResult:
     if key:
         shard_names(client)  # Refuses a server that is no mongos, while there is still nothing to undo.
+        require_version(client, "shard", "--key")
     only = destinations[0].namespace if len(destinations) == 1 else None
-    replacing = any(each.replaces for each in destinations)
+    replacing = any(destination.replaces for destination in destinations)
     writer = Writer()
     tally = writer.tally
     with ExitStack() as stack:
-        for each in destinations:
-            each.open(stack, key, aside=drop, progress=progress)
+        for destination in destinations:
+            destination.open(stack, key, aside=drop, progress=progress)
         if only and not key and (kept := destinations[0].key):
             try:
                 source.check_key(kept, progress)
@@ -143,8 +191,8 @@ def _fill(
         finally:
             writer.finish()
         if not tally.stopped and not (replacing and tally.rejected):
-            for each in destinations:
-                each.build_indexes(progress)
+            for destination in destinations:
+                destination.build_indexes(progress)
         if replacing:
             _require_whole(destinations, tally)
         if drop or not tally.stopped:  # Where there was nothing to replace, a part is kept, as in any load.
@@ -163,11 +211,11 @@ def _fill(
         not_written_by_kind=dict(tally.rejected),
         unconfirmed=tally.unconfirmed,
         stopped=tally.stopped,
-        problems=[_named(each, destinations) for each in sorted(tally.problems, key=_position)],
+        problems=[_named(problem, destinations) for problem in sorted(tally.problems, key=_position)],
         columns=source.columns,
         warnings=source.warnings,
-        collections=[_loaded(each, writer) for each in destinations],
-        not_built=[failure for each in destinations for failure in each.failures],
+        collections=[_loaded(destination, writer) for destination in destinations],
+        not_built=[failure for destination in destinations for failure in destination.failures],
         left_aside=source.left_aside if isinstance(source, PreviewedDump) else [],
     )
 
@@ -183,8 +231,8 @@ def _loaded(destination: Destination, writer: Writer) -> Loaded:
 
 
 def _named(problem: WriteProblem, destinations: list[Destination]) -> WriteProblem:
-    for each in destinations:
-        problem = msgspec.structs.replace(problem, reason=each.named(problem.reason))
+    for destination in destinations:
+        problem = msgspec.structs.replace(problem, reason=destination.named(problem.reason))
     return problem
 
 
@@ -193,32 +241,40 @@ def _position(problem: WriteProblem) -> tuple[str, int]:
 
 
 def _require_whole(destinations: list[Destination], tally: WriteCounts) -> None:
-    fault = tally.stopped or next((failure for each in destinations for failure in each.failures), None)
+    fault = tally.stopped or next(
+        (failure for destination in destinations for failure in destination.failures), None
+    )
     if first := min(tally.problems, key=_position, default=None):
         fault = f"{first.file}, {place(first.line, first.record)}: {first.reason.rstrip('.')}."
     if fault:
-        for each in destinations:
-            fault = each.named(fault)
-        kept = [each.namespace for each in destinations if each.replaces]
+        for destination in destinations:
+            fault = destination.named(fault)
+        kept = [destination.namespace for destination in destinations if destination.replaces]
         outcome = f"{kept[0]} was not dropped" if len(kept) == 1 else "No collection was dropped"
-        raise ShardlabError(f"{fault} {outcome} or changed. Correct that, or load into another collection.")
+        advice = "Correct that, or load into another collection."
+        if any(destination.has_kept_rules for destination in destinations):
+            advice += f" {RESET_ADVICE}"
+        raise ShardlabError(f"{fault} {outcome} or changed. {advice}")
 
 
 def _put_in_place(destinations: list[Destination], progress: Progress) -> None:
     replaced: list[str] = []
     with uninterrupted(progress):
         # Time series are the likeliest to be refused, and a view may need what it reads.
-        for each in sorted(
-            destinations, key=lambda each: ("time series", "collection", "view").index(each.kind)
+        for destination in sorted(
+            destinations,
+            key=lambda destination: ("time series", "collection", "view").index(destination.kind),
         ):
             try:
-                each.put_in_place()
+                destination.put_in_place()
             except OperationFailure as error:
                 others = f" Already replaced: {', '.join(replaced)}." if replaced else ""
+                why = destination.named(brief(error))
                 raise ShardlabError(
-                    f"MongoDB refused to replace {each.namespace}: {each.named(brief(error))}.{others}"
+                    f"MongoDB refused to replace {destination.namespace}: {why}.{others}"
                 ) from error
-            replaced += [str(each.namespace)] * each.replaces
+            if destination.replaces:
+                replaced.append(str(destination.namespace))
 
 
 def _write(
@@ -228,8 +284,12 @@ def _write(
     *,
     all_or_nothing: bool,
 ) -> None:
-    sinks = {each.namespace: each.sink for each in destinations}
-    keys = {each.namespace: each.key for each in destinations if all_or_nothing and each.kind == "collection"}
+    sinks = {destination.namespace: destination.sink for destination in destinations}
+    keys = {
+        destination.namespace: destination.key
+        for destination in destinations
+        if all_or_nothing and destination.kind == "collection"
+    }
     for run in runs:
         for batch in _batches(run, writer.tally, keys.get(run.namespace)):
             writer.write(sinks[run.namespace], batch)

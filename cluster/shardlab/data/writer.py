@@ -45,6 +45,28 @@ class Sink:
     collection: Documents
     in_order: bool = False
     unvalidated: bool = False
+    raw_data: bool = False  # The documents are buckets, for a time series of MongoDB 9.0.
+
+    def insert(self, documents: list[RawBSONDocument]) -> None:
+        collection = self.collection
+        if not collection.write_concern.acknowledged:
+            collection = collection.with_options(write_concern=WriteConcern(w=1))
+        if not self.raw_data:
+            collection.insert_many(
+                documents, ordered=False, bypass_document_validation=self.unvalidated or None
+            )
+            return
+        # PyMongo's insert_many has no rawData.
+        concern = (
+            {"writeConcern": collection.write_concern.document} if collection.write_concern.document else {}
+        )
+        command = {"insert": collection.name, "documents": documents, "ordered": False, "rawData": True}
+        reply = collection.database.command(command | concern)
+        unreplicated = [reply["writeConcernError"]] if "writeConcernError" in reply else []
+        if reply.get("writeErrors") or unreplicated:
+            raise BulkWriteError(
+                {"writeErrors": reply.get("writeErrors", []), "writeConcernErrors": unreplicated}
+            )
 
 
 @dataclass
@@ -122,13 +144,8 @@ class Writer:
 
 
 def _insert(sink: Sink, batch: Batch) -> WriteCounts:
-    collection = sink.collection
-    if not collection.write_concern.acknowledged:
-        collection = collection.with_options(write_concern=WriteConcern(w=1))
     try:
-        collection.insert_many(
-            batch.documents, ordered=False, bypass_document_validation=sink.unvalidated or None
-        )
+        sink.insert(batch.documents)
     except BulkWriteError as error:
         return account(batch, dict(error.details))
     except PyMongoError as error:

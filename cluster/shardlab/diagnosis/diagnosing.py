@@ -6,6 +6,7 @@ from pathlib import Path
 from shardlab.cluster import Cluster
 from shardlab.common.connections import APPLICATION_NAME, connect
 from shardlab.common.hints import DEFAULT_CLUSTER, hints_for
+from shardlab.common.versions import require_version
 from shardlab.diagnosis.demos import DEMO_DATABASE, demonstration
 from shardlab.diagnosis.examination import Examination
 from shardlab.diagnosis.kinds import DemoKind
@@ -73,4 +74,5 @@ def _examine(
             raise ShardlabError(
                 "This server is not a mongos, so it has no shards to diagnose. Connect to a router."
             )
+        require_version(client, "diagnose")
         return Examination(client, lab, database, workload, thorough, progress).run()

@@ -4,6 +4,7 @@ from pymongo.errors import PyMongoError
 
 from shardlab.cluster import Cluster
 from shardlab.common.changes.undoing import undo_left_changes
+from shardlab.common.versions import require_version
 from shardlab.common.waiting import brief
 from shardlab.errors import ShardlabError
 from shardlab.sharding.catalog import shard_names
@@ -20,6 +21,7 @@ class ExternalCluster(Cluster):
         self._uri = uri
         try:
             with self.client(serverSelectionTimeoutMS=_CONNECT_MILLISECONDS) as client:
+                require_version(client, "shard", "--shardlab-uri")
                 undo_left_changes(client)
                 self._shards = tuple(shard_names(client))
         except PyMongoError as error:

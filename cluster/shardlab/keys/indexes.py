@@ -41,6 +41,8 @@ class Index:
         unknown = (*_UNSAID, *unknown_options(spec))
         options = {name: value for name, value in spec.items() if name not in unknown and value is not None}
         options |= {name: bool(options[name]) for name in _SWITCHES if name in options}
+        if options.get("collation") == SIMPLE_COLLATION:  # Only 9.0 and later list it.
+            del options["collation"]
         return cls(parts, bool(spec.get("unique")) or parts == (("_id", 1),), options, spec.get("name"))
 
     @property

@@ -61,6 +61,15 @@ class CollectionSchema(Struct, frozen=True, kw_only=True):
         return self.options.get("timeseries", {}).get("metaField")  # type: ignore[no-any-return]
 
     @property
+    def series_to_create(self) -> Document:
+        """A time series' options, without those that a server adds and may refuse to take back."""
+        series = self.options.get("timeseries", {})
+        added = ["fixedBucketing"]  # From 9.0 on.
+        if "granularity" in series:
+            added += ["bucketMaxSpanSeconds", "bucketRoundingSeconds"]
+        return {name: value for name, value in series.items() if name not in added}
+
+    @property
     def all_indexes(self) -> list[Index]:
         return [Index.from_spec(spec) for spec in self.indexes]
 

@@ -95,7 +95,9 @@ def changing_the_key(bench: Bench) -> Observation:
         running = {"_id": str(namespace), "reshardingFields": {"$exists": True}}
         abort = RunCommand("admin", {"abortReshardCollection": str(namespace)}, only_if=running)
         with temporary(bench.client, f"the resharding of {namespace}", abort):
-            reshard(bench.client, namespace, ShardKey.parse("b:1"), connect=bench.connect, seconds=120)
+            reshard(
+                bench.client, namespace, ShardKey.parse("b:1"), connect=bench.connect, seconds=120, force=True
+            )
         keys.append(key())
         happened += f", and resharding made that {keys[2]}"
     kept = documents.count_documents({})

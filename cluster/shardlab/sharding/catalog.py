@@ -5,7 +5,7 @@ reads config.tags. They hide that a time series is stored under other names than
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pymongo.errors import OperationFailure
 
@@ -48,6 +48,18 @@ class ShardedCollection:
 
     def stored(self, bound: Document) -> Document:
         return dict(zip(self.stored_key.fields, bound.values(), strict=True))
+
+    def with_key(self, key: ShardKey, meta_field: str | None) -> "ShardedCollection":
+        """As it will be under another key. A time series' key has only its meta field and its time field."""
+
+        def stored_field(field: str) -> str:
+            if not self.time_series:
+                return field
+            first, dot, rest = field.partition(".")
+            return f"meta{dot}{rest}" if first == meta_field else f"control.min.{field}"
+
+        stored_key = ShardKey(tuple((stored_field(field), kind) for field, kind in key.parts))
+        return replace(self, key=key, stored_key=stored_key)
 
     def shown(self, bound: Document) -> Document:
         # While a key is being refined, a bound may still lack its last fields.

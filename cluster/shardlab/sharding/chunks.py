@@ -25,8 +25,9 @@ from shardlab.sharding.cut_points import even_cut
 from shardlab.sharding.sampling import with_any_date as with_any_date
 
 MOVE_SECONDS = 120
-# LockBusy and ConflictingOperationInProgress: a shard takes part in one split or migration at a time.
-_BUSY = (46, 117)
+# LockTimeout, LockBusy and ConflictingOperationInProgress. A shard takes part in one split or migration
+# at a time, and on a busy machine it may not get the collection's lock in time.
+_BUSY = (24, 46, 117)
 # The server has no error code for this, and its words differ between versions.
 _ORPHANS_IN_THE_WAY = ("orphans cleanup", "overlapping range")
 

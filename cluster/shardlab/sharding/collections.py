@@ -1,5 +1,7 @@
 """Sharding a collection."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from shardlab.common.connections import Client, Document, Namespace
@@ -15,7 +17,7 @@ from shardlab.sharding.chunks import with_any_date
 from shardlab.sharding.distribution import Distribution, distribution
 from shardlab.sharding.key_checks.index import key_index
 from shardlab.sharding.key_checks.obstacles import check_key_fits, check_request
-from shardlab.sharding.key_checks.warnings import key_warnings, profile_key
+from shardlab.sharding.key_checks.warnings import KeySample, key_warnings, profile_key
 from shardlab.sharding.near_names import near_name_warnings
 from shardlab.sharding.placing import bounds_to_spread_at, spread_in_runs
 from shardlab.sharding.schemas import read_schema
@@ -114,15 +116,20 @@ def vet_key(
     unique: bool,
     progress: Progress,
     create: Document | None = None,
+    faults: Callable[[KeySample], list[str]] = lambda sample: [],
 ) -> list[str]:
     """Refuse a key that cannot work on this data, and warn of one that works badly.
 
-    `create` holds the options that a missing collection will get.
+    `create` holds the options that a missing collection will get. `faults` picks those of the warnings
+    that are reason enough to refuse, for a change that is costly to take back.
     """
     documents = with_any_date(namespace.on(client))
     schema = read_schema(client, namespace) or CollectionSchema(options=create or {})
     check_key_fits(documents, schema, key, unique=unique)
-    warnings = [*schema.unseen, *key_warnings(key, profile_key(documents, key, schema.time_field))]
+    sample = profile_key(documents, key, schema.time_field)
+    if found := faults(sample):
+        raise refusal(f"{' '.join(found)} To use {key} even so, add --force.")
+    warnings = [*schema.unseen, *key_warnings(key, sample)]
     if schema.collation:
         warnings.append(
             f"{namespace} has a default collation, and chunks are in the order of plain bytes. A query on a "

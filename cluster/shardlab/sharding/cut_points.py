@@ -20,7 +20,7 @@ _SLICES_PER_PART = 25
 _TOLERANCE = 0.1
 
 
-class Cut(NamedTuple):
+class EvenCut(NamedTuple):
     bounds: list[Document]
     shares: list[float]  # Of the documents, in each of the parts. There is one more part than bounds.
 
@@ -33,7 +33,7 @@ class _Slice(NamedTuple):
     bytes: float
 
 
-def even_cut(client: Client, namespace: Namespace, key: ShardKey, parts: int) -> Cut:
+def even_cut(client: Client, namespace: Namespace, key: ShardKey, parts: int) -> EvenCut:
     """Cuts the documents into `parts` of about equal count.
 
     There are fewer if the key has too few values, and one for an empty collection under a ranged key.
@@ -49,7 +49,7 @@ def even_cut(client: Client, namespace: Namespace, key: ShardKey, parts: int) ->
         in_equal = _counts_between(slices, equal)
         if is_about(max(in_equal), max(counts)):
             bounds, counts = equal, in_equal
-    return Cut(bounds, [count / total if total else 1 / len(counts) for count in counts])
+    return EvenCut(bounds, [count / total if total else 1 / len(counts) for count in counts])
 
 
 def shared_cut(client: Client, fields: Mapping[Namespace, str], parts: int) -> list[object]:

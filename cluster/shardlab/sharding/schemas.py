@@ -5,6 +5,7 @@ from pymongo.errors import OperationFailure
 from shardlab.common.connections import Client, Document, Documents, Namespace
 from shardlab.keys.indexes import SIMPLE_COLLATION
 from shardlab.keys.schema import CollectionSchema
+from shardlab.sharding.catalog import BUCKETS
 
 # Unauthorized, and what Atlas's shared tiers answer in its place.
 NOT_ALLOWED = (13, 8000)
@@ -45,6 +46,17 @@ def _unseen(error: OperationFailure, what: str) -> str:
     return f"This user may not read the {what}."
 
 
+def buckets_namespace(client: Client, series: Namespace) -> Namespace:
+    """Where a time series that exists keeps its buckets.
+
+    Up to 8.3 it is a view of another collection. From 9.0 it holds them itself, and so has a UUID. A command
+    then reaches them with `rawData`.
+    """
+    entry = next(client[series.database].list_collections(filter={"name": series.collection}), {})
+    is_viewless = "uuid" in entry.get("info", {})
+    return series if is_viewless else series._replace(collection=BUCKETS + series.collection)
+
+
 def under_views(
     client: Client, namespace: Namespace, schema: CollectionSchema | None
 ) -> tuple[Namespace, list[Document]]:
@@ -61,16 +73,14 @@ def create_like(
     client: Client, namespace: Namespace, schema: CollectionSchema, **options: object
 ) -> Documents:
     """A collection or view for a trial, in which nothing expires. `options` replace the schema's own."""
-    copied = {name: value for name, value in schema.options.items() if name not in _NOT_COPIED} | options
+    copied = {name: value for name, value in schema.options.items() if name not in _NOT_COPIED}
+    if copied.get("validationLevel") == "constraint":  # Only 9.0 has it, and it allows no bypass.
+        copied["validationLevel"] = "strict"
+    copied |= options
     if schema.time_field:
-        series = dict(schema.options["timeseries"])
-        if "granularity" in series:  # It implies these two, which the server lists but may not take back.
-            series.pop("bucketMaxSpanSeconds", None)
-            series.pop("bucketRoundingSeconds", None)
         refused = ("clusteredIndex", "validator", "validationLevel", "validationAction")
-        copied = {name: value for name, value in copied.items() if name not in refused} | {
-            "timeseries": series
-        }
+        copied = {name: value for name, value in copied.items() if name not in refused}
+        copied["timeseries"] = schema.series_to_create
     client[namespace.database].command({"create": namespace.collection, **copied})
     create_indexes(namespace.on(client), schema)
     return namespace.on(client)

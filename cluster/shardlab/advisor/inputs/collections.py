@@ -19,7 +19,7 @@ from shardlab.advisor.inputs.sources import collection_source
 from shardlab.common.connections import Client, Document, Namespace
 from shardlab.common.reservoir import Reservoir
 from shardlab.common.wording import did_you_mean
-from shardlab.data.destinations import buckets_of
+from shardlab.data.destinations import bucket_sink
 from shardlab.data.readers.dumps import is_servers_own, open_dump
 from shardlab.errors import ShardlabError
 from shardlab.keys.fields import field_value
@@ -196,7 +196,7 @@ def _unpacked(
 ) -> tuple[Iterator[Document], int]:
     """Only a server can open a time series' buckets. Returns some measurements, and how many they hold."""
     documents = create_like(client, namespace, schema)
-    buckets_of(client, namespace).insert_many(map(RawBSONDocument, buckets))
+    bucket_sink(client, namespace).insert([*map(RawBSONDocument, buckets)])
     count = documents.count_documents({})
     found = documents.aggregate([{"$match": {"$sampleRate": min(1, 2 * most / max(1, count))}}])
     return found, count

@@ -14,6 +14,7 @@ from shardlab.common.changes.making import scratch_database
 from shardlab.common.changes.undoing import undo_left_changes
 from shardlab.common.connections import APPLICATION_NAME, Client, connect
 from shardlab.common.hints import DEFAULT_CLUSTER, hints_for
+from shardlab.common.versions import require_version
 from shardlab.errors import ShardlabError
 from shardlab.lifecycle.state import cluster_folder
 from shardlab.progress import Progress
@@ -44,6 +45,7 @@ class TrialCluster:
             }
             with connect(self.uri, "--lab-uri", **options) as client, hints_for(None):
                 shard_names(client)  # Refuses a server that is not a mongos.
+                require_version(client, "apply", "--lab-uri")
                 undo_left_changes(client, progress)
                 with scratch_database(client, name):
                     yield client, name

@@ -27,6 +27,7 @@ from shardlab.common import wording
 from shardlab.common.connections import APPLICATION_NAME, Namespace, connect
 from shardlab.common.hints import DEFAULT_CLUSTER, hint
 from shardlab.common.output_files import PLAN, is_stream
+from shardlab.common.versions import require_version
 from shardlab.errors import ShardlabError
 from shardlab.keys.fields import field_names
 from shardlab.keys.shard_key import ShardKey
@@ -131,6 +132,7 @@ def _source(dump: _Path | None, uri: str | None, database: str | None, stack: Ex
     if uri is None or dump is not None:
         raise ShardlabError("Give the data as either --dump FOLDER-OR-ARCHIVE or --uri URI.")
     client = stack.enter_context(connect(uri, serverSelectionTimeoutMS=5000, appname=APPLICATION_NAME))
+    require_version(client, "plan")
     return ServerSource(client, "the server at --uri", database)
 
 

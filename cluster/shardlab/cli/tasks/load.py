@@ -99,6 +99,7 @@ def load(
     database: Annotated[str | None, "Of a dump, restore only this database"] = None,
     key: Annotated[str | None, "Shard the collection on this key first"] = None,
     drop: Annotated[bool, "Replace the collection, but only once every record is written"] = False,
+    reset_schema: Annotated[bool, "With --drop: also remove its indexes, validator and collation"] = False,
     reading: ReadingFlags,
     target: Target,
     output: Output,
@@ -115,6 +116,8 @@ def load(
     from shardlab.keys.shard_key import ShardKey
     from shardlab.reports.load import load_view, shortfall
 
+    if reset_schema and not drop:
+        raise ShardlabError("--reset-schema goes with --drop.")
     namespace = None if collection is None else Namespace.parse(collection)
     shard_key = None if key is None else ShardKey.parse(key)
     options, progress = reading.options(), output.progress
@@ -134,7 +137,7 @@ def load(
     if shard_key:
         source.check_key(shard_key, progress)
     with target.client() as client, _room(target, source.paths, progress):
-        result = fill(client, key=shard_key, drop=drop, progress=progress)
+        result = fill(client, key=shard_key, drop=drop, reset_schema=reset_schema, progress=progress)
     output.show(result, load_view)
     if not result.complete:
         raise Exit(shortfall(result), code=130 if result.stopped == loader.INTERRUPTED else 1)

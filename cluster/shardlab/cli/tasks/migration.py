@@ -58,7 +58,7 @@ def unshard(
     target: Target,
     output: Output,
 ) -> None:
-    """Move a sharded collection onto one shard and drop its key, while it stays in use. Needs 8.0 or later.
+    """Move a sharded collection onto one shard and drop its key, while it stays in use.
 
     On a lab cluster the server's five-minute minimum is lifted meanwhile; with --uri it is not.
     """

@@ -120,6 +120,7 @@ def refine(
     *,
     key: Annotated[str, "The present key with more fields after it, as deviceId:1,timestamp:1"],
     collection: CollectionFlag = DEFAULT_COLLECTION,
+    force: Annotated[bool, "Go on even if no document has one of the fields"] = False,
     target: Target,
     output: Output,
 ) -> None:
@@ -132,7 +133,8 @@ def refine(
     namespace, shard_key = Namespace.parse(collection), ShardKey.parse(key)
     with target.client() as client:
         output.show(
-            key_change.refine(client, namespace, shard_key, progress=output.progress), key_change_view
+            key_change.refine(client, namespace, shard_key, force=force, progress=output.progress),
+            key_change_view,
         )
 
 
@@ -144,6 +146,7 @@ def reshard(
     seconds: Annotated[
         int | None, "Abort, keeping the old key, if it takes longer; no limit if not given"
     ] = None,
+    force: Annotated[bool, "Go on even if no document has the key, or its chunks would be jumbo"] = False,
     target: Target,
     output: Output,
 ) -> None:
@@ -167,6 +170,7 @@ def reshard(
             shard_key,
             connect=target.shard_connector(),
             seconds=seconds,
+            force=force,
             progress=output.progress,
         )
     output.show(change, key_change_view)

@@ -27,11 +27,7 @@ class KeySample:
 
 def key_warnings(key: ShardKey, sample: KeySample) -> list[str]:
     if sample.absent:
-        return [
-            f"None of the {counted(sample.documents, 'document')} examined has a value for {name}, so all "
-            f"count as null there, and the field cannot tell them apart. {advice}"
-            for name, advice in sample.absent.items()
-        ]
+        return absences(sample)
     profile = sample.profile
     found = (
         profile and _crowding(key, profile, sample.documents),
@@ -39,6 +35,20 @@ def key_warnings(key: ShardKey, sample: KeySample) -> list[str]:
         profile and _truncation(key, profile),
     )
     return [warning for warning in found if warning]
+
+
+def absences(sample: KeySample) -> list[str]:
+    return [
+        f"None of the {counted(sample.documents, 'document')} examined has a value for {name}, so all "
+        f"count as null there, and the field cannot tell them apart. {advice}"
+        for name, advice in sample.absent.items()
+    ]
+
+
+def why_it_cannot_spread(key: ShardKey, sample: KeySample) -> list[str]:
+    """Those of the warnings that mean jumbo chunks, or a field that is probably misspelt."""
+    crowding = sample.profile and _crowding(key, sample.profile, sample.documents)
+    return absences(sample) or ([crowding] if crowding else [])
 
 
 def _crowding(key: ShardKey, profile: KeyProfile, documents: int) -> str | None:
@@ -101,8 +111,10 @@ def profile_key(documents: Documents, key: ShardKey, time_field: str | None = No
     )
     if not rows:
         return KeySample()
-    rows.sort(key=lambda each: sort_key(each.get("$recordId", each["time"])))
-    absent = [name for at, name in enumerate(key.fields) if all(each["values"][at] is None for each in rows)]
+    rows.sort(key=lambda found: sort_key(found.get("$recordId", found["time"])))
+    absent = [
+        name for at, name in enumerate(key.fields) if all(found["values"][at] is None for found in rows)
+    ]
     return KeySample(
         documents=len(rows),
         profile=_profile(key, rows),

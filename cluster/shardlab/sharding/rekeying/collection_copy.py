@@ -8,15 +8,15 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from threading import Thread
+from dataclasses import dataclass, field
+from threading import Event, Thread
 from typing import Literal
 
 from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
 
 from shardlab.common.changes.making import server_parameters
 from shardlab.common.connections import Client, Document, Namespace, ShardConnector
-from shardlab.common.waiting import wait_until
+from shardlab.common.waiting import brief, wait_until
 from shardlab.errors import DeadlineError, ShardlabError
 from shardlab.progress import SILENT, Progress
 from shardlab.sharding.catalog import CONFIG_SET, copy_under_way
@@ -24,6 +24,10 @@ from shardlab.sharding.catalog import CONFIG_SET, copy_under_way
 # How long the cluster may give no answer, as in an election, before it is left to finish alone.
 _SILENT_SECONDS = 300
 _POLL_SECONDS = 0.3
+# With these codes mongos reports that it lost a shard's primary, or found none. The copy itself goes on.
+_PRIMARY_LOST = frozenset({6, 7, 89, 91, 133, 189, 202, 9001, 10107, 11600, 11602, 13435, 13436})
+# A command that has run for longer had reached a primary: mongos looks for one for less than a minute.
+_REACHED_SECONDS = 120
 _LAB_PARAMETERS = {
     # Five minutes by default, to let retryable writes from before the operation finish.
     "reshardingMinimumOperationDurationMillis": 0,
@@ -55,24 +59,47 @@ class CollectionCopy:
     connect: ShardConnector | None
     seconds: float | None = None  # Only a limit that the user gave: a large collection takes days.
     progress: Progress = SILENT
+    _stopping: Event = field(default_factory=Event, init=False)
 
     def run(self, **arguments: object) -> None:
-        """After a lost connection it follows the server to the end, so the caller must check the outcome."""
+        """It returns or raises only when the server's work has ended, unless its message says otherwise."""
         running: Future[object] = Future()
 
         def send() -> None:
             try:
-                running.set_result(
-                    self.client.admin.command({self.command: str(self.namespace), **arguments})
-                )
+                running.set_result(self._send({self.command: str(self.namespace), **arguments}))
             except Exception as error:
                 running.set_exception(error)
 
         with self._lab_parameters():
             Thread(target=send, daemon=True).start()
             self._see_through(running, may_abort=True)
-        with suppress(ConnectionFailure):
-            running.result()
+        running.result()
+
+    def _send(self, command: Document) -> bool:
+        """After a lost primary the same command is sent again, which joins the copy that is under way.
+
+        False if it was told to stop meanwhile, and so does not know the outcome.
+        """
+        lost_at = None
+        while not self._stopping.is_set():
+            sent_at = time.monotonic()
+            try:
+                self.client.admin.command(command)
+                return True
+            except PyMongoError as error:
+                if not _is_lost_primary(error):
+                    raise
+                if lost_at is None or time.monotonic() - sent_at > _REACHED_SECONDS:
+                    lost_at = time.monotonic()
+                    self.progress.warn("A primary was lost. The copy goes on once there is a new one.")
+                if time.monotonic() - lost_at > _SILENT_SECONDS:
+                    raise ShardlabError(
+                        f"No primary has answered for {_SILENT_SECONDS} s: {brief(error)}. The copy of "
+                        f"{self.namespace} was not aborted. To follow it, run this command again."
+                    ) from error
+            self._stopping.wait(1)
+        return False
 
     def finish_earlier_run(self, *keys: Document) -> bool:
         """The server goes on when shardlab is killed. Follow a run of this command, to one of `keys`."""
@@ -105,6 +132,7 @@ class CollectionCopy:
         if not may_abort:
             return "This command did not begin it, so the server goes on."
         was_aborted = False
+        self._stopping.set()
 
         def has_ended() -> bool:
             nonlocal was_aborted
@@ -113,7 +141,10 @@ class CollectionCopy:
 
         self.progress.say(f"Aborting {self.command}")
         wait_until(has_ended, f"{self.command} to be aborted", seconds=120, interval=0.2)
-        has_failed = running.exception() is not None if running else was_aborted
+        if running and running.exception() is None:
+            has_failed = was_aborted and not running.result()
+        else:
+            has_failed = was_aborted or running is not None
         return f"It was aborted, and {self.namespace} is as it was." if has_failed else None
 
     @contextmanager
@@ -136,11 +167,10 @@ class CollectionCopy:
                     wait([running], timeout=_POLL_SECONDS)
                 else:
                     time.sleep(_POLL_SECONDS)
-                is_answered = running is None or running.done()
-                if running and is_answered and not isinstance(running.exception(), ConnectionFailure):
+                if running and running.done():
                     return True
                 phase, recipients = self._phase(), self._recipients()
-                if is_answered and phase == "ended":
+                if running is None and phase == "ended":
                     return True
                 if phase in _PHASES.keys() - told:
                     told.add(phase)
@@ -181,6 +211,10 @@ class CollectionCopy:
         with suppress(OperationFailure, ConnectionFailure):
             return bool(self.client.admin.command(command, str(self.namespace)))
         return False
+
+
+def _is_lost_primary(error: PyMongoError) -> bool:
+    return isinstance(error, ConnectionFailure) or getattr(error, "code", None) in _PRIMARY_LOST
 
 
 def _total(recipients: list[Document], counter: str) -> int:

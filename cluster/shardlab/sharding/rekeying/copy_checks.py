@@ -1,6 +1,7 @@
 """What is checked before a collection is copied by reshard or unshard, which may take days."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
+from math import ceil
 
 from pymongo.errors import OperationFailure, PyMongoError
 
@@ -19,9 +20,9 @@ _SEARCH_INDEXES = "Search indexes are not copied. If {} has any, rebuild them af
 
 
 def check_can_copy(
-    client: Client, namespace: Namespace, recipients: Sequence[str], progress: Progress
+    client: Client, namespace: Namespace, shares: Mapping[str, float], progress: Progress
 ) -> list[str]:
-    """Returns notes, which name any check that could not be made."""
+    """`shares` is the part of the data that each shard may receive. The notes name any check not made."""
     if has_zones(client, namespace):
         raise refusal(
             f"{namespace} has zones, whose ranges are written in the old key. Unpin them first: see "
@@ -30,7 +31,7 @@ def check_can_copy(
     if other := client.config.reshardingOperations.find_one(COPY_UNDER_WAY):
         raise refusal(f"{other['ns']} is being resharded, and a cluster does one at a time. Try again later.")
     notes = [
-        *_check_disk(client, namespace, recipients),
+        *check_disk(client, namespace, shares),
         *_check_ids(client, namespace),
         _SEARCH_INDEXES.format(namespace),
     ]
@@ -50,7 +51,7 @@ def free_disk(client: Client) -> dict[str, int]:
     }
 
 
-def _check_disk(client: Client, namespace: Namespace, recipients: Sequence[str]) -> Iterator[str]:
+def check_disk(client: Client, namespace: Namespace, shares: Mapping[str, float]) -> Iterator[str]:
     try:
         free = free_disk(client)
         rows = namespace.on(client).aggregate([{"$collStats": {"storageStats": {}}}])
@@ -59,15 +60,15 @@ def _check_disk(client: Client, namespace: Namespace, recipients: Sequence[str])
         yield f"Free disk was not checked: {brief(error)}"
         return
     # Fresh writes reach the files only at the next checkpoint, so this can be a minute behind.
-    data, indexes = (sum(each[name] for each in stored) for name in ("storageSize", "totalIndexSize"))
-    needed = resharding_bytes_per_shard(data, indexes, len(recipients))
-    for shard in recipients:
+    data, indexes = (sum(stats[name] for stats in stored) for name in ("storageSize", "totalIndexSize"))
+    for shard, share in shares.items():
+        needed = ceil(share * resharding_bytes_per_shard(data, indexes, 1))
         if shard not in free:
             yield f"Free disk was not checked on {shard}, which does not tell it. It needs {size(needed)}."
         elif free[shard] < needed:
             raise refusal(
                 f"{shard} has {size(free[shard])} of free disk, and copying {namespace} needs {size(needed)} "
-                "there: twice the collection and its indexes, shared among the shards that receive it."
+                f"there: twice the {share:.0%} of the collection and its indexes that it would receive."
             )
 
 

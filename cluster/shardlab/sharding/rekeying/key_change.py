@@ -7,15 +7,16 @@ import msgspec
 
 from shardlab.common.connections import Client, Namespace, ShardConnector
 from shardlab.common.hints import hint
+from shardlab.common.versions import require_at_least
 from shardlab.errors import ShardlabError
 from shardlab.keys.bounds import refusal
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.catalog import check_not_being_copied, receiving_shards, require_sharded
+from shardlab.sharding.catalog import check_not_being_copied, require_sharded
 from shardlab.sharding.collections import vet_key
 from shardlab.sharding.distribution import Distribution, distribution
 from shardlab.sharding.key_checks.index import key_index
-from shardlab.sharding.rekeying.copy_checks import check_can_copy
+from shardlab.sharding.key_checks.warnings import absences, why_it_cannot_spread
 from shardlab.sharding.rekeying.reshard_operation import ReshardOperation
 
 
@@ -30,8 +31,13 @@ class KeyChange(msgspec.Struct, frozen=True):
     notes: list[str] = []  # What is left to the user, and checks that could not be made.
 
 
-def refine(client: Client, namespace: Namespace, key: ShardKey, *, progress: Progress = SILENT) -> KeyChange:
-    """Add fields to the end of the shard key. No document moves, but chunks can then split more finely."""
+def refine(
+    client: Client, namespace: Namespace, key: ShardKey, *, force: bool = False, progress: Progress = SILENT
+) -> KeyChange:
+    """Add fields to the end of the shard key. No document moves, but chunks can then split more finely.
+
+    Only a reshard takes it back, so a field that no document has is refused, unless `force`.
+    """
     began, current = time.monotonic(), require_sharded(client, namespace)
     check_not_being_copied(client, namespace)
     before, warnings = distribution(client, namespace), []
@@ -42,7 +48,14 @@ def refine(client: Client, namespace: Namespace, key: ShardKey, *, progress: Pro
                 f"{current.key}. For any other key, run "
                 f"`{hint('reshard', collection=namespace, key=key)}`."
             )
-        warnings = vet_key(client, namespace, key, unique=current.unique, progress=progress)
+        warnings = vet_key(
+            client,
+            namespace,
+            key,
+            unique=current.unique,
+            progress=progress,
+            faults=lambda sample: [] if force else absences(sample),
+        )
         with key_index(namespace.on(client), key, unique=current.unique, progress=progress):
             progress.say(f"Refining the key of {namespace} to {key}")
             client.admin.command("refineCollectionShardKey", str(namespace), key=key.document())
@@ -56,16 +69,19 @@ def reshard(
     *,
     connect: ShardConnector | None = None,
     seconds: float | None = None,
+    force: bool = False,
     progress: Progress = SILENT,
 ) -> KeyChange:
     """Rewrite the collection under another key, spread over all shards, while it stays in use.
 
+    A key that no document has, or that would give jumbo chunks, is refused, unless `force`.
     With `connect`, a lab's way to its replica sets, the server's five-minute minimum is lifted meanwhile.
     If interrupted, or not done in `seconds`, the operation is aborted and the old key stays.
     After a kill the server goes on, and the same call follows it to the end.
     """
     began = time.monotonic()
-    require_sharded(client, namespace)
+    if require_sharded(client, namespace).time_series:
+        require_at_least(client, (8, 0, 10), "Resharding a time series")
     before, warnings = distribution(client, namespace), []
     operation = ReshardOperation(client, namespace, key, before.documents, connect, seconds, progress)
     has_worked, notes = operation.finish_earlier_run(), []
@@ -73,9 +89,15 @@ def reshard(
     if key == require_sharded(client, namespace).key:
         has_worked |= operation.finish_spreading()
     else:
-        notes = check_can_copy(client, namespace, receiving_shards(client), progress)
-        warnings = vet_key(client, namespace, key, unique=False, progress=progress)
-        operation.run()
+        warnings = vet_key(
+            client,
+            namespace,
+            key,
+            unique=False,
+            progress=progress,
+            faults=lambda sample: [] if force else why_it_cannot_spread(key, sample),
+        )
+        notes = operation.run()
     if key != (now := require_sharded(client, namespace).key):
         raise ShardlabError(f"The server did not reshard {namespace}: its key is still {now}. Try again.")
     change = _change("reshard", began, warnings, before, distribution(client, namespace))

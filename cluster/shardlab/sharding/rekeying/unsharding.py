@@ -6,6 +6,7 @@ from dataclasses import replace
 import msgspec
 
 from shardlab.common.connections import Client, Namespace, ShardConnector
+from shardlab.common.versions import require_version
 from shardlab.errors import ShardlabError
 from shardlab.keys.bounds import refusal
 from shardlab.progress import SILENT, Progress
@@ -15,7 +16,6 @@ from shardlab.sharding.catalog import (
     primary_shard,
     receiving_shards,
     require_receiving,
-    server_version,
 )
 from shardlab.sharding.chunks import holders
 from shardlab.sharding.distribution import distribution
@@ -43,11 +43,7 @@ def unshard(
 ) -> Unsharding:
     """If interrupted, or not done in `seconds`, the operation is aborted and the collection stays sharded."""
     began = time.monotonic()
-    if (version := server_version(client)) < (8, 0):
-        raise refusal(
-            f"MongoDB {version[0]}.{version[1]} cannot unshard a collection: that needs 8.0. "
-            "Upgrade first, or export the collection, drop it and load it again."
-        )
+    require_version(client, "unshard")
     if not client[namespace.database].list_collection_names(filter={"name": namespace.collection}):
         raise refusal(f"There is no collection {namespace}. Name one with --collection.")
     if shard:
@@ -67,7 +63,7 @@ def unshard(
     check_not_being_copied(client, namespace)
     # An earlier run may have left it unsharded on another shard than the one named now.
     if (sharded := find_sharded(client, namespace)) or shard not in (None, _holder(client, namespace)):
-        changed, notes = True, check_can_copy(client, namespace, [destination], progress)
+        changed, notes = True, check_can_copy(client, namespace, {destination: 1}, progress)
         (copy if sharded else move).run(toShard=destination)
         if find_sharded(client, namespace) or _holder(client, namespace) != destination:
             raise ShardlabError(f"The server did not move {namespace} to {destination}. Try again.")

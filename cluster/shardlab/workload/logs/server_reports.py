@@ -194,7 +194,9 @@ class ServerReports:
         if is_own and WIDE_JOIN in self._notes.also and _is_wide_join(command) and not entry.error_code:
             entry.name = WIDE_JOIN
             return [entry]
-        if is_own or (BUCKETS in entry.collection and not (name == "insert" and entry.seen_by == "shard")):
+        # From 9.0 on, a command reaches a time series' buckets under the series' own name, with `rawData`.
+        is_on_buckets = BUCKETS in entry.collection or command.get("rawData") is True
+        if is_own or (is_on_buckets and not (name == "insert" and entry.seen_by == "shard")):
             return self._skip(why.SERVERS_OWN)
         if entry.error_code in RETRIED_ERRORS:
             return self._skip(why.RETRIED)
@@ -275,9 +277,14 @@ def _is_step_of_another(command: Document) -> bool:
         return True
     if type(updates := command.get("updates")) is list and updates and _OF_MERGE in updates[0]:
         return True
-    if "stmtIds" in command and "autocommit" in command:
-        return True
+    if "stmtIds" in command and "autocommit" in command and not _numbers_every_write(command):
+        return True  # A router has turned a retryable write into a transaction of its own.
     return bool(command.get("pipeline")) and "$mergeCursors" in command["pipeline"][0]
+
+
+def _numbers_every_write(command: Document) -> bool:
+    """Before 6.0, a router gives `stmtIds` also to the writes in the application's own transactions."""
+    return str(command["$client"].get("mongos", {}).get("version")).startswith(("4.", "5."))
 
 
 def _is_wide_join(command: Document) -> bool:

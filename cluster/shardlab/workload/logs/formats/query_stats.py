@@ -32,8 +32,8 @@ def recognises(record: Document) -> bool:
 def entries(records: Iterable[str], source: str, notes: Notes) -> Iterator[Entry]:
     notes.is_partial = True
     notes.warn(
-        f"{source}: $queryStats has no values and no transactions, and most versions leave out writes. "
-        "Add a log or a profile, or the writes will not be judged."
+        f"{source}: $queryStats has no values and no transactions, and versions before 9.0 leave out writes. "
+        "9.0 counts only 1% of the operations by default. Add a log or a profile."
     )
     for record in records:
         try:
