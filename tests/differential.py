@@ -10,9 +10,8 @@ from pymongo.errors import OperationFailure
 
 from generated_operations import DOCUMENTS
 from shardlab.audit.capture import Capture
-from shardlab.audit.catalog import WatchedCatalog
-from shardlab.audit.history import CommandHistory, LoggedCommand, history_of
-from shardlab.audit.verdict import judge
+from shardlab.audit.traffic import Exchange
+from shardlab.audit.verdict import Circumstances, judge
 from shardlab.common.connections import APPLICATION_NAME, Namespace
 from shardlab.harness.spreading import shard_and_spread
 from shardlab.keys.shard_key import ShardKey
@@ -80,18 +79,16 @@ def _run(database, case, comment):
 
 
 def _by_case(captured, database):
-    events = defaultdict(list)
-    history = history_of(captured.entries())
-    for event in history.events:
-        sent = event if isinstance(event, LoggedCommand) or not isinstance(event, tuple) else event[0]
-        events[getattr(sent, "comment", "")].append(event)
-    assert history.unreadable == captured.unreadable == 0
-    catalog = captured.catalog.encode()
+    exchanges, number = defaultdict(list), None
+    for exchange in captured.exchanges():
+        if exchange.sender.application == "generated":
+            number = exchange.command.get("comment", number)  # A commit has none.
+            exchanges[number].append(exchange)
+    circumstances = Circumstances(version=captured.version, known=captured.known)
 
     def audit(number, is_dropped=False):
-        before = [LoggedCommand({"drop": "c", "$db": database})] * is_dropped
-        history = CommandHistory([*before, *events[str(number)]])
-        return judge(history, WatchedCatalog.decode(catalog), version=captured.version)
+        before = [Exchange({"drop": "c", "$db": database}, {})] if is_dropped else []
+        return judge([*before, *exchanges[str(number)]], captured.catalog(), circumstances)
 
     return audit
 
@@ -107,25 +104,41 @@ def _disagreeing(cases, cluster, key):
     on_cluster, audit = run_all(cluster, cases, ShardKey.parse(key))
     for number, (case, ran) in enumerate(zip(cases, on_cluster, strict=True)):
         report, by_rules = audit(number), audit(number, is_dropped=True)
-        outcomes = {finding.outcome for finding in report.findings}
-        if outcomes not in _right_outcomes(case.command, ran) or report.unreadable:
+        outcomes = _outcomes(report)
+        if outcomes not in _right_outcomes(case.command, ran, key) or report.unreadable:
             yield case, f"gave {ran}, and the audit {[(one.outcome, one.reason) for one in report.findings]}"
-        elif bool(by_rules.findings) != bool(outcomes) and not _takes_a_server(case.command, ran, outcomes):
+        elif bool(_outcomes(by_rules)) != bool(outcomes) and not _takes_a_server(case.command, ran, outcomes):
             yield case, f"gave {ran}, and the rules alone {[one.reason for one in by_rules.findings]}"
 
 
-def _right_outcomes(command, ran):
+def _outcomes(report):
+    """Different answers have their own test."""
+    return {finding.outcome for finding in report.findings} & {"scatter", "refused"}
+
+
+def _right_outcomes(command, ran, key):
     if ran.error:
         return [{"refused"}, {"refused", "scatter"}]
+    # All that a filter names is on one shard here. Another placement may part it, or move a document away.
+    may_be_worse = _is_write(command) and (_writes_key(command) or not _names_one_value(command, key))
+    worse = [{"refused"}, {"scatter"}] if may_be_worse else []
     if ran.shards > 1:
         # The shard that a document moves to works too, and so does the one from which a join starts.
         has_other_work = (_writes_key(command) and ran.matched) or "'foreignField': 'k'" in repr(command)
-        return [{"scatter"}, *[set()] * bool(has_other_work or "$merge" in repr(command))]
-    # These go to one shard although the document may be on another.
-    is_blind = ("findAndModify" in command and "collation" in command) or (
-        ran.matched == 0 and _writes_key(command)
+        return [{"scatter"}, *worse, *([set()] if has_other_work or "$merge" in repr(command) else [])]
+    return [set(), *worse]
+
+
+def _is_write(command):
+    return next(iter(command)) in ("update", "delete", "findAndModify")
+
+
+def _names_one_value(command, key):
+    statement = (command.get("updates") or command.get("deletes") or [command])[0]
+    query = statement.get("q", statement.get("query"))
+    return "collation" not in statement and all(
+        isinstance(query.get(name), str | int) for name in ShardKey.parse(key).fields
     )
-    return [set(), *[{"not-judged"}] * is_blind]
 
 
 def _takes_a_server(command, ran, outcomes):

@@ -1,11 +1,11 @@
-"""The scatter-gather audit, on what real servers log."""
+"""The scatter-gather audit, on what real servers record."""
 
 import re
 
 import pytest
 from bson import Regex
 from gridfs import GridFSBucket
-from pymongo import DeleteMany, UpdateMany, UpdateOne
+from pymongo import DeleteMany, UpdateMany, UpdateOne, WriteConcern
 from pymongo.errors import OperationFailure
 
 from shardlab import Cluster, ShardlabError
@@ -44,28 +44,28 @@ def audit(lab, app):
 
 
 def counts(report):
-    return {finding.pattern.replace("audited.", ""): finding.count for finding in report.findings}
+    return {
+        finding.pattern.replace("audited.", ""): finding.count
+        for finding in report.findings
+        if finding.outcome != "unordered"
+    }
 
 
-def logging_of(lab):
-    settings = []
-    for node in lab.node_names:
-        with lab.node_client(node) as client:
-            size = client.admin.command("getParameter", maxLogSizeKB=1)["maxLogSizeKB"]
-            settings.append((client.admin.command("profile", -1)["slowms"], size))
-    return settings
+def is_recording(lab):
+    with lab.node_client("mongos1") as client:
+        return client.admin.command("serverStatus")["trafficRecording"]["running"]
 
 
 def test_targeted_operations_pass(audit, app):
     app.users.find_one({"user_id": 1})
-    app.users.find_one({"user_id": {"$in": list(range(5000))}})
+    app.users.find({"user_id": {"$in": list(range(5000))}}).to_list()
     app.users.count_documents({"user_id": 2, "email": "e2"})
     app.users.update_one({"user_id": 3}, {"$set": {"seen": True}})
     app.users.find_one_and_update({"user_id": 4}, {"$set": {"seen": True}})
     app.users.delete_many({"user_id": -1})
-    app.logs.find_one({"device": {"$gte": "x"}})
-    app.logs.find_one({"device": Regex("^a")})
-    app.logs.find_one({"$or": [{"device": "a"}, {"device": "b"}]})
+    app.logs.find({"device": {"$gte": "x"}}).to_list()
+    app.logs.find_one({"device": Regex("^a")}, sort={"_id": 1})
+    app.logs.find({"$or": [{"device": "a"}, {"device": "b"}]}).to_list()
     list(app.logs.aggregate([{"$sort": {"time": 1}}, {"$match": {"device": "a"}}]))
     app.plain.find_one({"anything": 1})
     app.users.watch().close()
@@ -162,28 +162,33 @@ def test_seeing_nothing_is_not_a_pass(audit, app):
     assert audit.finish().verdict == "unknown"
 
 
-def test_a_filter_too_long_for_the_log_is_not_a_pass(audit, app):
-    app.users.find_one({"user_id": 1})
+def test_a_filter_of_megabytes_and_a_write_with_no_reply_are_judged(audit, app):
     app.users.find_one({"email": "e" * 3_000_000})
-    report = audit.finish()
-    assert (report.verdict, report.unreadable) == ("unknown", 1)
+    app.users.with_options(write_concern=WriteConcern(w=0)).delete_many({"unacknowledged": 1})
+    app.users.find_one({"user_id": 1})
+    assert counts(audit.finish()) == {"find users {email: ?}": 1, "delete users {unacknowledged: ?}": 1}
 
 
-def test_logging_is_put_back_even_after_an_audit_that_was_killed(lab):
-    usual = logging_of(lab)
+def test_compressed_requests_are_read(lab, audit, app):
+    with lab.client(compressors="zlib") as client:
+        client[app.name].users.find_one({"email": "e1"})
+    assert counts(audit.finish()) == {"find users {email: ?}": 1}
+
+
+def test_recording_stops_and_its_files_go_even_after_an_audit_that_was_killed(lab):
     killed, later = Audit(lab), Audit(lab)
     killed.begin()
     later.begin()
-    assert logging_of(lab) != usual
+    assert is_recording(lab)
     with pytest.raises(ShardlabError, match="another one took over"):
         killed.finish()
     later.finish()
-    assert logging_of(lab) == usual
+    assert not is_recording(lab) and not list(lab.state.folder.rglob("shardlab-traffic*"))
 
 
-def test_a_node_that_stopped_logging_makes_the_audit_incomplete(audit, client):
-    client.admin.command("profile", 0, slowms=100)
-    with pytest.raises(ShardlabError, match="mongos1 stopped logging"):
+def test_a_router_that_stopped_recording_makes_the_audit_incomplete(lab, audit, client):
+    client.admin.command("stopRecordingTraffic")
+    with pytest.raises(ShardlabError, match="mongos1 did not record the whole run"):
         audit.finish()
 
 
@@ -229,15 +234,6 @@ def test_every_kind_of_join_is_judged(audit, app):
     }
 
 
-def test_a_join_on_the_key_is_caught_where_a_document_lacks_its_value(audit, app):
-    app.visits.insert_many([{"user": 1}, {"user": 2}, {}, {"user": [1, 2]}])
-    match = {"$match": {"$expr": {"$eq": ["$user_id", "$$user"]}}}
-    app.visits.aggregate(
-        [{"$lookup": {"from": "users", "let": {"user": "$user"}, "pipeline": [match], "as": "u"}}]
-    )
-    assert counts(audit.finish()) == {"lookup users {user_id: ?}": 2}
-
-
 def test_a_pattern_with_no_fixed_prefix_is_caught_even_where_one_shard_holds_all_text(lab, app):
     numbered = sharded(app, "numbered", "k", split_at=[100])
     audit = Audit(lab)
@@ -246,7 +242,7 @@ def test_a_pattern_with_no_fixed_prefix_is_caught_even_where_one_shard_holds_all
     app.users.find_one({"user_id": re.compile("^x")})
     for pattern in ("^a*", "^a?b", "^a|b", "(?i)^a"):
         numbered.find_one({"k": Regex(pattern)})
-    numbered.find_one({"k": Regex("^ab*")})
+    numbered.find({"k": Regex("^ab*")}).to_list()
     numbered.find_one({"k": re.compile("^ab")})  # Python adds the flag u.
     report = audit.finish()
     assert counts(report) == {
@@ -270,9 +266,9 @@ def test_a_collection_s_own_collation_counts(lab, audit, app):
     assert {(one.operation, one.outcome, one.count) for one in report.findings} == {
         ("find", "scatter", 1),
         ("update", "scatter", 1),
-        ("lookup", "not-judged", 1),
+        ("lookup", "scatter", 1),
     }
-    assert (report.not_judged, report.targeted) == (1, 2)
+    assert report.targeted == 2
 
 
 def test_only_the_refused_statement_of_a_bulk_write_is_a_finding(lab, audit, app):
@@ -297,7 +293,7 @@ def test_a_refusal_that_the_application_swallows_fails_the_audit(audit, app):
             refused()
     report = audit.finish()
     assert counts(report) == {
-        "update users {not logged}": 1,
+        "update users {email: ?}": 1,
         "update users {user_id: ?}": 1,
         "insert users {}": 1,
         "out users {}": 1,
@@ -307,7 +303,7 @@ def test_a_refusal_that_the_application_swallows_fails_the_audit(audit, app):
 
 
 def test_transactions_that_cross_shards_are_reported(audit, app):
-    for devices in ("ab", "az", "by"):
+    for devices in ("aa", "ab", "az"):
         with app.client.start_session() as session, session.start_transaction():
             for device in devices:
                 app.logs.update_one({"device": device, "time": 1}, {"$inc": {"n": 1}}, session=session)

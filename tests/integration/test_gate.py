@@ -1,14 +1,17 @@
 """What works on a replica set and not under the plan fails the gate, on each version of MongoDB."""
 
 import contextlib
+import os
 
 import pytest
 from pymongo import UpdateOne
 from pymongo.errors import PyMongoError
 
 from differential import disagreements, run_all
+from differential_answers import missed_differences, run_programs
 from generated_operations import CASE_BLIND, POINT, cases
-from shardlab import Cluster, ShardlabError
+from generated_programs import programs
+from shardlab import Cluster
 from shardlab.audit.recording import Audit
 from shardlab.common.connections import APPLICATION_NAME, Namespace
 from shardlab.harness.spreading import shard_and_spread
@@ -17,6 +20,8 @@ from shardlab.reports.audit import audit_text
 
 CHANGE = {"$set": {"seen": True}}
 CASES = list(cases(seed=1, count=180))
+# For a longer sweep: SEED=7 PROGRAMS=2000 pytest tests/integration/test_gate.py -k answers
+PROGRAMS = list(programs(int(os.environ.get("SEED", 1)), int(os.environ.get("PROGRAMS", 60))))
 
 
 @pytest.fixture(scope="module", params=["8.0", "7.0", "8.3"])
@@ -49,7 +54,7 @@ def audit(versioned, shop):
 @pytest.fixture(scope="module")
 def on_replica_set(lab_home):
     with Cluster.start(topology="replica-set", profile="ci", runtime="native") as cluster:
-        return run_all(cluster, CASES)
+        return run_all(cluster, CASES), run_programs(cluster, PROGRAMS)
 
 
 def swallowed(*calls):
@@ -65,9 +70,19 @@ def outcomes(report):
 
 @pytest.mark.slow
 def test_the_audit_agrees_with_the_servers_on_generated_operations(versioned, on_replica_set):
+    on_replica_set, _ = on_replica_set
     assert sum(ran.error is None for ran in on_replica_set) > 0.8 * len(CASES)
     for key, part in (("k:1,n:1", slice(None, 100)), ("k:hashed", slice(100, None))):
         assert not "\n".join(disagreements(CASES[part], on_replica_set[part], versioned, key))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", ["k:1", "k:1,n:1"])
+def test_a_program_whose_answers_differ_has_a_finding(versioned, on_replica_set, key):
+    missed, differing, passing = missed_differences(PROGRAMS, on_replica_set[1], versioned, key)
+    print(f"{len(PROGRAMS)} programs: {differing} differ, and {passing} pass the audit")
+    assert not "\n".join(missed)
+    assert min(differing, passing) > len(PROGRAMS) / 10
 
 
 def test_a_dropped_collection_is_judged_by_its_key_all_the_same(versioned, shop, audit):
@@ -114,7 +129,7 @@ def test_swallowed_refusals_fail_even_as_a_run_s_first_operations(versioned, sho
     with versioned.client(retryWrites=False) as client:
         swallowed(
             lambda: orders.find_one_and_update({"first": 1}, CHANGE),
-            lambda: orders.update_one({"second": 1}, CHANGE, upsert=True),
+            lambda: orders.update_one({"second": 1}, {"$set": {"tenant": "a"}}, upsert=True),
             lambda: orders.update_one({"tenant": "a", "collated": None}, CHANGE, collation=CASE_BLIND),
             lambda: client.shop.orders.update_one({"tenant": "a"}, move, comment={"line": 7}),
             lambda: orders.bulk_write([UpdateOne({"tenant": "b", "batch": None}, move)] * 2),
@@ -129,8 +144,7 @@ def test_swallowed_refusals_fail_even_as_a_run_s_first_operations(versioned, sho
     assert found.pop("command shop.orders {dropIndexes: ?}") == "refused"
     assert 'comment {"line": 7}' in audit_text(report)
     if versioned.state.mongo_version == "7.0":
-        refused = ("findAndModify shop.orders {first: ?}", "update shop.orders {not logged}")
-        assert found == dict.fromkeys(refused, "refused")
+        assert list(found.values()) == ["refused"] * 3
     else:
         assert list(found.values()) == ["scatter"] * 3
 
@@ -176,12 +190,3 @@ def test_what_mongos_does_not_serve_is_a_finding_that_names_the_replacement(shop
     assert "change stream" in reasons["find local.oplog.rs {}"]
     assert "hello" in reasons["command admin {replSetGetStatus: ?}"]
     assert report.verdict == "failed" and all(one.applications == ["shop"] for one in report.findings)
-
-
-def test_logging_that_was_off_for_a_while_is_no_pass(shop, audit):
-    shop.orders.find_one({"tenant": "a"})
-    shop.client.admin.command("profile", 0, slowms=1000)
-    shop.orders.find_one({"unseen": 1})
-    shop.client.admin.command("profile", 0, slowms=-1)
-    with pytest.raises(ShardlabError, match="stopped logging every operation for a while"):
-        audit.finish()

@@ -13,7 +13,6 @@ from pymongo.errors import OperationFailure
 
 from conda_tools import conda_tool
 from shardlab import Cluster
-from shardlab.audit.capture import Capture
 from shardlab.audit.recording import Audit
 from shardlab.common.connections import Namespace
 from shardlab.harness.spreading import shard_and_spread
@@ -98,13 +97,14 @@ def counts(workload):
 @contextlib.contextmanager
 def logs_in(folder, cluster):
     """Yields the files, which hold each node's lines once the block has ended."""
-    capture, files = Capture(cluster), {node: folder / f"{node}.log" for node in cluster.node_names}
-    capture.begin()
-    earlier = {node: len(cluster.logs(node)) for node in files}
-    try:
+    files = {node: folder / f"{node}.log" for node in cluster.node_names}
+    with contextlib.ExitStack() as stack:
+        for node in files:
+            client = stack.enter_context(cluster.node_client(node))
+            stack.callback(client.admin.command, "profile", 0, slowms=100)
+            client.admin.command("profile", 0, slowms=-1)
+        earlier = {node: len(cluster.logs(node)) for node in files}
         yield files
-    finally:
-        capture.cancel()
     for node, path in files.items():
         path.write_text("\n".join(cluster.logs(node)[earlier[node] :]))
 

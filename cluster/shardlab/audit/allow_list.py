@@ -1,4 +1,8 @@
-"""The findings that a team has accepted."""
+"""The findings that a team has accepted.
+
+A line accepts one outcome, which it names at its end, as in `update app.users {email: ?} (refused)`.
+A line that names none accepts going to every shard.
+"""
 
 import re
 from collections.abc import Iterable
@@ -10,10 +14,15 @@ from typing import get_args
 from shardlab.audit.first_shapes import first_shape_of
 from shardlab.common.connections import Document
 from shardlab.errors import ShardlabError
+from shardlab.workload.answers.difference import DifferenceKind
 from shardlab.workload.operation import Kind, Via
 
 MAX_BYTES = 1_000_000
 _VERBS = (*get_args(Kind), *get_args(Via), "bulkWrite", "createIndexes", "renameCollection", "command")
+_OUTCOMES = ("scatter", "refused", "unsharded", *get_args(DifferenceKind))
+_ENDING = re.compile(r"\s+\(([a-z*-]+)\)$")
+# Earlier releases wrote this for the shape of a write that mongos had refused.
+_UNSEEN_SHAPE = "{not logged}"
 _FORM = re.compile(r"(\S+)\s+[^\s{]+\s*(\{.*|\*)|([^\s{]*[.*][^\s{]*)")
 # What a pattern would take for a wildcard, a comment or the end of a line, and also for the end of a name.
 _SPECIAL = re.compile(r"[*\x00-\x1f\x7f-\x9f\u2028\u2029]|(?:(?<=\s)|^)#")
@@ -29,21 +38,55 @@ class AllowList:
         self._is_used = dict.fromkeys(patterns, False)
         self._has = lru_cache(maxsize=10_000)(self._look_up)
 
-    def accepts(self, verb: str, collection: str, shape: str, query: Document | None = None) -> bool:
+    def accepts(
+        self,
+        verb: str,
+        collection: str,
+        shape: str,
+        outcome: str,
+        *,
+        query: Document | None = None,
+        may_scatter: bool = False,
+    ) -> bool:
         """`query` is a filter of that shape."""
         if not self._is_used:
             return False
-        return self._has(verb, collection, shape) or (
-            query is not None and self._has(verb, collection, first_shape_of(query))
-        )
+        # Lists from before lines named an outcome have bare lines for refusals too. Where the shape cannot
+        # scatter, such a line can have been written for nothing else.
+        takes_bare = outcome in ("refused", "unsharded") and not may_scatter
+        if self._has(verb, collection, shape, outcome, takes_bare):
+            return True
+        if outcome == "refused" and self._has(verb, collection, _UNSEEN_SHAPE, outcome, True):
+            return True
+        return query is not None and self._has(verb, collection, first_shape_of(query), outcome, takes_bare)
 
     def unused(self) -> list[str]:
         return [pattern for pattern, is_used in self._is_used.items() if not is_used]
 
-    def _look_up(self, verb: str, collection: str, shape: str) -> bool:
-        matching = [pattern for pattern in self._is_used if allows(pattern, verb, collection, shape)]
+    def _look_up(self, verb: str, collection: str, shape: str, outcome: str, takes_bare: bool) -> bool:
+        matching = []
+        for line in self._is_used:
+            pattern, named = _split(line)
+            if named:
+                is_for_it = named in (outcome, "*")
+            elif outcome == "scatter":
+                is_for_it = True
+            else:  # A wildcard in place of a shape may well have been meant for others that scatter.
+                is_for_it = takes_bare and pattern.endswith("}") and "*" not in pattern.partition("{")[2]
+            if is_for_it and allows(pattern, verb, collection, shape):
+                matching.append(line)
         self._is_used |= dict.fromkeys(matching, True)
         return bool(matching)
+
+
+def with_outcome(pattern: str, outcome: str) -> str:
+    return pattern if outcome == "scatter" else f"{pattern} ({outcome})"
+
+
+def _split(line: str) -> tuple[str, str | None]:
+    """Its pattern, and the outcome that it names."""
+    ending = _ENDING.search(line)
+    return (line[: ending.start()], ending[1]) if ending else (line, None)
 
 
 def read_allow_list(patterns: Iterable[str], file: Path | None = None) -> list[str]:
@@ -84,7 +127,10 @@ def _globs(pattern: str) -> list[str]:
     return [re.sub(r"[?\[]", r"[\g<0>]", word) for word in bare]
 
 
-def _checked(pattern: str, source: str) -> str:
+def _checked(line: str, source: str) -> str:
+    pattern, outcome = _split(line)
+    if outcome not in (None, "*", *_OUTCOMES):
+        raise ShardlabError(f"{source} has {line!r}, but an outcome is * or one of {', '.join(_OUTCOMES)}.")
     form = _FORM.fullmatch(pattern)
     if not form:
         raise ShardlabError(
@@ -93,7 +139,7 @@ def _checked(pattern: str, source: str) -> str:
         )
     if form[1] and form[1] not in ("*", *_VERBS):
         raise ShardlabError(f"{source} has {pattern!r}, but an operation is * or one of {', '.join(_VERBS)}.")
-    return pattern
+    return line
 
 
 def _lines_of(file: Path) -> list[str]:

@@ -36,7 +36,7 @@ class Call(NamedTuple):
         fields = " ".join(sorted(operation.filter.keys() - {"$comment"}))
         written = operation.update if isinstance(operation.update, Mapping) else {}
         parts = (operation.filter, operation.pipeline, written, operation.multi, operation.upsert)
-        outline = _outline(parts, is_ordered=True) + "collated" * bool(operation.collation)
+        outline = _outline(parts, is_ordered=True) + ("collated" if operation.collation else "")
         return cls(operation.kind, operation.collection, f"{{{fields}}}", outline)
 
 
@@ -45,6 +45,7 @@ class Sighting(NamedTuple):
     site: CallSite
     test: str
     has_failed: bool
+    package: str = ""  # The installed package that the application called, such as its object mapper.
 
 
 def encode(sightings: list[Sighting]) -> bytes:
@@ -55,18 +56,17 @@ def encode(sightings: list[Sighting]) -> bytes:
 class CallSites:
     def __init__(self, sightings: Iterable[Sighting] = ()) -> None:
         self._by_command: dict[str, dict[str, list[Sighting]]] = {}
-        for each in sightings:
-            self._by_command.setdefault(each.call.command, {}).setdefault(each.call.collection, []).append(
-                each
-            )
+        for sighting in sightings:
+            by_collection = self._by_command.setdefault(sighting.call.command, {})
+            by_collection.setdefault(sighting.call.collection, []).append(sighting)
 
     @classmethod
     def decode(cls, encoded: Iterable[bytes], folder: Path) -> "CallSites":
         """A file inside `folder` is named from there."""
-        sightings = (each for one in encoded for each in msgspec.convert(json.loads(one), list[Sighting]))
+        sightings = (seen for one in encoded for seen in msgspec.convert(json.loads(one), list[Sighting]))
         return cls(
-            each._replace(site=CallSite(each.site.file.removeprefix(f"{folder}/"), each.site.line))
-            for each in sightings
+            seen._replace(site=CallSite(seen.site.file.removeprefix(f"{folder}/"), seen.site.line))
+            for seen in sightings
         )
 
     def __bool__(self) -> bool:
@@ -76,12 +76,12 @@ class CallSites:
         by_collection = self._by_command.get(call.command, {})
         found = by_collection.get(call.collection, [])
         if not call.collection:
-            found = [each for listed in by_collection.values() for each in listed]
+            found = [seen for listed in by_collection.values() for seen in listed]
         if call.fields:
-            found = [each for each in found if each.call.fields == call.fields]
-        # A driver may spell a value otherwise than the log does, and then the fields must do.
-        found = [each for each in found if each.call == call] or found
-        failed = [each for each in found if each.has_failed]
+            found = [seen for seen in found if seen.call.fields == call.fields]
+        # Encoding may change a value's outline, as for a compiled pattern, and then the fields must do.
+        found = [seen for seen in found if seen.call == call] or found
+        failed = [seen for seen in found if seen.has_failed]
         return failed if has_failed and failed else found
 
 
@@ -97,7 +97,7 @@ def _outline(value: Any, *, is_ordered: bool = False) -> str:
             + "}"
         )
     if isinstance(value, list | tuple):
-        members = [str(each) if isinstance(each, bool) and is_ordered else _outline(each) for each in value]
+        members = [str(part) if isinstance(part, bool) and is_ordered else _outline(part) for part in value]
         return "[" + ",".join(members if is_ordered else sorted(set(members))) + "]"
     if isinstance(value, Regex | re.Pattern):
         return "/^/" if value.pattern[:1] == "^" else "//"

@@ -7,15 +7,18 @@ from shardlab.common.connections import Client, Document
 from shardlab.common.extended_json import parse_document, spell
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
+from shardlab.sharding.applying import ZONE_PREFIX
 from shardlab.sharding.catalog import users_sharded
+from shardlab.sharding.zones import list_zones
 
 _SHARDING = ("shardCollection", "shardcollection")
 _KEYING = (*_SHARDING, "reshardCollection", "refineCollectionShardKey")
 CHANGING_COMMANDS = frozenset(
-    {*_KEYING, "unshardCollection", "renameCollection", "create", "collMod", "drop", "dropDatabase"}
+    {*_KEYING, "unshardCollection", "renameCollection", "drop", "dropDatabase"}
+    | {"create", "collMod", "createIndexes"}
 )
-# Those that bear on routing.
-_OPTIONS = ("viewOn", "pipeline", "collation")
+# Those that bear on routing, or on what is unique.
+_OPTIONS = ("viewOn", "pipeline", "collation", "timeseries")
 
 
 @dataclass
@@ -24,8 +27,9 @@ class WatchedCatalog:
 
     keys: dict[str, ShardKey] = field(default_factory=dict)
     schemas: dict[str, CollectionSchema] = field(default_factory=dict)
-    # At least so many shards hold its chunks.
-    holders: dict[str, int] = field(default_factory=dict)
+    existing: set[str] = field(default_factory=set)
+    # A name for the group of each collection that zones keep together with others.
+    groups: dict[str, str] = field(default_factory=dict)
     # Sharded before the run, or by shardlab. Production has these keys, whatever the tests drop.
     planned: set[str] = field(default_factory=set)
     # Those that are not sharded on their key now, each with a phrase such as "was dropped".
@@ -37,32 +41,33 @@ class WatchedCatalog:
         for sharded in users_sharded(client):
             name = str(sharded.namespace)
             catalog.keys[name] = sharded.key
-            catalog.holders[name] = len(client.config.chunks.distinct("shard", {"uuid": sharded.uuid}))
             catalog.planned.add(name)
-        matters = {"$or": [{"type": "view"}, {"options.collation": {"$exists": True}}]}
+        catalog.groups = _groups_by_zones(client)
         for database in set(client.list_database_names()) - {"admin", "config", "local"}:
-            for found in client[database].list_collections(filter=matters):
-                catalog._set_options(f"{database}.{found['name']}", found["options"])
+            for found in client[database].list_collections():
+                catalog._create(f"{database}.{found['name']}", found["options"])
         return catalog
 
     @classmethod
     def decode(cls, text: str) -> "WatchedCatalog":
         stored = parse_document(text, "The audit's notes")
         return cls(
-            {name: ShardKey.parse(key) for name, key, _ in stored["keys"]},
-            {name: CollectionSchema(options=options) for name, options in stored["options"]},
-            {name: holders for name, _, holders in stored["keys"]},
-            {name for name, _, _ in stored["keys"]},
+            keys={name: ShardKey.parse(key) for name, key in stored["keys"]},
+            schemas={name: CollectionSchema(options=options) for name, options in stored["options"]},
+            existing=set(stored["existing"]),
+            groups=dict(stored["groups"]),
+            planned={name for name, _ in stored["keys"]},
         )
 
     def encode(self) -> str:
         """As `read` gave it."""
-        keys = [(name, key.document(), self.holders[name]) for name, key in self.keys.items()]
-        return spell({"keys": keys, "options": [(name, one.options) for name, one in self.schemas.items()]})
-
-    def note_reach(self, collection: str, shards: int | None) -> None:
-        if collection in self.keys and (shards or 0) > self.holders.get(collection, 0):
-            self.holders[collection] = shards or 0
+        stored = {
+            "keys": [(name, key.document()) for name, key in self.keys.items()],
+            "options": [(name, schema.options) for name, schema in self.schemas.items()],
+            "existing": sorted(self.existing),
+            "groups": list(self.groups.items()),
+        }
+        return spell(stored)
 
     def follow(self, command: Document, *, by_shardlab: bool = False) -> None:
         """One of CHANGING_COMMANDS, which has succeeded."""
@@ -70,56 +75,68 @@ class WatchedCatalog:
         database = command.get("$db", "")
         if name in _KEYING:
             key = ShardKey.parse(command["key"])
+            self._create(target, {"timeseries": command["timeseries"]} if "timeseries" in command else {})
             if name in _SHARDING and not by_shardlab and target in self.planned and key != self.keys[target]:
                 self.lost[target] = f"was sharded on {key} instead"
             else:
                 self.keys[target] = key
                 self.lost.pop(target, None)
-                self.planned |= {target} if by_shardlab else set()
+                if by_shardlab:
+                    self.planned.add(target)
         elif name == "unshardCollection":
             if target in self.planned and not by_shardlab:
                 self.lost[target] = "was unsharded"
             else:
                 self._forget_key(target)
-        elif name in ("create", "collMod"):
-            self._set_options(f"{database}.{target}", command)
+        elif name in ("create", "collMod", "createIndexes"):
+            self._create(f"{database}.{target}", command)
         elif name == "renameCollection":
             self._rename(target, command["to"])
         elif name == "drop":
             self._drop(f"{database}.{target}", "was dropped")
         else:
-            for collection in {
-                each for each in (*self.keys, *self.schemas) if each.startswith(f"{database}.")
-            }:
+            known = {*self.keys, *self.existing}
+            for collection in [name for name in known if name.startswith(f"{database}.")]:
                 if by_shardlab and tenant_of(database):
                     self._forget_key(collection)
                 self._drop(collection, "was dropped with its database")
 
-    def _set_options(self, collection: str, given: Document) -> None:
+    def _create(self, collection: str, given: Document) -> None:
+        self.existing.add(collection)
         options = self.schemas[collection].options if collection in self.schemas else {}
         if changed := {name: given[name] for name in _OPTIONS if name in given}:
             self.schemas[collection] = CollectionSchema(options=options | changed)
 
     def _rename(self, source: str, target: str) -> None:
         key, schema, loss = self.keys.get(source), self.schemas.get(source), self.lost.get(source)
-        holders = self.holders.get(source, 0)
         self._drop(source, "was renamed")
         self._drop(target, "was replaced by a rename")
-        self.schemas |= {target: schema} if schema else {}
+        self.existing.add(target)
+        if schema:
+            self.schemas[target] = schema
         if key and self.keys.setdefault(target, key) == key:
-            self.holders[target] = holders
             self.lost.pop(target, None)
-            self.lost |= {target: loss} if loss else {}
+            if loss:
+                self.lost[target] = loss
 
     def _drop(self, collection: str, how: str) -> None:
+        self.existing.discard(collection)
         if collection in self.planned:
             self.lost[collection] = how
-            self.holders.pop(collection, None)
         else:
             self._forget_key(collection)
             self.schemas.pop(collection, None)
 
     def _forget_key(self, collection: str) -> None:
         self.planned.discard(collection)
-        for known in (self.keys, self.holders, self.lost):
+        for known in (self.keys, self.groups, self.lost):
             known.pop(collection, None)
+
+
+def _groups_by_zones(client: Client) -> dict[str, str]:
+    """`apply` keeps collections together by giving them zones with the same bounds in their first field."""
+    bounds: dict[str, list[object]] = {}
+    for zone in list_zones(client):
+        for pinned in zone.ranges if zone.name.startswith(ZONE_PREFIX) else ():
+            bounds.setdefault(pinned.collection, []).append([zone.name, next(iter(pinned.min.values()))])
+    return {collection: spell(starts) for collection, starts in bounds.items()}

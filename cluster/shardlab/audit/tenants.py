@@ -28,3 +28,17 @@ def tenant_of(database: str) -> Tenant | None:
 def shared_name(namespace: str) -> str:
     database, _, collection = namespace.partition(".")
     return f"{TEST_DATABASE}.{collection}" if tenant_of(database) else namespace
+
+
+class Tenancy:
+    """Which test has each database now. The pytest plugin tells when it hands one to another test."""
+
+    def __init__(self) -> None:
+        self._told: dict[str, str] = {}
+
+    def note(self, database: str, test: str) -> None:
+        self._told[database] = test
+
+    def of(self, database: str) -> str | None:
+        tenant = tenant_of(database)
+        return self._told.get(database, tenant.test) if tenant else None

@@ -1,11 +1,15 @@
-"""Which of a run's transactions crossed shards. Pure."""
+"""A run's transactions under the worst placement: which may cross shards, and what then goes wrong. Pure."""
+
+from dataclasses import dataclass, field
 
 import msgspec
 
-from shardlab.audit.history import TransactionEnd
-from shardlab.audit.tenants import shared_name, tenant_of
+from shardlab.audit.tenants import Tenancy, shared_name
 from shardlab.workload.operation import Operation
+from shardlab.workload.placement import NOWHERE, Place, WorstPlacement
 from shardlab.workload.shapes import shape_of
+
+_WRITES = ("insert", "update", "delete", "findAndModify")
 
 
 class CrossShardTransaction(msgspec.Struct, kw_only=True):
@@ -23,32 +27,47 @@ class WatchedTransactions(msgspec.Struct, kw_only=True):
     crossing: list[CrossShardTransaction] = []
 
 
+@dataclass
+class OpenTransaction:
+    id: str
+    steps: list[Operation] = field(default_factory=list)
+    # Each collection that it made, with the write that made it. A command such as create has none.
+    created: dict[str, Operation | None] = field(default_factory=dict)
+
+    def commit(self, placement: WorstPlacement) -> str | None:
+        """How it commits if it crosses shards, and None if it cannot cross them."""
+        written = {placement.place_of(step) for step in self.steps if step.kind in _WRITES}
+        written |= {placement.primary_of(collection) for collection in self.created}
+        if _are_several(written):
+            return "twoPhaseCommit"
+        if _are_several(
+            written | {placement.place_of(step) for step in self.steps if step.kind not in _WRITES}
+        ):
+            return "singleWriteShard" if written else "readOnly"
+        return None
+
+
 class TransactionTally:
-    def __init__(self) -> None:
-        # Each open transaction's distinct steps, in order, with their databases.
-        self._open: dict[str, dict[str, str]] = {}
+    def __init__(self, tenancy: Tenancy) -> None:
+        self._tenancy = tenancy
         self._committed = 0
         self._crossing: dict[tuple[str, ...], CrossShardTransaction] = {}
 
-    def add_step(self, step: Operation) -> None:
-        if step.transaction:
-            name = f"{step.kind} {shared_name(step.collection)} {shape_of(step.filter)}"
-            self._open.setdefault(step.transaction, {})[name] = step.database
-
-    def end(self, end: TransactionEnd) -> None:
-        if not (steps := self._open.pop(end.transaction, None)) or end.commit is None:
-            return
+    def add(self, steps: list[Operation], commit: str | None) -> None:
         self._committed += 1
-        if end.shards > 1:
-            fresh = CrossShardTransaction(steps=list(steps), commit=end.commit)
-            crossing = self._crossing.setdefault((end.commit, *steps), fresh)
+        if commit and steps:
+            names = (f"{step.kind} {shared_name(step.collection)} {shape_of(step.filter)}" for step in steps)
+            fresh = CrossShardTransaction(steps=list(dict.fromkeys(names)), commit=commit)
+            crossing = self._crossing.setdefault((commit, *fresh.steps), fresh)
             crossing.count += 1
-            tenant = tenant_of(next(iter(steps.values())))
-            if tenant and tenant.test not in crossing.tests:
-                crossing.tests.append(tenant.test)
+            if (test := self._tenancy.of(steps[0].database)) and test not in crossing.tests:
+                crossing.tests.append(test)
 
     def result(self) -> WatchedTransactions:
-        found = sorted(self._crossing.values(), key=lambda one: -one.count)
-        return WatchedTransactions(
-            count=self._committed, cross_shard=sum(one.count for one in found), crossing=found
-        )
+        found = sorted(self._crossing.values(), key=lambda crossing: -crossing.count)
+        crossed = sum(crossing.count for crossing in found)
+        return WatchedTransactions(count=self._committed, cross_shard=crossed, crossing=found)
+
+
+def _are_several(places: set[Place | None]) -> bool:
+    return None in places or len(places - {NOWHERE}) > 1

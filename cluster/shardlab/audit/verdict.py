@@ -1,257 +1,256 @@
-"""Which operations of a history went to every shard, or were refused, because of sharding. Pure."""
+"""Which of a run's commands can fail, scatter or answer differently because of sharding. Pure."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 from shardlab.audit.allow_list import AllowList
 from shardlab.audit.call_sites import Call, CallSites
 from shardlab.audit.catalog import CHANGING_COMMANDS, WatchedCatalog
-from shardlab.audit.commands import UNSEEN_SHAPE, collection_of, faults_of
+from shardlab.audit.commands import collection_of, faults_of
+from shardlab.audit.failures import ReplicaSetNames, command_reason
 from shardlab.audit.findings import AuditFault, AuditReport, Findings, NotSharded
-from shardlab.audit.history import (
-    MAX_REMEMBERED,
-    UNMOVED,
-    CommandHistory,
-    Doubtful,
-    Event,
-    FoundNothing,
-    LoggedCommand,
-    Refused,
-    ShardsReached,
-    UnseenWrite,
-    WideJoin,
-)
-from shardlab.audit.tenants import shared_name
-from shardlab.audit.transactions import TransactionTally
+from shardlab.audit.operations import OperationJudge, Part
+from shardlab.audit.statements import Statement, comment_of, statements_in, transaction_of
+from shardlab.audit.tenants import Tenancy, shared_name, tenant_of
+from shardlab.audit.traffic import UNREADABLE, Exchange, Sender
+from shardlab.audit.transactions import OpenTransaction, TransactionTally
 from shardlab.common.connections import APPLICATION_NAME
 from shardlab.keys.shard_key import ShardKey
-from shardlab.workload.joins import as_written, on_collections
-from shardlab.workload.logs.entries import MALFORMED
+from shardlab.sharding.plan_file import PlanFile
+from shardlab.workload.answers.checking import AnswerCheck
+from shardlab.workload.commands import OPERATION_COMMANDS
+from shardlab.workload.logs.entries import NEVER_RAN
+from shardlab.workload.logs.server_reports import is_servers_own
 from shardlab.workload.operation import Operation
+from shardlab.workload.pipelines import reads_documents
+from shardlab.workload.placement import WorstPlacement
 from shardlab.workload.refusals import Version
-from shardlab.workload.routing import Routing, follows_replacement, route
 from shardlab.workload.shapes import shape_of
 
-# A document of a $merge lacks a field to match on, or has an array there.
-_MERGE_ERRORS = (51132, 51185)
+_WRITE_COMMANDS = ("insert", "update", "delete", "findAndModify", "bulkWrite")
+_CREATES = "creates the collection in a transaction that may write to two shards"
+_CREATES_FIX = "Create the collection before the transaction starts."
 
 
-class _Routed(NamedTuple):
-    operation: Operation  # Held, so that no other gets its id.
-    parts: list[Operation]
-    keys: list[ShardKey | None]
-    routings: list[Routing]
+@dataclass(frozen=True, kw_only=True)
+class Circumstances:
+    """What the audit knows beside the commands."""
+
+    version: Version = (8, 0)
+    known: ReplicaSetNames = field(default_factory=ReplicaSetNames)
+    allow: Sequence[str] = ()
+    sites: CallSites | None = None  # None where none could have been heard of.
+    plan: PlanFile | None = None
 
 
 def judge(
-    history: CommandHistory,
-    catalog: WatchedCatalog,
-    allow: Sequence[str] = (),
-    version: Version = (8, 0),
-    sites: CallSites | None = None,
+    exchanges: Iterable[Exchange], catalog: WatchedCatalog, circumstances: Circumstances | None = None
 ) -> AuditReport:
-    """`catalog` is that of the history's start, and is changed as the history goes."""
-    judgement, unjudged = _Judgement(catalog, AllowList(allow), version, sites or CallSites()), 0
-    for event in history.events:
+    """`catalog` is that of the run's start, and is changed as the run goes."""
+    judgement, unreadable = _Judgement(catalog, circumstances or Circumstances()), 0
+    for exchange in exchanges:
         try:
-            judgement.add(event)
-        except MALFORMED:
+            judgement.add(exchange)
+        except UNREADABLE:
             # What no rule can read and the server turned down is no operation.
-            unjudged += not (isinstance(event, Operation) and event.error_code)
-    return judgement.report(history.unreadable + unjudged)
+            unreadable += not (exchange.error or exchange.reply.get("writeErrors"))
+    return judgement.report(unreadable)
 
 
 class _Judgement:
-    def __init__(self, catalog: WatchedCatalog, allow: AllowList, version: Version, sites: CallSites) -> None:
+    def __init__(self, catalog: WatchedCatalog, circumstances: Circumstances) -> None:
         self._catalog = catalog
-        self._allow = allow
-        self._version = version
-        self._has_sites = bool(sites)
-        self._passed: Counter[str] = Counter()
-        self._findings = Findings(allow, sites)
-        self._transactions = TransactionTally()
+        self._circumstances = circumstances
+        self._placement = WorstPlacement(catalog.keys, circumstances.version, catalog.groups, catalog.schemas)
+        self._answers = AnswerCheck(self._placement)
+        self._operations = OperationJudge(catalog, self._placement, self._answers)
+        self._allow = AllowList(circumstances.allow)
+        self._tenancy = Tenancy()
+        self._findings = Findings(self._allow, circumstances.sites, self._tenancy)
+        self._counts: Counter[str] = Counter()
         self._not_sharded: dict[tuple[str, ShardKey, str], NotSharded] = {}
-        self._routed: dict[int, _Routed] = {}  # By the operation's id, under the present catalog.
+        self._open: dict[str, tuple[OpenTransaction, Sender]] = {}  # By session.
+        self._transactions = TransactionTally(self._tenancy)
+        for collection in catalog.keys:
+            self._note_group(collection)
 
-    def add(self, event: Event) -> None:
-        if isinstance(event, Operation):
-            self._add_operation(event)
-        elif isinstance(event, Refused):
-            self._add_operation(*event)
-        elif isinstance(event, Doubtful):
-            for write in event.operations:
-                routing = self._route(write).routings[0]
-                if routing.outcome == "refused" and write.collection not in self._catalog.lost:
-                    self._add_operation(write, routing.reason)
-        elif isinstance(event, FoundNothing):
-            self._add_unmatched(event.operation)
-        elif isinstance(event, UnseenWrite):
-            self._add_unseen(*event)
-        elif isinstance(event, WideJoin):
-            self._add_wide_join(event.query)
-        elif isinstance(event, LoggedCommand):
-            self._add_command(event)
-        elif isinstance(event, ShardsReached):
-            self._catalog.note_reach(*event)
+    def add(self, exchange: Exchange) -> None:
+        name = next(iter(exchange.command))
+        if exchange.sender.application == APPLICATION_NAME:
+            self._follow_own(exchange)
+            return
+        transaction = self._transaction_of(exchange) if "autocommit" in exchange.command else None
+        if name in OPERATION_COMMANDS:
+            for statement in statements_in(exchange):
+                self._add_statement(statement, exchange.sender, transaction)
+        elif transaction and name in ("commitTransaction", "abortTransaction"):
+            self._end_transaction(transaction, exchange)
         else:
-            self._transactions.end(event)
+            self._add_command(exchange, transaction)
 
     def report(self, unreadable: int) -> AuditReport:
+        for transaction, sender in self._open.values():
+            self._give_up(transaction, sender)
         findings = self._findings.listed()
-        standing = [finding for finding in findings if not finding.allowed]
-        not_judged = unreadable + sum(one.count for one in standing if one.outcome == "not-judged")
-        caught = any(finding.outcome != "not-judged" for finding in standing)
-        blind = not_judged or not (self._passed["targeted"] or any(finding.key for finding in findings))
+        is_blind = unreadable or not self._counts["sharded"]
+        has_failed = any(not finding.allowed for finding in findings)
         return AuditReport(
-            verdict="failed" if caught else "unknown" if blind else "passed",
+            verdict="failed" if has_failed else "unknown" if is_blind else "passed",
             findings=findings,
-            targeted=self._passed["targeted"],
-            unsharded=self._passed["unsharded"],
+            sharded=self._counts["sharded"],
+            targeted=self._counts["targeted"],
+            unsharded=self._counts["unsharded"],
             unreadable=unreadable,
-            not_judged=not_judged,
+            not_judged=unreadable,
             transactions=self._transactions.result(),
             unused_patterns=self._allow.unused(),
             not_sharded=list(self._not_sharded.values()),
+            lacks_plugin=self._findings.lacks_plugin(),
         )
 
-    def _add_operation(self, operation: Operation, refusal: str | None = None) -> None:
-        catalog = self._catalog
-        self._transactions.add_step(operation)
-        _, parts, keys, routings = self._routed.get(id(operation)) or self._route(operation)
-        if len(parts) == 1:
-            catalog.note_reach(parts[0].collection, operation.shards)
-        culprit = _culprit(parts, routings) if operation.error_code or refusal else None
-        if refusal and culprit is None:
-            shape = shape_of(operation.filter)
+    def _add_statement(
+        self, statement: Statement, sender: Sender, transaction: OpenTransaction | None
+    ) -> None:
+        operation, error = statement.operation, statement.error
+        parts = self._operations.parts_of(operation)
+        culprit, refusal = self._operations.refusal_in(statement, parts) or (None, None)
+        if refusal and not culprit:
+            verb, shape = operation.via or operation.kind, shape_of(operation.filter)
             self._find(
-                AuditFault(
-                    operation.via or operation.kind, operation.collection, shape, "refused", None, refusal
-                ),
-                operation,
+                AuditFault(verb, operation.collection, shape, "refused", None, refusal), operation, sender
             )
-        for place, (part, key, routing) in enumerate(zip(parts, keys, routings, strict=True)):
-            if key is None:
-                self._passed["unsharded"] += part.kind != "insert"
-                continue
-            error = (operation.error_code, refusal) if place == culprit else (None, None)
-            seen = self._observed(part, key, routing, *error)
-            if seen.outcome == "targeted":
-                self._passed["targeted"] += part.kind != "insert"
-                continue
-            named = operation if part.via in (None, "mapReduce") else part
-            view = "" if named.collection == part.collection else f"reads {shared_name(part.collection)} and "
-            verb, shape = named.via or named.kind, shape_of(named.filter)
-            self._find(
-                AuditFault(
-                    verb, named.collection, shape, seen.outcome, key, view + seen.reason, named.filter
-                ),
-                operation,
-            )
-
-    def _route(self, operation: Operation) -> _Routed:
-        catalog = self._catalog
-        parts = on_collections(operation, catalog.schemas)
-        keys = [catalog.keys.get(part.collection) for part in parts]
-        routings = [
-            route(part, key, catalog.schemas.get(part.collection), self._version)
-            for part, key in zip(parts, keys, strict=True)
-        ]
-        if len(self._routed) > MAX_REMEMBERED:
-            self._routed.clear()
-        routed = self._routed[id(operation)] = _Routed(operation, parts, keys, routings)
-        return routed
-
-    def _observed(
-        self, part: Operation, key: ShardKey, routing: Routing, error: int | None, refusal: str | None
-    ) -> Routing:
-        if cause := self._catalog.lost.get(part.collection):
-            collection = shared_name(part.collection)
-            fresh = NotSharded(collection=collection, key=key.document(), cause=cause)
-            self._not_sharded.setdefault((collection, key, cause), fresh).operations += 1
-            # Only the documents could tell whether the value is a new one.
-            if routing.outcome == "targeted" and routing.refusal and _may_rekey(part, routing):
-                return Routing(outcome="not-judged", reason=f"may be refused: {routing.refusal.reason}")
-            return routing
-        if part.via == "merge" and error in _MERGE_ERRORS and "on" not in part.options:
-            refusal = "$merge needs one value of the shard key in every document"
-        # A bulkWrite gives all its statements the error of the one that would move.
-        if refusal and (refusal != UNMOVED or _may_rekey(part, routing)):
-            reason = routing.refusal.reason if routing.refusal else refusal
-            return Routing(outcome="refused", reason=reason)
-        # A test's few documents may well lie on one shard, so a low count of shards is no proof. It decides
-        # only where the optimiser may have made more of the key than the rule can tell.
-        is_computed = "$expr" in part.filter or any("$match" in stage for stage in part.pipeline[1:])
-        is_open = is_computed and f"'${key.fields[0]}'" in repr([part.filter, part.pipeline])
-        is_open = is_open or "$text" in part.filter
-        return routing.observed(part.shards, self._catalog.holders.get(part.collection, 0) * is_open, error)
-
-    def _add_unmatched(self, update: Operation) -> None:
-        key = self._catalog.keys.get(update.collection)
-        if (
-            key
-            and update.collection not in self._catalog.lost
-            and follows_replacement(update, key, self._version)
+        if not refusal and (
+            (error and error.get("code") in NEVER_RAN) or is_servers_own(operation.collection)
         ):
-            reason = (
-                "went only to the shard of its new key, and found nothing; give the old key in the filter"
-            )
-            shape = shape_of(update.filter)
-            self._transactions.add_step(update)
-            self._find(
-                AuditFault(update.kind, update.collection, shape, "not-judged", key, reason, update.filter),
-                update,
-            )
+            return
+        if transaction:
+            transaction.steps.append(operation)
+        if operation.pipeline and not reads_documents(operation.pipeline) and not error:
+            self._count_sharded(operation.collection)
+            if difference := self._answers.observer(operation):
+                self._find(self._operations.fault_of(difference), operation, sender)
+        for part in parts:
+            self._note_creation(statement, part, transaction)
+            is_counted = part.operation.kind != "insert"
+            if part.concerns is None:
+                self._counts["unsharded"] += is_counted
+                continue
+            self._count_sharded(part.operation.collection)
+            faults = list(self._operations.faults_of(statement, part, refusal if part is culprit else None))
+            self._counts["targeted"] += is_counted and not faults
+            for fault in faults:
+                self._find(fault, operation, sender)
+
+    def _note_creation(self, statement: Statement, part: Part, transaction: OpenTransaction | None) -> None:
+        collection = part.operation.collection
+        inserts = part.operation.kind == "insert" or part.operation.upsert
+        if inserts and statement.effect.inserted is not False and collection not in self._catalog.existing:
+            if transaction:
+                transaction.created.setdefault(collection, statement.operation)
+            else:
+                self._catalog.existing.add(collection)
+
+    def _count_sharded(self, collection: str) -> None:
+        catalog = self._catalog
+        if collection not in catalog.lost:
+            self._counts["sharded"] += collection in catalog.keys
+        elif collection in catalog.existing:  # One that is not there answers the same, sharded or not.
+            name, key, cause = shared_name(collection), catalog.keys[collection], catalog.lost[collection]
+            fresh = NotSharded(collection=name, key=key.document(), cause=cause)
+            self._not_sharded.setdefault((name, key, cause), fresh).operations += 1
+
+    def _add_command(self, exchange: Exchange, transaction: OpenTransaction | None) -> None:
+        command, collection = exchange.command, collection_of(exchange.command)
+        refusal = command_reason(exchange, self._circumstances.known)
+        call = Call(exchange.name, collection if "." in collection else "")
+        for fault in faults_of(command, self._catalog, refusal, has_failed=bool(exchange.error)):
+            self._findings.add(fault, exchange.sender, comment_of(command), call)
+        if exchange.name in ("createIndexes", "dropIndexes"):
+            self._count_sharded(collection)
+        if transaction and exchange.name in ("create", "createIndexes"):
+            if collection not in self._catalog.existing:
+                transaction.created.setdefault(collection, None)
         else:
-            self._add_operation(update)
+            self._follow_catalog(exchange)
 
-    def _add_unseen(self, write: Operation, is_refused: bool) -> None:
-        key, seen = self._catalog.keys.get(write.collection), (write.kind, write.collection, UNSEEN_SHAPE)
-        call = Call(write.kind, write.collection)
-        if is_refused:
-            reason = "needs the shard key; mongos does not log a filter that it refuses"
-            self._findings.add(
-                AuditFault(*seen, "refused", key, reason), write.application, write.comment, call
-            )
-        elif key:
-            reason = "has a filter that no server logged"
-            self._findings.add(
-                AuditFault(*seen, "not-judged", key, reason), write.application, write.comment, call
-            )
+    def _follow_own(self, exchange: Exchange) -> None:
+        """What shardlab does is not judged. But it makes collections, and may fill and empty them."""
+        comment = exchange.command.get("comment")
+        if isinstance(comment, dict) and (test := comment.get("shardlab_test")):
+            self._tenancy.note(exchange.command["$db"], test)
+            self._answers.start_afresh(exchange.command["$db"])
+        self._follow_catalog(exchange)
+        for statement in statements_in(exchange) if exchange.name in _WRITE_COMMANDS else ():
+            for part in self._operations.parts_of(statement.operation):
+                self._note_creation(statement, part, None)
+                if part.concerns:
+                    self._answers.check(statement.operation, part.concerns, statement.effect)
+
+    def _follow_catalog(self, exchange: Exchange) -> None:
+        if exchange.name not in CHANGING_COMMANDS or exchange.error:
+            return
+        catalog, target = self._catalog, exchange.command[exchange.name]
+        before = set(catalog.existing)
+        catalog.follow(exchange.command, by_shardlab=exchange.sender.application == APPLICATION_NAME)
+        replaced = {exchange.command["to"]} if exchange.name == "renameCollection" else set()
+        for collection in (before - catalog.existing) | replaced:
+            self._answers.documents.drop(collection)
+        if isinstance(target, str) and target in catalog.keys:
+            self._note_group(target)
+        self._operations.forget()
+
+    def _note_group(self, collection: str) -> None:
+        """A test's own database has the plan's collections too, unless a marker gives one another key."""
+        if (plan := self._circumstances.plan) is None:
+            return
+        database, _, name = collection.partition(".")
+        for number, group in enumerate(plan.together):
+            for member in group.collections:
+                is_copy = tenant_of(database) is not None and member.partition(".")[2] == name
+                is_as_planned = plan.collections[member].shard_key == self._catalog.keys[collection]
+                if (member == collection or is_copy) and is_as_planned:
+                    self._catalog.groups[collection] = f"group {number} of the plan"
+
+    def _transaction_of(self, exchange: Exchange) -> OpenTransaction:
+        identity = transaction_of(exchange.command)
+        session = identity.partition(" ")[0]
+        if session in self._open and self._open[session][0].id != identity:
+            self._give_up(*self._open.pop(session))
+        return self._open.setdefault(session, (OpenTransaction(identity), exchange.sender))[0]
+
+    def _end_transaction(self, transaction: OpenTransaction, exchange: Exchange) -> None:
+        del self._open[transaction.id.partition(" ")[0]]
+        commit = transaction.commit(self._placement)
+        if exchange.name == "commitTransaction" and commit == "twoPhaseCommit" and transaction.created:
+            for collection, write in transaction.created.items():
+                self._find_creation(collection, write, exchange.sender)
+        elif exchange.error:
+            self._add_command(exchange, None)
+        if exchange.name == "abortTransaction" or exchange.error:
+            self._give_up(transaction, exchange.sender)
+        elif transaction.steps or transaction.created:  # A driver may send its commit twice.
+            self._check_reads(transaction, exchange.sender)
+            self._catalog.existing.update(transaction.created)
+            self._transactions.add(transaction.steps, commit)
+
+    def _give_up(self, transaction: OpenTransaction, sender: Sender) -> None:
+        """Its writes are undone, but the application has seen what it read."""
+        self._check_reads(transaction, sender)
+        self._answers.documents.abort(transaction.id)
+
+    def _check_reads(self, transaction: OpenTransaction, sender: Sender) -> None:
+        if difference := self._answers.transaction(transaction.steps):
+            self._find(self._operations.fault_of(difference), difference.operation, sender)
+
+    def _find_creation(self, collection: str, write: Operation | None, sender: Sender) -> None:
+        verb, shape = (write.kind, shape_of(write.filter)) if write else ("command", "{create: ?}")
+        key = self._catalog.keys.get(collection)
+        fault = AuditFault(verb, collection, shape, "refused", key, _CREATES, fix=_CREATES_FIX)
+        if write:
+            self._find(fault, write, sender)
         else:
-            self._passed["unsharded"] += 1
+            self._findings.add(fault, sender, "", Call("create", collection))
 
-    def _add_wide_join(self, query: Operation) -> None:
-        """A join that gives the key has passed. But a variable that is missing, or an array, gives none."""
-        key, written = self._catalog.keys.get(query.collection), as_written(query)
-        if route(written, key).outcome == "targeted" and route(query, key).outcome == "scatter":
-            reason = "gives the key, but for some documents its variable is missing or is an array"
-            fault = AuditFault(
-                "lookup", query.collection, shape_of(written.filter), "scatter", key, reason, written.filter
-            )
-            self._findings.add(fault, query.application, query.comment, Call("lookup", query.collection))
-
-    def _add_command(self, command: LoggedCommand) -> None:
-        name, by_shardlab = next(iter(command.document)), command.application == APPLICATION_NAME
-        for fault in () if by_shardlab else faults_of(command, self._catalog):
-            collection = collection_of(command.document)
-            call = Call(name, collection if "." in collection else "")
-            self._findings.add(fault, command.application, command.comment, call)
-        if name in CHANGING_COMMANDS and not command.refusal:
-            self._catalog.follow(command.document, by_shardlab=by_shardlab)
-            self._routed.clear()
-
-    def _find(self, fault: AuditFault, sent: Operation) -> None:
-        self._findings.add(fault, sent.application, sent.comment, Call.of(sent) if self._has_sites else None)
-
-
-def _may_rekey(write: Operation, routing: Routing) -> bool:
-    return routing.changes_key != "no" or write.upsert
-
-
-def _culprit(parts: list[Operation], routings: list[Routing]) -> int | None:
-    """The server gives one error for all the parts. It is that of one on a sharded collection, if any."""
-    sharded = [place for place, routing in enumerate(routings) if routing.outcome != "unsharded"]
-    return min(
-        sharded, key=lambda place: (not routings[place].refusal, parts[place].via != "merge"), default=None
-    )
+    def _find(self, fault: AuditFault, sent: Operation, sender: Sender) -> None:
+        self._findings.add(fault, sender, sent.comment, Call.of(sent) if self._circumstances.sites else None)

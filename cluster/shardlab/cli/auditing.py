@@ -34,7 +34,7 @@ class Auditing:
 
     allow: Annotated[list[str], "Accept this finding, as in 'find app.users {email: ?}'; repeatable"]
     allow_file: Annotated[Path | None, "File of such patterns, one a line"] = None
-    audit: Annotated[bool, "List the operations that went to every shard for want of the shard key"] = False
+    audit: Annotated[bool, "List what can fail, go to every shard or answer differently once sharded"] = False
     fail_on_scatter: Annotated[bool, "Audit, and fail the run if the audit does not pass"] = False
     record: Annotated[
         Path | None, "Write the operations, with their values, to this workload file", WRITTEN
@@ -80,7 +80,7 @@ class Auditing:
         if self.junit:
             JUNIT.write(self.junit, junit_xml(report, problem))
         # An audit that saw nothing must not empty the file.
-        if self.write_allow_file and report and (report.findings or report.targeted):
+        if self.write_allow_file and report and (report.findings or report.sharded):
             ALLOW_LIST.write(self.write_allow_file, allow_file_text(report))
         if os.environ.get("GITHUB_ACTIONS") != "true":
             return []

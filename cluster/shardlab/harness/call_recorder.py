@@ -46,11 +46,12 @@ class CallRecorder(monitoring.CommandListener):
         return list(self._sightings)
 
     def started(self, event: monitoring.CommandStartedEvent) -> None:
-        if event.command and (place := _application_site() or self.test_site):
+        site, package = _application_site()
+        if event.command and (place := site or self.test_site):
             # The server will turn such a command down, and the application must not hear of it from here.
             with contextlib.suppress(*MALFORMED):
                 calls = set(_calls({**event.command, "$db": event.database_name}))
-                seen = [Sighting(call, place, self.test, False) for call in calls]
+                seen = [Sighting(call, place, self.test, False, package) for call in calls]
                 self._running[event.request_id, event.connection_id] = seen
 
     def succeeded(self, event: monitoring.CommandSucceededEvent) -> None:
@@ -66,18 +67,21 @@ class CallRecorder(monitoring.CommandListener):
             self._sightings[seen._replace(has_failed=has_failed)] = None
 
 
-def _application_site() -> CallSite | None:
-    frame = inspect.currentframe()
+def _application_site() -> tuple[CallSite | None, str]:
+    """And the package that the application called there."""
+    frame, package = inspect.currentframe(), ""
     while frame:
         file = frame.f_code.co_filename
         is_installed = file.startswith(_LIBRARIES) or "/site-packages/" in file
         if not is_installed and not file.startswith("<"):
-            return CallSite(file, frame.f_lineno)
+            return CallSite(file, frame.f_lineno), package
+        if "/site-packages/" in file:
+            package = file.rpartition("/site-packages/")[2].partition("/")[0]
         # Above an event loop is only the line that started it.
         if file.endswith("/asyncio/events.py"):
             break
         frame = frame.f_back
-    return None
+    return None, package
 
 
 def _calls(command: Document) -> Iterator[Call]:

@@ -119,7 +119,7 @@ def run_job(job: Job, cluster: Cluster, progress: Progress = SILENT) -> tuple[Ru
         code = _run(job, cluster, sites)
         if code and job.logs:
             progress.say(save_logs(cluster, job.logs))
-        watched = job.watch.finish(cluster, _call_sites_in(sites) if sites else None)
+        watched = job.watch.finish(cluster, _call_sites_in(sites) if sites else None, job.plan)
     if watched.recorded:
         progress.say(watched.recorded)
     if watched.problem:

@@ -71,7 +71,7 @@ class Session:
             if not cluster_folder(self._name).exists():
                 return SessionOutcome()
         with Cluster(self._name, throw_away=not (self.attach or self.kept)) as cluster:
-            outcome = SessionOutcome(self.watch.finish(cluster, sites))
+            outcome = SessionOutcome(self.watch.finish(cluster, sites, self.plan))
             if tests_failed:
                 outcome.notes.append(save_logs(cluster, self.logs))
             if self.kept:

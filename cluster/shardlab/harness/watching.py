@@ -1,4 +1,4 @@
-"""The audit and the recording of one run, which read the same logs."""
+"""The audit and the recording of one run, which read the same capture."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from shardlab.audit.call_sites import CallSites
     from shardlab.audit.capture import Capture
     from shardlab.audit.findings import AuditReport
+    from shardlab.sharding.plan_file import PlanFile
 
 
 @dataclass
@@ -26,7 +27,10 @@ class Watched:
 
     @property
     def had_nothing_to_judge(self) -> bool:
-        return self.audit is not None and self.audit.verdict == "unknown" and not self.audit.not_judged
+        audit = self.audit
+        return (
+            audit is not None and audit.verdict == "unknown" and not (audit.unreadable or audit.not_sharded)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +55,9 @@ class Watch:
         if self.wanted:
             self._capture(cluster).cancel()
 
-    def finish(self, cluster: Cluster, sites: "CallSites | None" = None) -> Watched:
+    def finish(
+        self, cluster: Cluster, sites: "CallSites | None" = None, plan: "PlanFile | None" = None
+    ) -> Watched:
         """A failure here must not hide the tests' own, so it is returned."""
         watched = Watched()
         if not self.wanted:
@@ -60,10 +66,12 @@ class Watch:
 
         try:
             captured = self._capture(cluster).end()
-            watched.audit = audit_of(captured, self.allow, sites) if self.audit else None
+            watched.audit = audit_of(captured, self.allow, sites, plan) if self.audit else None
             watched.recorded = write_recording(captured, self.record) if self.record else None
         except ShardlabError as error:
             watched.problem = str(error) if self.audit else str(error).replace("The audit", "The recording")
+        finally:
+            self.cancel(cluster)
         return watched
 
     def _capture(self, cluster: Cluster) -> "Capture":

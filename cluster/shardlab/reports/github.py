@@ -19,7 +19,7 @@ def annotations(report: AuditReport | None, problem: str | None, level: str, wor
             places = [
                 {"file": _in(workspace, site.file), "line": str(site.line)} for site in finding.call_sites
             ]
-            message = "\n".join([shown(finding.pattern), *details_of(finding)])
+            message = "\n".join([shown(finding.line), *details_of(finding)])
             lines += [
                 _command(level, place | {"title": title_of(finding)}, message) for place in places or [{}]
             ]
@@ -46,7 +46,7 @@ def job_summary(report: AuditReport | None, problem: str | None) -> str:
 
 
 def _row(finding: AuditFinding) -> str:
-    title = escape(title_of(finding)) + " (allowed)" * finding.allowed
+    title = escape(title_of(finding)) + (" (allowed)" if finding.allowed else "")
     details = "<br>".join(f"<code>{escape(line)}</code>" for line in details_of(finding))
     return f"<tr><td>{finding.count:,}</td><td><code>{title}</code></td><td>{details}</td></tr>"
 

@@ -20,7 +20,7 @@ def junit_xml(report: AuditReport | None, problem: str | None = None) -> str:
         details = details_of(finding)
         result = SubElement(case, "skipped" if finding.allowed else "failure", message=details[0])
         result.attrib |= {} if finding.allowed else {"type": finding.outcome}
-        result.text = "\n".join([f"{finding.count:,} × {shown(finding.pattern)}", *details])
+        result.text = "\n".join([f"{finding.count:,} × {shown(finding.line)}", *details])
     verdict = SubElement(suite, "testcase", classname="shardlab", name="The audit could judge the run")
     if report is None or report.verdict == "unknown" or report.not_judged:
         SubElement(verdict, "error", message=" ".join(summary_of(report)) if report else shown(problem or ""))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Literal, Protocol
+from typing import IO, ClassVar, Literal, Protocol
 
 from shardlab.progress import Progress
 from shardlab.topology.nodes import LOOPBACK, Node, Software, Topology
@@ -107,6 +107,12 @@ class Runtime(Protocol):
     def rejoin(self, node: Node) -> None: ...
 
     def log_lines(self, node: Node, *, last: int | None = None, follow: bool = False) -> Iterator[str]: ...
+
+    def traffic(self, node: Node, name: str) -> Iterator[IO[bytes]]:
+        """The files of one recording of the node's traffic, in the order of their names."""
+
+    def delete_traffic(self, node: Node) -> None:
+        """Every recording, since they hold the clients' data."""
 
     def command_inside(self, node: Node, program: str, *variables: str) -> list[str] | None:
         """The words that run `program` beside the node, with these variables. None if it is not there."""

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import ClassVar
+from typing import IO, ClassVar
 
 import psutil
 
@@ -25,7 +25,7 @@ from shardlab.progress import Progress
 from shardlab.runtimes.archives import READ_BYTES, folder_entries, sync_folder, unpack_archive, write_archive
 from shardlab.runtimes.base import STOP_SECONDS, Deployment, NodeState
 from shardlab.runtimes.binaries import binaries_folder, ensure_binaries, version_in
-from shardlab.topology.command_lines import ENVIRONMENT, OPEN_FILES, Placement, command_line
+from shardlab.topology.command_lines import ENVIRONMENT, OPEN_FILES, TRAFFIC_PREFIX, Placement, command_line
 from shardlab.topology.nodes import ANY_ADDRESS, LOOPBACK, NODE_NAME, Node, Software, Topology
 from shardlab.topology.spec import check_version, series
 
@@ -154,6 +154,15 @@ class NativeRuntime:
                 time.sleep(0.2)
                 yield from (line.rstrip("\n") for line in log)
 
+    def traffic(self, node: Node, name: str) -> Iterator[IO[bytes]]:
+        recording = self._root / node.name / name
+        for path in [recording] if recording.is_file() else sorted(recording.glob("*.bin")):
+            with path.open("rb") as file:
+                yield file
+
+    def delete_traffic(self, node: Node) -> None:
+        _delete_traffic(self._root / node.name)
+
     def command_inside(self, node: Node, program: str, *variables: str) -> list[str] | None:
         return None
 
@@ -192,7 +201,8 @@ class NativeRuntime:
         deployment, listen_on = self._deployment, LOOPBACK
         if node.role == "router" and deployment.bind != LOOPBACK:
             listen_on = ANY_ADDRESS if deployment.bind == ANY_ADDRESS else f"{LOOPBACK},{deployment.bind}"
-        placement = Placement(listen_on, str(self._data_folder(node)), str(deployment.secrets_folder))
+        folders = (self._data_folder(node), deployment.secrets_folder, self._root / node.name)
+        placement = Placement(listen_on, *map(str, folders))
         return command_line(node, deployment.topology, placement, auth=deployment.auth, tls=deployment.tls)
 
     def _launch(self, node: Node) -> None:
@@ -278,10 +288,19 @@ def _clear(folder: Path, kept_data: Path | None) -> None:
         if re.fullmatch(r"data-\d+", data.name) and data != kept_data:
             shutil.rmtree(data)
     if kept_data is None:
+        _delete_traffic(folder)
         for name in (_LOG_FILE, "pid"):
             (folder / name).unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             folder.rmdir()
+
+
+def _delete_traffic(folder: Path) -> None:
+    for recording in list(folder.glob(f"{TRAFFIC_PREFIX}*")):
+        if recording.is_dir():
+            shutil.rmtree(recording)
+        else:
+            recording.unlink()
 
 
 def _programs(software: Software) -> Path:

@@ -10,6 +10,9 @@ AUTHORITY_FILE = "ca.pem"
 CONTAINER_DATA = "/data/db"
 # The official image's entrypoint hands over only this folder and /data/db to the server's user.
 CONTAINER_SECRETS = "/data/configdb"
+CONTAINER_TRAFFIC = "/tmp"
+# Starts the name of each recording of a node's traffic, which is a file or, from 8.2 on, a folder.
+TRAFFIC_PREFIX = "shardlab-traffic-"
 
 # With glibc holding rseq, TCMalloc does without the per-CPU caches that crash 8.x on Linux 6.19 and later.
 ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.pthread.rseq=1"}
@@ -53,6 +56,7 @@ class Placement:
     listen_on: str
     data_folder: str
     secrets_folder: str
+    traffic_folder: str | None = None  # Where it may record its clients' requests, when an audit asks it to.
 
 
 def certificate_file(node: Node) -> str:
@@ -73,6 +77,8 @@ def command_line(
         options |= {"--replSet": node.replica_set, "--dbpath": placement.data_folder, **_MONGOD_OPTIONS}
         if sum(member.is_arbiter for member in topology.members_of(node.replica_set)) > 1:
             parameters["allowMultipleArbiters"] = "true"
+    if placement.traffic_folder and node.role in ("router", "replica"):
+        parameters["trafficRecordingDirectory"] = placement.traffic_folder
     words.append("--nounixsocket")  # A killed server would leave its socket in /tmp.
     if auth:
         options["--keyFile"] = f"{placement.secrets_folder}/{KEY_FILE}"

@@ -38,11 +38,15 @@ class WorstPlacement:
         fields = self.keys[collection].fields
         return fields[:1] if collection in self.groups else fields
 
+    def primary_of(self, collection: str) -> Place:
+        """Where a collection is made, and where it stays unless it is sharded."""
+        return "primary shard", collection.partition(".")[0]
+
     def place_of(self, operation: Operation) -> Place | None:
         """The one place that it touches, or None if it may touch several."""
         collection = operation.collection
         if (key := self.keys.get(collection)) is None:
-            return "primary shard", operation.database
+            return self.primary_of(collection)
         fields = self.deciding_fields(collection)
         if operation.kind == "insert":
             if operation.document is None:

@@ -34,6 +34,7 @@ class Refusal(NamedTuple):
     codes: tuple[int, ...] = ()  # Its errors, where they usually mean something else.
     # Whether only the placement decides: it is refused once the values that it touches are on two shards.
     if_apart: bool = False
+    fix: str = ""  # A sentence, where the reason does not say what to do.
 
 
 def refusal_of(
@@ -101,7 +102,7 @@ def _of_new_key(operation: Operation, key: ShardKey, changes_key: Change) -> Ite
         elif operation.batched:
             reason = "a write that moves a document to another shard must be alone in its batch"
             moves = moves_document(operation, key.fields) or _inserts_another_key(operation, key)
-            yield Refusal(reason, always=False, if_apart=moves)
+            yield Refusal(reason, always=False, if_apart=moves, fix="Send it alone, and not in a bulk write.")
 
 
 def _inserts_another_key(operation: Operation, key: ShardKey) -> bool:

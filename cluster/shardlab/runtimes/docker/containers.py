@@ -10,6 +10,7 @@ from shardlab.runtimes.docker.addresses import has_fixed_address
 from shardlab.topology.command_lines import (
     CONTAINER_DATA,
     CONTAINER_SECRETS,
+    CONTAINER_TRAFFIC,
     ENVIRONMENT,
     OPEN_FILES,
     RESOLVER_OPTIONS,
@@ -52,7 +53,7 @@ class Blueprint:
     def definition(self, node: Node) -> dict[str, Any]:
         """The body of the engine's "create container" call."""
         deployment, volumes = self._deployment, self.volumes(node)
-        placement = Placement(ANY_ADDRESS, CONTAINER_DATA, CONTAINER_SECRETS)
+        placement = Placement(ANY_ADDRESS, CONTAINER_DATA, CONTAINER_SECRETS, CONTAINER_TRAFFIC)
         port, host_port = f"{node.port}/tcp", str(node.published)
         endpoint: dict[str, Any] = {"Aliases": [node.name]}
         if has_fixed_address(node):

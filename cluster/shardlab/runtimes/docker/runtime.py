@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import IO, Any, ClassVar
 
 from docker.errors import APIError, NotFound
 
@@ -49,8 +49,10 @@ from shardlab.topology.command_lines import (
     AUTHORITY_FILE,
     CONTAINER_DATA,
     CONTAINER_SECRETS,
+    CONTAINER_TRAFFIC,
     ENVIRONMENT,
     KEY_FILE,
+    TRAFFIC_PREFIX,
     certificate_file,
 )
 from shardlab.topology.nodes import LOOPBACK, Node, Software
@@ -191,6 +193,28 @@ class DockerRuntime:
                 yield from (line.decode(errors="replace") for line in lines)
             if unfinished:
                 yield unfinished.decode(errors="replace")
+
+    def traffic(self, node: Node, name: str) -> Iterator[IO[bytes]]:
+        container = self._blueprint.container_name(node)
+        with docker_errors(f"read the recording of {node.name}"), tempfile.TemporaryFile() as copy:
+            copy.writelines(self._api.get_archive(container, f"{CONTAINER_TRAFFIC}/{name}")[0])
+            copy.seek(0)
+            with tarfile.open(fileobj=copy) as tar:
+                for member in sorted(tar, key=lambda member: member.name):
+                    if (member.name == name or member.name.endswith(".bin")) and (
+                        file := tar.extractfile(member)
+                    ):
+                        yield file
+
+    def delete_traffic(self, node: Node) -> None:
+        """A stopped container keeps them until it is removed."""
+        recordings = ["-mindepth", "1", "-path", f"{CONTAINER_TRAFFIC}/{TRAFFIC_PREFIX}*"]
+
+        def delete(container: str) -> None:
+            words = ["find", CONTAINER_TRAFFIC, *recordings, "-delete"]
+            self._api.exec_start(self._api.exec_create(container, words)["Id"])
+
+        self._if_in_state(node, "running", delete)
 
     def command_inside(self, node: Node, program: str, *variables: str) -> list[str] | None:
         name, endpoint = self._blueprint.container_name(node), self._deployment.endpoint

@@ -111,6 +111,11 @@ class AnswerCheck:
     def transaction(self, steps: Sequence[Operation]) -> Difference | None:
         return no_snapshot(steps, self._placement)
 
+    def start_afresh(self, database: str) -> None:
+        """When a database passes to another test, the last one's change streams are no concern of it."""
+        self._watched = {name for name in self._watched if name.partition(".")[0] != database}
+        self._searches.clear()
+
     def _has_tie(self, operation: Operation, pick: Pick, key: ShardKey) -> bool:
         kind = (operation.collection, operation.kind, *operation.filter, *pick.sort)
         self._searches[kind] += 1

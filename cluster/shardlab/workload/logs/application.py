@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from shardlab.common.connections import APPLICATION_NAME
+from shardlab.common.connections import APPLICATION_NAME, Document
 from shardlab.workload.logs.entries import Entry
 
 GRIDFS_SUFFIXES = (".files", ".chunks")
@@ -29,12 +29,11 @@ def is_tool(application: str) -> bool:
 
 
 def is_drivers_own(entry: Entry) -> bool:
+    return entry.name == "find" and is_gridfs_check(entry.collection, entry.command)
+
+
+def is_gridfs_check(collection: str, find: Document) -> bool:
     """Before its first upload, GridFS asks whether the bucket is empty."""
-    command = entry.command
-    if not entry.collection.endswith(GRIDFS_SUFFIXES) or entry.name != "find":
+    if not collection.endswith(GRIDFS_SUFFIXES) or find.get("filter"):
         return False
-    return (
-        not command.get("filter")
-        and bool(command.get("limit"))
-        and list(command.get("projection", ())) == ["_id"]
-    )
+    return bool(find.get("limit")) and list(find.get("projection", ())) == ["_id"]

@@ -43,7 +43,7 @@ BUCKETS = ".system.buckets."
 # A router or a driver sends these again: stale routing, a view to resolve, a new primary.
 RETRIED_ERRORS = frozenset({63, 150, 249, 343, 13388, 169, 227, 91, 189, 10107, 11600, 11602, 13435, 13436})
 # The server did not understand the command, or did not let this user run it.
-_NEVER_RAN = frozenset({2, 9, 13, 14, 18, 40324, 40415})
+NEVER_RAN = frozenset({2, 9, 13, 14, 18, 40324, 40415})
 
 
 class Copies(Struct, gc=False):
@@ -114,7 +114,7 @@ class Entry(Struct, gc=False, array_like=True):
 
     @property
     def never_ran(self) -> bool:
-        return self.error_code in _NEVER_RAN and self.name not in STATEMENTS and not self.shards
+        return self.error_code in NEVER_RAN and self.name not in STATEMENTS and not self.shards
 
     def operation(self) -> Operation:
         """Raises one of MALFORMED for a command that no server would have taken."""
