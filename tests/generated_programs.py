@@ -53,16 +53,18 @@ def move(database, document, value, in_bulk):
 
 
 def watch(database, document, change):
-    with database.c.watch() as stream:
+    with database.c.watch(max_await_time_ms=50) as stream:
         database.c.update_one(_whole(document), change)
         database.c.insert_one({"_id": "last", "k": "a", "n": 0})
         database.c.delete_one({"_id": "last", "k": "a", "n": 0})
-        database.client.admin.command("appendOplogNote", data={"why": "wake"})
-        events = iter(stream)
         kinds = []
-        while (event := next(events))["documentKey"]["_id"] != "last":
-            kinds.append(event["operationType"])
-        return kinds
+        while True:
+            # mongos holds an event until every shard's clock has passed it.
+            database.client.admin.command("appendOplogNote", data={"why": "wake"})
+            if event := stream.try_next():
+                if event["documentKey"]["_id"] == "last":
+                    return kinds
+                kinds.append(event["operationType"])
 
 
 def sum_during_a_transfer(database, one, other, level):

@@ -146,7 +146,7 @@ class _Judgement:
         collection = part.operation.collection
         inserts = part.operation.kind == "insert" or part.operation.upsert
         if inserts and statement.effect.inserted is not False and collection not in self._catalog.existing:
-            if transaction:
+            if transaction and collection not in self._catalog.planned:  # Production has the planned ones.
                 transaction.created.setdefault(collection, statement.operation)
             else:
                 self._catalog.existing.add(collection)
