@@ -2,22 +2,29 @@
 
 import contextlib
 import os
+import sys
+from pathlib import Path
 
 import pytest
 from pymongo import UpdateOne
 from pymongo.errors import PyMongoError
 
+import sharding_traps
 from differential import disagreements, run_all
 from differential_answers import missed_differences, run_programs
 from generated_operations import CASE_BLIND, POINT, cases
 from generated_programs import programs
-from shardlab import Cluster
+from shardlab import Cluster, ShardlabError
 from shardlab.audit.recording import Audit
 from shardlab.common.connections import APPLICATION_NAME, Namespace
+from shardlab.common.folders import cache_folder
 from shardlab.harness.spreading import shard_and_spread
 from shardlab.keys.shard_key import ShardKey
 from shardlab.reports.audit import audit_text
+from support import shardlab
 
+# Read before pytester moves HOME, and with it the binaries.
+CACHE = cache_folder()
 CHANGE = {"$set": {"seen": True}}
 CASES = list(cases(seed=1, count=180))
 # For a longer sweep: SEED=7 PROGRAMS=2000 pytest tests/integration/test_gate.py -k answers
@@ -190,3 +197,53 @@ def test_what_mongos_does_not_serve_is_a_finding_that_names_the_replacement(shop
     assert "change stream" in reasons["find local.oplog.rs {}"]
     assert "hello" in reasons["command admin {replSetGetStatus: ?}"]
     assert report.verdict == "failed" and all(one.applications == ["shop"] for one in report.findings)
+
+
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_run_fails_every_trap_and_passes_after_its_fix(versioned, tmp_path, is_fixed):
+    """The program first drops its database, as many suites do."""
+    (tmp_path / "plan.yaml").write_text(sharding_traps.plan("traps", is_fixed))
+    gate = ["--attach", versioned.name, "--plan", tmp_path / "plan.yaml", "--fail-on-scatter"]
+    program = [sys.executable, sharding_traps.__file__, "traps", "--drop", *(["--fixed"] if is_fixed else [])]
+    result = shardlab("run", *gate, "--", *program)
+    with versioned.client() as client:
+        is_sharded = client.traps.command("collStats", "orders")["sharded"]
+        client.drop_database("traps")
+    assert (result.returncode, is_sharded) == (0 if is_fixed else 3, True), result.stderr
+    assert "not sharded" not in result.stderr.lower()
+    if not is_fixed:
+        sharding_traps.check_report(result.stderr, "traps")
+        assert "shardlab is not installed in the project's environment" in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_pytest_fails_every_trap_and_passes_after_its_fix(versioned, pytester, monkeypatch, is_fixed):
+    monkeypatch.setenv("SHARDLAB_CACHE", str(CACHE))
+    pytester.makefile(".yaml", plan=sharding_traps.plan("traps", is_fixed))
+    pytester.makepyfile(
+        traps=Path(sharding_traps.__file__).read_text(),
+        test_traps=f"import traps\ndef test_all(sharded_db): traps.do_all(sharded_db, {is_fixed})",
+    )
+    gate = [f"--shardlab-attach={versioned.name}", "--shardlab-plan=plan.yaml", "--shardlab-fail-on-scatter"]
+    result = pytester.runpytest_subprocess(*gate, timeout=300)
+    with versioned.client() as client:
+        client.drop_database("traps")
+    result.assert_outcomes(passed=1)
+    assert result.ret == (pytest.ExitCode.OK if is_fixed else pytest.ExitCode.TESTS_FAILED)
+    if not is_fixed:
+        sharding_traps.check_report(str(result.stdout), "sharded_db")
+        assert str(result.stdout).count("at traps.py:") == len(sharding_traps.FINDINGS)
+
+
+def test_logging_that_was_off_for_a_while_matters_only_where_failures_come_from_the_log(
+    versioned, shop, audit
+):
+    shop.orders.find_one({"tenant": "a"})
+    shop.client.admin.command("profile", 0, slowms=100)
+    if versioned.state.mongo_version != "8.3":
+        assert audit.finish().verdict == "passed"
+        return
+    shop.client.admin.command("profile", 0, slowms=-1)
+    with pytest.raises(ShardlabError, match="a client changed what mongos1 logs"):
+        audit.finish()

@@ -13,7 +13,7 @@ import yaml
 from pymongo import MongoClient
 from pymongo.errors import OperationFailure
 
-from shardlab.cli.container.audit_service import ServiceAudit
+import sharding_traps
 from shardlab.common.folders import cache_folder
 from shardlab.common.waiting import wait_until
 from shardlab.runtimes.docker.engine import current_endpoint, engine, image_id
@@ -142,13 +142,17 @@ def test_the_github_service_gives_the_verdict_of_the_jobs_audit(container):
         assert passed and "1 allowed" in report, report
 
 
-def test_a_client_that_came_before_the_audit_keeps_it_from_passing(lab, database):
-    lab.shard(f"{database.name}.orders", "customer:1")
-    database.orders.find_one({"total": 5})
-    audit = ServiceAudit(lab)
-    database.orders.find_one({"customer": 1})
-    status, text = audit.end("")
-    assert status == 422 and "a client connected before it began" in text
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_the_service_finds_every_trap_after_the_job_drops_its_database(container, is_fixed):
+    variables = {"SHARDLAB_AUDIT": "true", "SHARDLAB_PLAN": sharding_traps.plan("shop", is_fixed)}
+    with running(container(env=variables)) as service:
+        with MongoClient(*address(service)) as client:
+            client.drop_database("shop")
+            sharding_traps.do_all(client.shop, is_fixed)
+        passed, report = ask(service, "/audit", "-X", "POST")
+    assert passed == is_fixed and "not sharded" not in report.lower(), report
+    if not is_fixed:
+        sharding_traps.check_report(report, "shop")
 
 
 def test_the_gitlab_service_opens_its_port_only_when_its_plan_is_in_place(container):

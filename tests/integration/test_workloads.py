@@ -199,7 +199,7 @@ def test_the_rule_and_the_audit_refuse_what_the_server_refuses(cluster, app):
                 is_refused = True
         refusal = route(operation, key, version=version).refusal
         assert is_refused == bool(refusal) or (refusal and not refusal.always), operation
-        refused += is_refused
+        refused += is_refused or bool(refusal and refusal.if_apart)  # Here its values share a shard.
     report = audit.finish()
     assert sum(one.count for one in report.findings if one.outcome == "refused") == refused > 0
     assert report.not_judged == 0

@@ -33,6 +33,8 @@ def test_half_a_login_never_starts_an_open_cluster(variables, settings, message,
         ("false\necho reached", "exit code 1"),
         ("no-such-shell --eval 1 || true\necho reached", "no mongosh or other tools"),
         ("echo 1 | no-such-shell | cat\necho reached", "no mongosh or other tools"),
+        ('"${mongo[@]}" app <<END\ndb.createUser({})\nEND\necho reached', "no mongosh or other tools"),
+        ('echo "db.c.drop()" | "${mongo[@]}"\necho reached', "no mongosh or other tools"),
         ("if true; then\r\n:\r\nfi\r\n", "Windows line ends"),
     ],
 )

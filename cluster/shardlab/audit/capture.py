@@ -6,10 +6,10 @@ it and another ends it.
 
 import contextlib
 import heapq
-import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 
 import msgspec
@@ -17,13 +17,14 @@ from pymongo.errors import OperationFailure, PyMongoError
 
 from shardlab.audit.catalog import WatchedCatalog
 from shardlab.audit.failures import ReplicaSetNames
+from shardlab.audit.logged_failures import LOG_EVERYTHING, changes_logging, failures_in, present_logging
 from shardlab.audit.traffic import Exchange, Recorded, Sender, exchanges_in
 from shardlab.cluster import Cluster
 from shardlab.common.changes.making import record
 from shardlab.common.changes.records import RunCommand
 from shardlab.common.connections import APPLICATION_NAME, Client
-from shardlab.common.waiting import brief, side_by_side
-from shardlab.errors import ShardlabError
+from shardlab.common.waiting import brief, side_by_side, wait_until
+from shardlab.errors import DeadlineError, ShardlabError
 from shardlab.lifecycle.deployment import runtime_of
 from shardlab.lifecycle.state import locked, write_whole
 from shardlab.lifecycle.temporary_changes import changes_on, undo_change, undo_left_changes
@@ -33,6 +34,8 @@ from shardlab.topology.nodes import Node
 from shardlab.workload.refusals import Version
 
 _STOP_SECONDS = 20
+_LOG_SECONDS = 5
+_LOGGING = "the logging of every operation"
 _CHANGE = "the recording of every request"
 _MAX_FILE_BYTES = 10**12  # The usual limit is 6 MB, at which older versions give up.
 # The commands that start and stop a recording, and the field that names it: the newer spelling first.
@@ -70,14 +73,35 @@ class Captured:
         return WatchedCatalog.decode(self.beginning.catalog)
 
     def exchanges(self) -> Iterator[Exchange]:
-        each_node = [self._of(name) for name in self.beginning.recordings]
-        return heapq.merge(*each_node, key=lambda exchange: exchange.time)
+        recordings = self.beginning.recordings
+        sources = [self._recorded(name) for name in recordings]
+        sources += [failures_in(self._logged(name)) for name in recordings if recordings[name].lacks_failures]
+        return heapq.merge(*sources, key=lambda exchange: exchange.time)
 
-    def _of(self, name: str) -> Iterator[Exchange]:
+    def _logged(self, name: str) -> Iterator[str]:
+        state = self.cluster.state
+        began, ended = (_mark(self.beginning.run, event) for event in ("began", "ended"))
+        lines = runtime_of(state).log_lines(state.topology.node(name))
+        for line in dropwhile(lambda line: began not in line, lines):
+            if ended in line:
+                return
+            yield line
+        raise ShardlabError(
+            f"The audit is incomplete: {name}'s log lacks a part of the run. Its logging was changed, or "
+            "Docker has rotated it: then raise Docker's max-size, or use --runtime native."
+        )
+
+    def _recorded(self, name: str) -> Iterator[Exchange]:
         state, is_whole = self.cluster.state, False
         files = runtime_of(state).traffic(state.topology.node(name), _file_name(self.beginning.run))
-        for exchange in exchanges_in(files, self.beginning.recordings[name]):
-            is_whole = is_whole or exchange.command.get("comment") == _last_mark(self.beginning.run)
+        recorded, last_mark = self.beginning.recordings[name], _mark(self.beginning.run, "ended")
+        for exchange in exchanges_in(files, recorded):
+            if not is_whole and recorded.lacks_failures and changes_logging(exchange):
+                raise ShardlabError(
+                    f"The audit is incomplete: a client changed what {name} logs, and this version of "
+                    "MongoDB tells of failed commands only there. Try a run that does not."
+                )
+            is_whole = is_whole or exchange.command.get("comment") == last_mark
             yield exchange
         if not is_whole:
             raise ShardlabError(
@@ -123,7 +147,9 @@ class Capture:
         try:
             for node in self._nodes():
                 with self._cluster.node_client(node.name) as client:
-                    client.admin.command("ping", comment=_last_mark(self._run))
+                    client.admin.command("ping", comment=_mark(self._run, "ended"))
+                if beginning.recordings[node.name].lacks_failures:
+                    self._await_log(node)
             self._stop()
         except PyMongoError as error:
             raise ShardlabError(f"The audit is incomplete: a node does not answer: {brief(error)}") from error
@@ -135,6 +161,16 @@ class Capture:
             if self._beginning():
                 self._clear()
 
+    def _await_log(self, node: Node) -> None:
+        """Docker hands over a container's output a moment late. A mark that never comes is reported later."""
+        runtime, mark = runtime_of(self._cluster.state), _mark(self._run, "ended")
+
+        def is_logged() -> bool:
+            return any(mark in line for line in runtime.log_lines(node, last=1000))
+
+        with contextlib.suppress(DeadlineError):
+            wait_until(is_logged, f"the log of {node.name} to catch up", seconds=_LOG_SECONDS)
+
     def _clear(self) -> None:
         # A node that is down or gone has stopped recording anyway.
         with contextlib.suppress(PyMongoError, ShardlabError):
@@ -145,7 +181,7 @@ class Capture:
     def _stop(self) -> None:
         state = self._cluster.state
         for change in changes_on(state):
-            if change.what == _CHANGE:
+            if change.what in (_CHANGE, _LOGGING):
                 try:
                     undo_change(state, change, _STOP_SECONDS)
                 except OperationFailure:  # It had stopped already, which the missing last mark tells.
@@ -163,6 +199,10 @@ class Capture:
         with self._cluster.node_client(node.name) as client:
             commands = client.admin.command("listCommands")["commands"]
             start, stop, naming = next((names for names in _SPELLINGS if names[0] in commands), _SPELLINGS[0])
+            # The versions with the newer spelling are those that record no command that fails.
+            lacks_failures = start == _SPELLINGS[0][0] and node.role == "router"
+            if lacks_failures:
+                self._log_everything(client)
             change = record(
                 client, _CHANGE, RunCommand("admin", {stop: 1}), in_memory=True, maker=self._maker
             )
@@ -173,7 +213,15 @@ class Capture:
             except OperationFailure as error:
                 change.forget()
                 raise ShardlabError(f"{node.name} cannot record its requests: {brief(error)}") from error
-            return Recorded(node.port, time.time(), _clients_of(client))
+            client.admin.command("hello")  # Its reply tells the server's time, to which others are relative.
+            return Recorded(node.port, _clients_of(client), lacks_failures)
+
+    def _log_everything(self, router: Client) -> None:
+        undo = (RunCommand("admin", command) for command in present_logging(router))
+        record(router, _LOGGING, *undo, in_memory=True, maker=self._maker)
+        for command in LOG_EVERYTHING:
+            router.admin.command(command)
+        router.admin.command("ping", comment=_mark(self._run, "began"))
 
     def _known_names(self) -> ReplicaSetNames:
         """Any member that is up can tell."""
@@ -207,5 +255,5 @@ def _file_name(run: str) -> str:
     return TRAFFIC_PREFIX + run
 
 
-def _last_mark(run: str) -> str:
-    return f"shardlab audit {run} ended"
+def _mark(run: str, event: str) -> str:
+    return f"shardlab audit {run} {event}"

@@ -9,6 +9,7 @@ import struct
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import UTC
 from typing import IO, NamedTuple
 
 from bson.errors import BSONError
@@ -59,15 +60,17 @@ class Recorded:
     """What is known of a recording beside its files."""
 
     port: int  # The server's own.
-    began: float
     earlier_clients: Mapping[str, Sender]  # By address: those that connected before it began.
+    lacks_failures: bool = False  # Whether it leaves out the commands that fail as a whole.
 
 
 def exchanges_in(files: Iterable[IO[bytes]], recorded: Recorded) -> Iterator[Exchange]:
     """In the order of their replies."""
     senders = {address.encode(): sender for address, sender in recorded.earlier_clients.items()}
     waiting: dict[bytes, Exchange] = {}  # By the client's address. A connection has one request at a time.
-    for client, time, whole in _messages(files, recorded):
+    origin: float | None = None  # When the recording's clock showed zero. A reply to hello tells.
+    for client, clock, whole in _messages(files, recorded):
+        time = (origin or 0) + clock
         try:
             message = Message.read(whole)
             if HEADER.unpack_from(whole)[2]:
@@ -75,6 +78,8 @@ def exchanges_in(files: Iterable[IO[bytes]], recorded: Recorded) -> Iterator[Exc
                     is_plain = message.starts_with(_CURSOR) and request.name != "bulkWrite"
                     reply = {"ok": 1} if is_plain else message.document()
                     yield Exchange(request.command, reply, request.sender, time)
+                elif origin is None and (now := message.document().get("localTime")):
+                    origin = now.replace(tzinfo=UTC).timestamp() - clock
                 continue
             command = message.document()
             if next(iter(command)) in _HELLOS:
@@ -95,7 +100,7 @@ def exchanges_in(files: Iterable[IO[bytes]], recorded: Recorded) -> Iterator[Exc
 
 
 def _messages(files: Iterable[IO[bytes]], recorded: Recorded) -> Iterator[tuple[bytes, float, bytes]]:
-    """Each with its client's address and its time."""
+    """Each with its client's address and its time by the recording's clock."""
     own_port, start = b":%d" % recorded.port, 0
     for file in files:
         while len(length := file.read(4)) == 4:
@@ -107,7 +112,7 @@ def _messages(files: Iterable[IO[bytes]], recorded: Recorded) -> Iterator[tuple[
                 start = found
             addresses = _ADDRESS.findall(record, 0, start)
             client = next((address for address in addresses if not address.endswith(own_port)), b"")
-            yield client, _time_of(record, start, recorded.began), record[start:]
+            yield client, _clock_of(record, start), record[start:]
 
 
 def _has_message_at(record: bytes, start: int) -> bool:
@@ -117,9 +122,9 @@ def _has_message_at(record: bytes, start: int) -> bool:
     return length == len(record) - start and kind in KINDS
 
 
-def _time_of(record: bytes, start: int, began: float) -> float:
+def _clock_of(record: bytes, start: int) -> float:
     """Before the message are its time and its number. Newer versions count from the recording's start."""
     stamp = int.from_bytes(record[max(0, start - 16) : start - 8], "little")
     if stamp < _LEAST_DATE:
-        return began + stamp / 1e6
-    return stamp / 1e3 if stamp < 10 * _LEAST_DATE else began
+        return stamp / 1e6
+    return stamp / 1e3 if stamp < 10 * _LEAST_DATE else 0

@@ -24,6 +24,7 @@ from shardlab.harness.lease import check_logs_folder, save_logs, with_ci_profile
 from shardlab.harness.watching import Watch, Watched
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
+from shardlab.topology.nodes import LOOPBACK
 
 if TYPE_CHECKING:
     from shardlab.audit.call_sites import CallSites
@@ -59,6 +60,7 @@ class Job:
     fail_on_scatter: bool = False
     logs: Path | None = None
     stdout_to_stderr: bool = False
+    port: int | None = None  # For the relay, where the command knows the cluster's address beforehand.
 
     def __post_init__(self) -> None:
         program = self.words[0]
@@ -110,13 +112,17 @@ def kept_cluster(name: str | None, settings: Mapping[str, Any], progress: Progre
 
 
 def run_job(job: Job, cluster: Cluster, progress: Progress = SILENT) -> tuple[RunResult, Watched]:
-    if job.plan or job.keys:
-        _shard(job, cluster, progress)
     with ExitStack() as stack:
+        uri = cluster.uri
+        if job.plan or job.keys:
+            from shardlab.harness.relay import kept_sharded
+
+            _shard(job, cluster, progress)
+            uri = stack.enter_context(kept_sharded(cluster, job.plan, job.keys, (LOOPBACK, job.port or 0)))
         stack.callback(job.watch.cancel, cluster)
         job.watch.begin(cluster)
         sites = Path(stack.enter_context(TemporaryDirectory(prefix="shardlab-"))) if job.watch.audit else None
-        code = _run(job, cluster, sites)
+        code = _run(job, cluster, uri, sites)
         if code and job.logs:
             progress.say(save_logs(cluster, job.logs))
         watched = job.watch.finish(cluster, _call_sites_in(sites) if sites else None, job.plan)
@@ -148,8 +154,8 @@ def _shard(job: Job, cluster: Cluster, progress: Progress) -> None:
             shard_and_spread(client, namespace, key)
 
 
-def _run(job: Job, cluster: Cluster, sites: Path | None) -> int:
-    variables = dict.fromkeys(("MONGODB_URI", *job.uri_variables), cluster.uri)
+def _run(job: Job, cluster: Cluster, uri: str, sites: Path | None) -> int:
+    variables = dict.fromkeys(("MONGODB_URI", *job.uri_variables), uri)
     # So that shardlab's tasks and its pytest plugin, run by the command, use this same cluster.
     variables |= dict.fromkeys(("SHARDLAB_NAME", "SHARDLAB_ATTACH"), cluster.name)
     if sites:

@@ -52,10 +52,12 @@ def serving(
     *,
     seed: Callable[[], object] | None = None,
     set_up: Callable[[], object] | None = None,
+    is_relayed: bool = False,
 ) -> Iterator[State]:
     """GitLab and Testcontainers take an open port for a ready service, so it is shut during set-up.
 
     `seed` is for a first start. Unless it finishes, the cluster is removed.
+    With `is_relayed`, the router stays on loopback, and the caller opens the port.
     """
     bind, port = spec.bind or ANY_ADDRESS, spec.port or PORT
     spec = replace(spec, bind=None, port=None)
@@ -80,7 +82,7 @@ def serving(
             state = require_state(name)
             stop_nodes(state, state.topology.router_nodes)
         with locked(name, progress):
-            _move_router(state, bind, port)
+            _move_router(state, *((LOOPBACK, _SETUP_PORT) if is_relayed else (bind, port)))
             state = up(name, spec, progress)
             restore_settings(state, progress)
         yield state

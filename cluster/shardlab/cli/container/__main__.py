@@ -8,9 +8,9 @@ import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from shardlab.cli.command import command
 from shardlab.cli.container.official_image import (
@@ -34,10 +34,15 @@ from shardlab.runtimes.one_container import (
     INITIAL_DATA,
     MOUNTED_PLAN,
     PLACES,
+    PORT,
     READY_FILE,
     SERVERS,
 )
+from shardlab.topology.nodes import ANY_ADDRESS
 from shardlab.topology.spec import read_spec
+
+if TYPE_CHECKING:
+    from shardlab.sharding.plan_file import PlanFile
 
 _FIXED = {"runtime": "native", "bin_dir": SERVERS, "image": None}
 
@@ -59,7 +64,8 @@ def serve(
     from shardlab.lifecycle.observing.summary import summarise
 
     spec = read_spec(**with_root_user(launch.settings()) | _FIXED)
-    set_up = _plan_applier(plan, output.progress)
+    planned, address = _read_plan(plan), (spec.bind or ANY_ADDRESS, spec.port or PORT)
+    set_up = partial(_apply, planned, output.progress) if planned else None
     for folder in (home_folder(), READY_FILE.parent):
         if not os.access(folder, os.W_OK):
             raise ShardlabError(
@@ -77,17 +83,25 @@ def serve(
     with (
         contextlib.suppress(SystemExit, KeyboardInterrupt),
         serving(
-            DEFAULT_CLUSTER, spec, output.progress, seed=seed if scripts else None, set_up=set_up
+            DEFAULT_CLUSTER,
+            spec,
+            output.progress,
+            seed=seed if scripts else None,
+            set_up=set_up,
+            is_relayed=audit,
         ) as state,
         READY_FILE.open("w") as ready,
+        contextlib.ExitStack() as stack,
     ):
         if audit:
             from shardlab.cli.container.audit_service import begin_audit
+            from shardlab.harness.relay import kept_sharded
 
-            begin_audit(Cluster.open())
+            # The port opens only now, so that no client comes before the audit.
+            begin_audit(Cluster.open(), address[0], planned)
+            stack.enter_context(kept_sharded(Cluster.open(), planned, {}, address))
         fcntl.flock(ready, fcntl.LOCK_EX)
-        port, what = state.topology.router_nodes[0].port, summarise(state, "running").description
-        print(f"Ready on port {port}: {what}", flush=True)
+        print(f"Ready on port {address[1]}: {summarise(state, 'running').description}", flush=True)
         watch(state.name)
     print("Stopped.")
 
@@ -113,11 +127,10 @@ def _fill_the_cache() -> None:
         shutil.copyfile(source, copy)
 
 
-def _plan_applier(given: str | None, progress: Progress) -> Callable[[], None] | None:
+def _read_plan(given: str | None) -> "PlanFile | None":
     """The plan is read now, so that a mistake in it starts nothing."""
     if given is None and not MOUNTED_PLAN.exists():
         return None
-    from shardlab.sharding.applying import apply_plan
     from shardlab.sharding.plan_file import read_plan
 
     path = Path(given or MOUNTED_PLAN)
@@ -126,16 +139,17 @@ def _plan_applier(given: str | None, progress: Progress) -> Callable[[], None] |
         path.write_text(given, encoding="utf-8")
     elif path.is_dir():
         raise ShardlabError(f"{path} is a folder, as Docker makes it when the file to mount does not exist.")
-    plan = read_plan(path)
+    return read_plan(path)
 
-    def apply() -> None:
-        with Cluster.open().client() as client:
-            applied = apply_plan(client, plan, for_tests=True, progress=progress)
-        for collection in applied.collections:
-            for warning in collection.warnings:
-                progress.warn(f"{collection.collection}: {warning}")
 
-    return apply
+def _apply(plan: "PlanFile", progress: Progress) -> None:
+    from shardlab.sharding.applying import apply_plan
+
+    with Cluster.open().client() as client:
+        applied = apply_plan(client, plan, for_tests=True, progress=progress)
+    for collection in applied.collections:
+        for warning in collection.warnings:
+            progress.warn(f"{collection.collection}: {warning}")
 
 
 if __name__ == "__main__":

@@ -10,13 +10,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from shardlab.audit.allow_list import MAX_BYTES, read_allow_list
 from shardlab.cluster import Cluster
-from shardlab.common.connections import APPLICATION_NAME
 from shardlab.errors import ShardlabError
 from shardlab.harness.watching import Watch, Watched
-from shardlab.lifecycle.deployment import access_to, runtime_of
+from shardlab.lifecycle.deployment import access_to
 from shardlab.reports.audit import allow_file_text, audit_text
 from shardlab.reports.junit import junit_xml
 from shardlab.runtimes.one_container import AUDIT_PORT
+from shardlab.sharding.plan_file import PlanFile
 
 Answer = tuple[HTTPStatus, str]
 _USAGE = "POST /audit ends the audit; its body is the allow-list. Then GET /junit.xml or /allow.txt."
@@ -25,8 +25,9 @@ _USAGE = "POST /audit ends the audit; its body is the allow-list. Then GET /juni
 class ServiceAudit:
     """One audit, from now until the job asks for its verdict. Only a pass is answered with 200."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, plan: PlanFile | None) -> None:
         self._cluster = cluster
+        self._plan = plan
         self._watch = Watch(audit=True, run=uuid.uuid4().hex)
         self._watched: Watched | None = None
         self._ending = threading.Lock()
@@ -37,11 +38,7 @@ class ServiceAudit:
         with self._ending:
             if self._watched:
                 return HTTPStatus.CONFLICT, "The audit has ended already. Start a new container for another."
-            watched = replace(self._watch, allow=allow).finish(self._cluster)
-            if self._had_an_early_client():
-                why = "a client connected before it began. Wait for the container's health check."
-                watched = Watched(problem=f"The audit is incomplete: {why}")
-            self._watched = watched
+            watched = self._watched = replace(self._watch, allow=allow).finish(self._cluster, plan=self._plan)
         status = HTTPStatus.OK if watched.passes else HTTPStatus.UNPROCESSABLE_ENTITY
         return status, audit_text(watched.audit) if watched.audit else str(watched.problem)
 
@@ -56,22 +53,10 @@ class ServiceAudit:
             return HTTPStatus.CONFLICT, str(self._watched.problem)
         return HTTPStatus.OK, allow_file_text(self._watched.audit)
 
-    def _had_an_early_client(self) -> bool:
-        """The router's port opens a moment before the audit can begin."""
-        state, is_early = self._cluster.state, False
-        for line in runtime_of(state).log_lines(state.topology.router_nodes[0]):
-            if self._watch.run in line:
-                break
-            if '"Waiting for connections"' in line:  # What came before was set-up, or an earlier start.
-                is_early = False
-            elif '"client metadata"' in line and f'"application":{{"name":"{APPLICATION_NAME}"}}' not in line:
-                is_early = True
-        return is_early
 
-
-def begin_audit(cluster: Cluster) -> None:
-    """It answers where the router listens, and to the same user, until this process ends."""
-    audit, login = ServiceAudit(cluster), access_to(cluster.state).administrator
+def begin_audit(cluster: Cluster, host: str, plan: PlanFile | None) -> None:
+    """It answers at `host`, to the cluster's root user if there is one, until this process ends."""
+    audit, login = ServiceAudit(cluster, plan), access_to(cluster.state).administrator
     expected = b"Basic " + base64.b64encode(f"{login.user}:{login.password}".encode()) if login else None
 
     class Handler(BaseHTTPRequestHandler):
@@ -111,5 +96,5 @@ def begin_audit(cluster: Cluster) -> None:
             self.end_headers()
             self.wfile.write(body)
 
-    server = ThreadingHTTPServer((cluster.state.bind, AUDIT_PORT), Handler)
+    server = ThreadingHTTPServer((host, AUDIT_PORT), Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -20,10 +20,13 @@ _PREFIXES = ("MONGO_INITDB_", "MONGODB_INITDB_")
 _NEEDLESS_WORDS = ("mongod", "--bind_ip_all", "--quiet")
 # A script is sourced, as the official image does it. A program that is missing here ends it even
 # behind `|| true`, since the script was written for an image that has the program.
+# The official image also gives scripts its shell as the array `mongo`, which would be an empty command here.
 _RUN_SHELL_SCRIPT = """\
 set -Eeuo pipefail
 trap 'exit 127' USR1
 command_not_found_handle() { echo "There is no program $1 in this image." >&2; kill -USR1 $$; return 127; }
+shardlab_without_mongo() { echo 'There is no "${mongo[@]}" in this image.' >&2; kill -USR1 $$; return 127; }
+mongo=(shardlab_without_mongo)
 . "$0"
 """
 _NOT_FOUND = 127

@@ -48,6 +48,9 @@ def run(
         raise ShardlabError("An allow-list is for the audit. Add --audit or --fail-on-scatter.")
     if attach and (name or launch.settings()):
         output.progress.warn(f"{attach!r} is used as it is: the settings for a new cluster do not apply.")
+    settings = launch.settings()
+    # A suite that has the port written in it must reach the relay that shards its dropped collections again.
+    is_relayed = (shard or testing.plan) and not (attach or testing.keep or settings.get("bind"))
     try:
         job = Job(
             words=words,
@@ -58,8 +61,9 @@ def run(
             fail_on_scatter=auditing.fail_on_scatter,
             logs=logs,
             stdout_to_stderr=output.json,
+            port=settings.pop("port", None) if is_relayed else None,
         )
-        own = (kept_cluster if testing.keep else throw_away_cluster)(name, launch.settings(), output.progress)
+        own = (kept_cluster if testing.keep else throw_away_cluster)(name, settings, output.progress)
         with nullcontext(Cluster.attach(attach)) if attach else own as cluster:
             result, watched = run_job(job, cluster, output.progress)
     except CannotRunError as error:
