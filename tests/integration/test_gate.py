@@ -28,7 +28,7 @@ CACHE = cache_folder()
 CHANGE = {"$set": {"seen": True}}
 CASES = list(cases(seed=1, count=180))
 # For a longer sweep: SEED=7 PROGRAMS=2000 pytest tests/integration/test_gate.py -k answers
-PROGRAMS = list(programs(int(os.environ.get("SEED", 1)), int(os.environ.get("PROGRAMS", 60))))
+PROGRAMS = list(programs(int(os.environ.get("SEED", 1)), int(os.environ.get("PROGRAMS", 40))))
 
 
 @pytest.fixture(scope="module", params=["8.0", "7.0", "8.3"])

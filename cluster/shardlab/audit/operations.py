@@ -7,7 +7,7 @@ from shardlab.audit.catalog import WatchedCatalog
 from shardlab.audit.failures import local_reason, sharding_reason
 from shardlab.audit.findings import AuditFault, Outcome
 from shardlab.audit.repeats import likeness
-from shardlab.audit.statements import Statement
+from shardlab.audit.statements import Answered
 from shardlab.audit.tenants import shared_name
 from shardlab.workload.answers.checking import AnswerCheck, Concerns
 from shardlab.workload.answers.difference import Difference
@@ -61,7 +61,7 @@ class OperationJudge:
             ]
         return parts
 
-    def refusal_in(self, statement: Statement, parts: list[Part]) -> tuple[Part | None, str] | None:
+    def refusal_in(self, statement: Answered, parts: list[Part]) -> tuple[Part | None, str] | None:
         """If the server refused it because of sharding: the part to blame, and why."""
         if (error := statement.error) is None:
             return None
@@ -84,7 +84,7 @@ class OperationJudge:
             return None
         return culprit, foreseen.reason if foreseen else told or f"{culprit.routing.cause} (error {code})"
 
-    def faults_of(self, statement: Statement, part: Part, refusal: str | None) -> Iterator[AuditFault]:
+    def faults_of(self, statement: Answered, part: Part, refusal: str | None) -> Iterator[AuditFault]:
         """For a part on a sharded collection. `refusal` is the server's, if this part is to blame."""
         routing, foreseen = part.routing, part.routing.refusal
         if refusal or (routing.outcome == "refused" and not self._is_disproved(statement, part)):
@@ -109,14 +109,14 @@ class OperationJudge:
             verb, operation.collection, shape, difference.kind, key, difference.reason, fix=difference.fix
         )
 
-    def _is_disproved(self, statement: Statement, part: Part) -> bool:
+    def _is_disproved(self, statement: Answered, part: Part) -> bool:
         """A server may allow more than the rules know. It shows that only where it had cause to refuse."""
         if part.operation.collection in self._catalog.lost or statement.effect.matched is False:
             return False
         return not (part.routing.refusal and part.routing.refusal.if_apart)
 
     def _fault(
-        self, statement: Statement, part: Part, outcome: Outcome, reason: str, fix: str = ""
+        self, statement: Answered, part: Part, outcome: Outcome, reason: str, fix: str = ""
     ) -> AuditFault:
         inner = part.operation
         named, key = (

@@ -16,13 +16,13 @@ _DUPLICATE_KEY = 11000
 _NOTHING_DONE = Effect(matched=None, inserted=False)
 
 
-class Statement(NamedTuple):
+class Answered(NamedTuple):
     operation: Operation
     effect: Effect = NOT_TOLD
     error: Document | None = None  # With its `code` and `errmsg`.
 
 
-def statements_in(exchange: Exchange) -> Iterator[Statement]:
+def statements_in(exchange: Exchange) -> Iterator[Answered]:
     """For one of OPERATION_COMMANDS. Those after the first error of an ordered batch are among them."""
     command, reply = exchange.command, exchange.reply
     if exchange.name == "find" and is_gridfs_check(str(command["find"]), command):
@@ -39,16 +39,16 @@ def statements_in(exchange: Exchange) -> Iterator[Statement]:
     for number, operation in enumerate(operations):
         if error := errors.get(number) or exchange.error:
             has_taken_id = error.get("code") == _DUPLICATE_KEY and " index: _id_ " in error.get("errmsg", "")
-            yield Statement(operation, _NOTHING_DONE._replace(has_taken_id=has_taken_id), error)
+            yield Answered(operation, _NOTHING_DONE._replace(has_taken_id=has_taken_id), error)
             has_stopped = has_stopped or command.get("ordered", True)
         elif has_stopped:
-            yield Statement(operation, _NOTHING_DONE)
+            yield Answered(operation, _NOTHING_DONE)
         elif not reply or operation.kind not in ("update", "delete", "findAndModify"):
-            yield Statement(operation)
+            yield Answered(operation)
         elif number in upserts:
-            yield Statement(operation, Effect(matched=False, inserted=True, inserted_id=upserts[number]))
+            yield Answered(operation, Effect(matched=False, inserted=True, inserted_id=upserts[number]))
         else:
-            yield Statement(operation, _effect(exchange))
+            yield Answered(operation, _effect(exchange))
 
 
 def transaction_of(command: Document) -> str:

@@ -11,7 +11,7 @@ from shardlab.audit.commands import collection_of, faults_of
 from shardlab.audit.failures import ReplicaSetNames, command_reason
 from shardlab.audit.findings import AuditFault, AuditReport, Findings, NotSharded
 from shardlab.audit.operations import OperationJudge, Part
-from shardlab.audit.statements import Statement, comment_of, statements_in, transaction_of
+from shardlab.audit.statements import Answered, comment_of, statements_in, transaction_of
 from shardlab.audit.tenants import Tenancy, shared_name, tenant_of
 from shardlab.audit.traffic import UNREADABLE, Exchange, Sender
 from shardlab.audit.transactions import OpenTransaction, TransactionTally
@@ -110,7 +110,7 @@ class _Judgement:
         )
 
     def _add_statement(
-        self, statement: Statement, sender: Sender, transaction: OpenTransaction | None
+        self, statement: Answered, sender: Sender, transaction: OpenTransaction | None
     ) -> None:
         operation, error = statement.operation, statement.error
         parts = self._operations.parts_of(operation)
@@ -142,7 +142,7 @@ class _Judgement:
             for fault in faults:
                 self._find(fault, operation, sender)
 
-    def _note_creation(self, statement: Statement, part: Part, transaction: OpenTransaction | None) -> None:
+    def _note_creation(self, statement: Answered, part: Part, transaction: OpenTransaction | None) -> None:
         collection = part.operation.collection
         inserts = part.operation.kind == "insert" or part.operation.upsert
         if inserts and statement.effect.inserted is not False and collection not in self._catalog.existing:

@@ -106,9 +106,10 @@ def _pass_between(client: socket.socket, server: socket.socket, before: Callable
             selector.register(end, selectors.EVENT_READ)
         while True:
             for ready, _ in selector.select():
-                # This takes more than a TLS record holds, so nothing is left where select cannot see it.
                 source = client if ready.fileobj is client else server
-                if not (data := source.recv(_READ_BYTES)):
+                if (data := _arrived(source)) is None:
+                    continue
+                if not data:
                     return
                 if source is server:
                     client.sendall(data)
@@ -118,6 +119,22 @@ def _pass_between(client: socket.socket, server: socket.socket, before: Callable
                     with contextlib.suppress(*UNREADABLE):  # The router will say what is wrong with it.
                         before(Message.read(request))
                     server.sendall(request)
+
+
+def _arrived(source: socket.socket) -> bytes | None:
+    """Empty at the end. None if only TLS's own messages came, or a part of one of its records.
+
+    It takes more than a TLS record holds, so nothing is left where select cannot see it.
+    """
+    if not isinstance(source, ssl.SSLSocket):
+        return source.recv(_READ_BYTES)
+    source.setblocking(False)
+    try:
+        return source.recv(_READ_BYTES)
+    except ssl.SSLWantReadError:
+        return None
+    finally:
+        source.setblocking(True)
 
 
 def _whole_messages(received: bytearray) -> Iterator[bytes]:
