@@ -39,9 +39,8 @@ def by(field, **options):
 
 def run_mongosh_line(client, line):
     """Sends the command that mongosh's helper sends."""
-    quoted = re.sub(r"([{ ])(unique|name|collation): ", r'\1"\2": ', line)
     *targets, (helper, arguments) = [
-        (name, json.loads(f"[{given}]")) for name, given in re.findall(r"\.(\w+)\((.*?)\)", quoted)
+        (name, json.loads(f"[{given}]")) for name, given in re.findall(r"\.(\w+)\((.*?)\)", line)
     ]
     if helper == "createIndex":
         (_, [database]), (_, [collection]) = targets

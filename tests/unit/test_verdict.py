@@ -226,7 +226,7 @@ def test_the_commands_build_the_indexes_that_were_measured():
     assert shell.endswith("--key k:1 --unique")
     assert [line.partition(".createIndex")[2] for line in mongosh.splitlines()[:-1]] == [
         '({"a": 1, "b": -1})',
-        '({"k": 1}, {unique: true})',
+        '({"k": 1}, {"unique": true})',
     ]
 
 

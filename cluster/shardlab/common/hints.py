@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -34,6 +34,11 @@ def hint(task: str, name: str | None = None, /, **flags: object) -> str:
         pass  # The variable aims the pasted command too.
     elif name != DEFAULT_CLUSTER or os.environ.get("SHARDLAB_NAME") or os.environ.get(URI_VARIABLE):
         flags["name"] = name
+    return task_line(task, flags)
+
+
+def task_line(task: str, flags: Mapping[str, object]) -> str:
+    """With just these flags, so it names no cluster by itself."""
     words = [task]
     for flag, value in flags.items():
         given = (

@@ -15,9 +15,10 @@ Version = tuple[int, ...]
 
 # These tasks only read and write documents, or read the catalog, which has had its present form since 5.0.
 _ANY_DATA = ("load", "export", "partition", "plan", "compare", "capture", "shell")
-_READING_THE_CATALOG = ("status", "explain", "balancer", "zone")
+_READING_THE_CATALOG = ("explain", "balancer", "zone")
 # These move ranges with moveRange, or count with $shardedDataDistribution, which came in 6.0.3.
 _PLACING_DATA = (
+    "status",
     "shard",
     "apply",
     "refine",

@@ -11,12 +11,14 @@ from pymongo.errors import OperationFailure
 from shardlab.common.connections import Client, Namespace
 from shardlab.common.waiting import brief
 from shardlab.errors import ShardlabError
+from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import KeyDocument, ShardKey
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.catalog import shard_names
+from shardlab.sharding.catalog import server_version, shard_names
 from shardlab.sharding.distribution import Distribution, distribution
 from shardlab.sharding.near_names import near_name_warnings
 from shardlab.sharding.plan_file import PlanFile, check_plan
+from shardlab.sharding.schemas import buckets_namespace
 from shardlab.sharding.steps.group_starts import ZONE_PREFIX as ZONE_PREFIX
 from shardlab.sharding.steps.group_starts import group_starts
 from shardlab.sharding.steps.laying_out import Arrangement, Manner
@@ -50,7 +52,7 @@ class AppliedPlan(msgspec.Struct, frozen=True):
 class _Job:
     target: TargetCollection
     key: ShardKey | None
-    is_time_series: bool
+    is_view_of_buckets: bool
     steps: list[PlanStep]
     warnings: list[str]
 
@@ -100,7 +102,7 @@ def apply_plan(
     try:
         privileges = Privileges.read(client)
         problems += [
-            why for job in jobs for why in privileges.lacking(job.steps, time_series=job.is_time_series)
+            why for job in jobs for why in privileges.lacking(job.steps, time_series=job.is_view_of_buckets)
         ]
     except OperationFailure as error:
         not_checked.append(SkippedCheck("privileges", f"The server does not list them: {brief(error)}"))
@@ -151,7 +153,16 @@ def _job(
         arrangement = Arrangement(client, target, schema, key, wanted.split_at, starts, manner)
         steps += arrangement.steps()
         warnings += arrangement.warnings()
-    return _Job(target, key, schema.time_field is not None, steps, warnings)
+    return _Job(target, key, _is_view_of_buckets(client, target, schema), steps, warnings)
+
+
+def _is_view_of_buckets(client: Client, target: TargetCollection, schema: CollectionSchema) -> bool:
+    """Then privileges on its chunks are given on the buckets. From 9.0 on, a time series is no view."""
+    if schema.time_field is None:
+        return False
+    if target.schema is None:
+        return server_version(client) < (9, 0)
+    return buckets_namespace(client, target.namespace) != target.namespace
 
 
 def _outcome(client: Client, job: _Job, *, dry_run: bool) -> AppliedCollection:

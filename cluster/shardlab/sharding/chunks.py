@@ -23,6 +23,8 @@ from shardlab.sharding.catalog import (
 )
 from shardlab.sharding.cut_points import even_cut
 from shardlab.sharding.sampling import with_any_date as with_any_date
+from shardlab.sharding.steps import changes
+from shardlab.sharding.steps.step import PlanStep
 
 MOVE_SECONDS = 120
 # LockTimeout, LockBusy and ConflictingOperationInProgress. A shard takes part in one split or migration
@@ -111,7 +113,7 @@ def split_at(client: Client, namespace: Namespace, bound: Document) -> bool:
     if _entries(client).find_one(starting_there):
         return False
     try:
-        _when_shards_are_free(client, {"split": str(sharded.stored_as), "middle": sharded.stored(bound)})
+        _when_shards_are_free(client, changes.split(sharded.stored_as, sharded.stored(bound)))
     except OperationFailure:
         # The balancer splits at the edges of zones too, and may have been quicker.
         if not _entries(client).find_one(starting_there):
@@ -139,16 +141,13 @@ def move_range(
     once, and such a cursor silently misses documents: that is only for a lab's or a trial's own data.
     """
     sharded = require_sharded(client, namespace)
-    command = {
-        "moveRange": str(sharded.stored_as),
-        "min": sharded.stored(lower),
-        "toShard": shard,
-        "forceJumbo": force,
-    }
+    options: Document = {"forceJumbo": force, "waitForDelete": is_lab}
     if upper:
-        command["max"] = sharded.stored(upper)
+        options["max"] = sharded.stored(upper)
     try:
-        _when_shards_are_free(client, command | {"waitForDelete": is_lab})
+        _when_shards_are_free(
+            client, changes.move(sharded.stored_as, sharded.stored(lower), shard, **options)
+        )
     except OperationFailure as error:
         if not any(words in str(error) for words in _ORPHANS_IN_THE_WAY):
             raise
@@ -187,10 +186,10 @@ class _ShardBusy(Exception):
     pass
 
 
-def _when_shards_are_free(client: Client, command: Document) -> None:
-    def attempt() -> Document:
+def _when_shards_are_free(client: Client, step: PlanStep) -> None:
+    def attempt() -> object:
         try:
-            return dict(client.admin.command(command, codec_options=client.codec_options))
+            return step.take(client, SILENT)
         except OperationFailure as error:
             if error.code in _BUSY:
                 raise _ShardBusy(str(error)) from error

@@ -21,6 +21,7 @@ from shardlab.sharding.key_checks.warnings import KeySample, key_warnings, profi
 from shardlab.sharding.near_names import near_name_warnings
 from shardlab.sharding.placing import bounds_to_spread_at, spread_in_runs
 from shardlab.sharding.schemas import read_schema
+from shardlab.sharding.steps import changes
 from shardlab.sharding.zones import has_zones
 
 
@@ -168,15 +169,13 @@ def shard_vetted(
     """Returns whether it built an index."""
     documents = with_any_date(namespace.on(client))
     if create:
-        documents.database.command({"create": documents.name, **create})
+        changes.create(namespace, create).take(client, progress)
     has_data = documents.find_one({}, {"_id": 1}) is not None
-    command = shard_command(namespace, key, unique=unique)
-    if presplit and key.hashed_field and not has_data and has_zones(client, namespace):
-        command["presplitHashedZones"] = True
-    client.admin.command("enableSharding", namespace.database)
+    over_zones = presplit and key.hashed_field is not None and not has_data and has_zones(client, namespace)
+    schema = read_schema(client, namespace) or CollectionSchema()
+    changes.enable_sharding(namespace).take(client, progress)
     with key_index(documents, key, unique=unique, is_new=not has_data, progress=progress) as built:
-        progress.say(f"Sharding {namespace} on {key}")
-        client.admin.command(command)
+        changes.shard(namespace, key, schema, unique=unique, over_zones=over_zones).take(client, progress)
     return built
 
 

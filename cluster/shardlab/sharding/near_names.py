@@ -19,7 +19,7 @@ def near_name_warnings(client: Client, missing: Namespace, but: Collection[str] 
         with suppress(OperationFailure):
             names = client[database].list_collection_names(authorizedCollections=True)
             for name in _near(
-                missing.collection, [each for each in names if f"{database}.{each}" not in but]
+                missing.collection, [other for other in names if f"{database}.{other}" not in but]
             ):
                 return [f"{missing} does not exist, but {database}.{name} does. Did you mean that one?"]
     return []
@@ -27,5 +27,5 @@ def near_name_warnings(client: Client, missing: Namespace, but: Collection[str] 
 
 def _near(name: str, known: list[str]) -> list[str]:
     """The nearest first."""
-    close = get_close_matches(name.lower(), {each.lower() for each in known}, cutoff=_SIMILARITY)
-    return [each for lower in close for each in known if each.lower() == lower]
+    close = get_close_matches(name.lower(), {other.lower() for other in known}, cutoff=_SIMILARITY)
+    return [other for lower in close for other in known if other.lower() == lower]

@@ -4,8 +4,11 @@ import msgspec
 
 from shardlab.common.changes.undoing import remove_zones
 from shardlab.common.connections import Client, Document, Namespace
+from shardlab.progress import SILENT
 from shardlab.sharding.catalog import ShardedCollection, find_sharded, shard_tags, stored_names
 from shardlab.sharding.sampling import with_any_date
+from shardlab.sharding.steps import changes
+from shardlab.sharding.steps.step import PlanStep
 
 
 class ZoneRange(msgspec.Struct, frozen=True):
@@ -72,28 +75,27 @@ def has_zones(client: Client, namespace: Namespace) -> bool:
 
 
 def add_shard_to_zone(client: Client, shard: str, zone: str) -> None:
-    client.admin.command("addShardToZone", shard, zone=zone)
+    changes.add_to_zone(shard, zone).take(client, SILENT)
 
 
 def remove_shard_from_zone(client: Client, shard: str, zone: str) -> None:
-    client.admin.command("removeShardFromZone", shard, zone=zone)
+    changes.remove_from_zone(shard, zone).take(client, SILENT)
 
 
 def pin_range(
     client: Client, namespace: Namespace, lower: Document, upper: Document, zone: str | None
 ) -> None:
     """Pinned before an empty collection is sharded, the range starts on its zone's shards."""
-    name, lower, upper = range_as_stored(client, namespace, lower, upper)
-    client.admin.command("updateZoneKeyRange", name, min=lower, max=upper, zone=zone)
+    pinning(client, namespace, lower, upper, zone).take(client, SILENT)
 
 
-def range_as_stored(
-    client: Client, namespace: Namespace, lower: Document, upper: Document
-) -> tuple[str, Document, Document]:
-    """The ranges of a time series are pinned under the names of its buckets."""
+def pinning(
+    client: Client, namespace: Namespace, lower: Document, upper: Document, zone: str | None
+) -> PlanStep:
+    """The step for a range in the user's names. A time series is pinned under the names of its buckets."""
     if (sharded := find_sharded(client, namespace)) and sharded.time_series:
-        return str(sharded.stored_as), sharded.stored(lower), sharded.stored(upper)
-    return str(namespace), lower, upper
+        return changes.pin(sharded.stored_as, sharded.stored(lower), sharded.stored(upper), zone)
+    return changes.pin(namespace, lower, upper, zone)
 
 
 def unpin_range(client: Client, namespace: Namespace, lower: Document, upper: Document) -> None:

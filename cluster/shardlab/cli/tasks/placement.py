@@ -133,9 +133,9 @@ def zone(
     """
     from shardlab.common.connections import Namespace
     from shardlab.reports.sharding import zones_view
-    from shardlab.sharding.by_hand import zone_addition_commands, zone_removal_commands
     from shardlab.sharding.edits.zone_edits import add_zone, trim_zone
-    from shardlab.sharding.zones import Zone, ZoneList, list_zones
+    from shardlab.sharding.steps.step import for_mongosh
+    from shardlab.sharding.zones import ZoneList, list_zones
 
     namespace = None if collection is None else Namespace.parse(collection)
     pinning.check(has_range=action == "add" and namespace is not None)
@@ -144,17 +144,16 @@ def zone(
     if action != "list" and not zone:
         raise ShardlabError(f"`zone {action}` needs the zone's name, as in --zone EU.")
     with target.client() as client:
-        commands = iter(["sh.status()"])
+        commands = ["sh.status()"]
         if zone and action == "add":
             pinned = pinning.range_in(client, namespace) if namespace else None
-            add_zone(client, zone, shard, pinned)
-            commands = zone_addition_commands(client, Zone(zone, shard, [pinned] if pinned else []))
+            commands = for_mongosh(add_zone(client, zone, shard, pinned))
             if namespace:
                 output.progress.say(f"The balancer moves the data. To wait: {hint('balancer wait')}")
         elif zone:
-            commands = zone_removal_commands(client, trim_zone(client, zone, shard, namespace))
+            commands = for_mongosh(trim_zone(client, zone, shard, namespace))
         if show_commands:
-            output.show_commands(list(commands))
+            output.show_commands(commands)
         output.show(ZoneList(list_zones(client)), zones_view)
 
 
@@ -186,14 +185,16 @@ def balancer(
         chosen = [require_sharded(client, namespace)] if namespace else users_sharded(client)
         if action == "wait":
             deadline = time.monotonic() + seconds
-            for each in chosen:
-                if namespace or each.balanced_by_balancer:
-                    output.progress.say(f"Waiting for the balancer to finish with {each.namespace}")
+            for sharded in chosen:
+                if namespace or sharded.balanced_by_balancer:
+                    output.progress.say(f"Waiting for the balancer to finish with {sharded.namespace}")
                     left = max(1, round(deadline - time.monotonic()))
-                    balancing.wait_until_balanced(client, each.namespace, seconds=left)
+                    balancing.wait_until_balanced(client, sharded.namespace, seconds=left)
         elif action != "status":
             _set_balancer(client, namespace, enabled=action == "on", size_mb=size_mb)
-        output.show(balancing.balancer_report(client, [each.namespace for each in chosen]), balancer_view)
+        output.show(
+            balancing.balancer_report(client, [sharded.namespace for sharded in chosen]), balancer_view
+        )
 
 
 def _set_balancer(

@@ -53,9 +53,10 @@ def shard(
     from shardlab.common.extended_json import parse_document
     from shardlab.keys.shard_key import ShardKey
     from shardlab.reports.sharding import shard_view
-    from shardlab.sharding.by_hand import shard_commands
     from shardlab.sharding.collections import shard_collection
     from shardlab.sharding.key_checks.obstacles import check_request
+    from shardlab.sharding.steps.retracing import retrace
+    from shardlab.sharding.steps.step import for_mongosh
 
     namespace, shard_key = Namespace.parse(collection), ShardKey.parse(key)
     series = None if timeseries is None else parse_document(timeseries, "--timeseries")
@@ -72,7 +73,7 @@ def shard(
             progress=output.progress,
         )
         if show_commands:
-            output.show_commands(list(shard_commands(client, result, presplit=presplit, timeseries=series)))
+            output.show_commands(for_mongosh(retrace(client, result, presplit=presplit, timeseries=series)))
     output.show(result, shard_view)
 
 

@@ -13,6 +13,7 @@ from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import Progress
 from shardlab.sharding.schemas import read_schema
+from shardlab.sharding.steps import changes
 
 
 @contextmanager
@@ -25,18 +26,13 @@ def key_index(
     if (index := index_for_key(schema, key, multikey, unique=unique, is_new=is_new)) is None:
         yield False
         return
-    build_index(documents, index, progress)
+    namespace = Namespace(documents.database.name, documents.name)
+    changes.build_index(namespace, index).take(documents.database.client, progress)
     try:
         yield True
     except OperationFailure:
         documents.drop_index(index.name)
         raise
-
-
-def build_index(documents: Documents, index: Index, progress: Progress) -> None:
-    """If the server is building the same index already, this waits for it."""
-    progress.say(f"Building the index {index.name} on {documents.full_name}")
-    documents.database.command("createIndexes", documents.name, indexes=[index.spec()])
 
 
 def finished_schema(documents: Documents) -> CollectionSchema | None:
@@ -45,8 +41,8 @@ def finished_schema(documents: Documents) -> CollectionSchema | None:
     if schema is None or not schema.indexes:
         return schema
     listed = documents.database.cursor_command("listIndexes", documents.name, includeBuildUUIDs=True)
-    unfinished = {each["spec"]["name"] for each in listed if "buildUUID" in each}
-    return replace(schema, indexes=[each for each in schema.indexes if each["name"] not in unfinished])
+    unfinished = {entry["spec"]["name"] for entry in listed if "buildUUID" in entry}
+    return replace(schema, indexes=[spec for spec in schema.indexes if spec["name"] not in unfinished])
 
 
 def multikey_indexes(documents: Documents, schema: CollectionSchema, key: ShardKey) -> set[str]:
@@ -57,9 +53,9 @@ def multikey_indexes(documents: Documents, schema: CollectionSchema, key: ShardK
         return _says_multikey(documents.database.command("explain", find, verbosity="queryPlanner"))
 
     return {
-        each.name
-        for each in schema.all_indexes
-        if each.supports(key) and _is_ordinary(each) and not each.is_id and is_multikey(each)
+        index.name
+        for index in schema.all_indexes
+        if index.supports(key) and _is_ordinary(index) and not index.is_id and is_multikey(index)
     }
 
 
@@ -67,17 +63,21 @@ def index_for_key(
     schema: CollectionSchema, key: ShardKey, multikey: Collection[str], *, unique: bool, is_new: bool
 ) -> Index | None:
     """The index to build before sharding, if there is one. `is_new` means empty and not yet sharded."""
-    unfit = [each for each in schema.all_indexes if each.name in multikey or not _is_ordinary(each)]
-    if stale := next((each for each in unfit if each.parts == key.parts), None):
+    unfit = [index for index in schema.all_indexes if index.name in multikey or not _is_ordinary(index)]
+    if stale := next((index for index in unfit if index.parts == key.parts), None):
         raise refusal(
             f"The index {stale.name} once held an array, so MongoDB marks it as multikey, and it cannot "
             f"serve the shard key {key}. Drop it, and it is built anew."
         )
     # The server indexes an empty collection itself, unless another index is like the key's, or has its name.
-    alike = (each for each in schema.all_indexes if each.parts[: len(key.parts)] == key.parts)
-    if is_new and not any(alike) and Index(key.parts).name not in (each.name for each in schema.all_indexes):
+    alike = (index for index in schema.all_indexes if index.parts[: len(key.parts)] == key.parts)
+    if (
+        is_new
+        and not any(alike)
+        and Index(key.parts).name not in (index.name for index in schema.all_indexes)
+    ):
         return None
-    fit = [each for each in schema.indexes if Index.from_spec(each) not in unfit]
+    fit = [spec for spec in schema.indexes if Index.from_spec(spec) not in unfit]
     return replace(schema, indexes=fit).index_to_build(key, unique=unique)
 
 

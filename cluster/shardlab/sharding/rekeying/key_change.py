@@ -18,6 +18,7 @@ from shardlab.sharding.distribution import Distribution, distribution
 from shardlab.sharding.key_checks.index import key_index
 from shardlab.sharding.key_checks.warnings import absences, why_it_cannot_spread
 from shardlab.sharding.rekeying.reshard_operation import ReshardOperation
+from shardlab.sharding.steps import changes
 
 
 class KeyChange(msgspec.Struct, frozen=True):
@@ -57,8 +58,7 @@ def refine(
             faults=lambda sample: [] if force else absences(sample),
         )
         with key_index(namespace.on(client), key, unique=current.unique, progress=progress):
-            progress.say(f"Refining the key of {namespace} to {key}")
-            client.admin.command("refineCollectionShardKey", str(namespace), key=key.document())
+            changes.refine(namespace, key).take(client, progress)
     return _change("refine", began, warnings, before, distribution(client, namespace))
 
 

@@ -2,23 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 from msgspec.structs import replace
 
-from shardlab.common.connections import Client, Document, Documents, Namespace
+from shardlab.common.connections import Client, Document, Documents
 from shardlab.common.hints import hint
 from shardlab.keys.bounds import refusal
 from shardlab.keys.indexes import Index
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
-from shardlab.progress import SILENT, Progress
+from shardlab.progress import SILENT
 from shardlab.sharding.catalog import check_not_being_copied
 from shardlab.sharding.chunks import with_any_date
-from shardlab.sharding.collections import check_same, shard_command, vet_key
-from shardlab.sharding.key_checks.index import build_index, index_for_key, multikey_indexes
+from shardlab.sharding.collections import check_same, vet_key
+from shardlab.sharding.key_checks.index import index_for_key, multikey_indexes
 from shardlab.sharding.key_checks.obstacles import array_paths, check_index_fits, check_request
 from shardlab.sharding.plan_file import PlannedCollection, as_bson
+from shardlab.sharding.steps import changes
 from shardlab.sharding.steps.step import PlanStep
 from shardlab.sharding.steps.target import TargetCollection
 
@@ -36,7 +37,9 @@ class Preparation:
         namespace, sharded, key = self.target.namespace, self.target.sharded, self.plan.shard_key
         if key is None:
             undo = hint("unshard", collection=namespace)
-            return [f"The plan leaves it unsharded, but it is sharded. To undo that: {undo}"] * bool(sharded)
+            return (
+                [f"The plan leaves it unsharded, but it is sharded. To undo that: {undo}"] if sharded else []
+            )
         check_request(namespace, key, unique=self.plan.unique)
         if sharded:
             check_same(sharded, key, unique=self.plan.unique)
@@ -49,16 +52,14 @@ class Preparation:
         if self.target.schema:
             check_not_being_copied(self.client, namespace)
         elif options := as_bson(self.plan.create):
-            actions = ("createCollection", *["convertToCapped"] * bool(options.get("capped")))
-            create = partial(_create, namespace, options)
-            yield PlanStep(namespace, f"create it with {', '.join(options)}", create, actions)
+            yield changes.create(namespace, options)
         schema, multikey = self.schema, set()
         for index in self._missing_indexes():
             self._check_index(index)
             if self._holds_arrays(index):
                 multikey.add(index.name)
             schema = replace(schema, indexes=[*schema.indexes, self._as_built(index)])
-            yield self._build(index)
+            yield changes.build_index(namespace, index, is_long=self.target.has_data)
         if key and not self.target.sharded:
             yield from self._shard(
                 key, schema, multikey | multikey_indexes(self._documents, self.schema, key)
@@ -78,27 +79,16 @@ class Preparation:
         for obstacle in schema.obstacles(key, unique=unique, name=str(namespace)):
             raise refusal(str(obstacle))
         if index := index_for_key(schema, key, multikey, unique=unique, is_new=not has_data):
-            yield self._build(index)
-        shard = partial(_shard, namespace, key, unique)
-        yield PlanStep(namespace, f"shard it on {key}", shard, ("enableSharding",))
-
-    def _build(self, index: Index) -> PlanStep:
-        namespace = self.target.namespace
-        return PlanStep(
-            namespace,
-            f"build the {'unique ' * index.unique}index {index}",
-            lambda client, progress: build_index(namespace.on(client), index, progress),
-            ("createIndex",),
-            is_long=self.target.has_data,
-        )
+            yield changes.build_index(namespace, index, is_long=self.target.has_data)
+        yield changes.shard(namespace, key, schema, unique=unique)
 
     def _missing_indexes(self) -> list[Index]:
         """An index inherits the collection's collation, so one with the same fields is the one wanted."""
         present = {
-            (each.parts, unique) for each in self.schema.all_indexes for unique in (False, each.unique)
+            (index.parts, unique) for index in self.schema.all_indexes for unique in (False, index.unique)
         }
-        wanted = {each.parts: each for each in self.plan.wanted_indexes if not each.is_id}
-        return [each for each in wanted.values() if (each.parts, each.unique) not in present]
+        wanted = {index.parts: index for index in self.plan.wanted_indexes if not index.is_id}
+        return [index for index in wanted.values() if (index.parts, index.unique) not in present]
 
     def _as_built(self, index: Index) -> Document:
         return index.spec() | ({"collation": self.schema.collation} if self.schema.collation else {})
@@ -122,12 +112,3 @@ class Preparation:
         key = self.plan.shard_key
         may_serve = key and self.target.has_data and not self.target.sharded and index.supports(key)
         return bool(key and may_serve and array_paths(self._documents, index.fields[len(key.fields) :]))
-
-
-def _create(namespace: Namespace, options: Document, client: Client, progress: Progress) -> None:
-    client[namespace.database].command({"create": namespace.collection, **options})
-
-
-def _shard(namespace: Namespace, key: ShardKey, unique: bool, client: Client, progress: Progress) -> None:
-    progress.say(f"Sharding {namespace} on {key}")
-    client.admin.command(shard_command(namespace, key, unique=unique))

@@ -25,13 +25,15 @@ class Privileges:
         return cls(login["authenticatedUserPrivileges"] if login["authenticatedUsers"] else None)
 
     def lacking(self, steps: Sequence[PlanStep], *, time_series: bool) -> Iterator[str]:
-        """A sentence for each privilege that is missing."""
+        """A sentence for each privilege that is missing. `time_series`: it is a view of its buckets."""
         for step in steps:
             for action in step.actions:
                 # The chunks of a time series are those of its buckets.
                 on_buckets = time_series and action in ("splitChunk", "moveChunk")
                 if not self._allows(action, step.namespace, on_buckets=on_buckets):
-                    place = f"{'the buckets of ' * on_buckets}{step.namespace}"
+                    place = (
+                        f"the buckets of {step.namespace}" if on_buckets else step.namespace or "the cluster"
+                    )
                     yield f"This user lacks the privilege {action} on {place}, to {step.what}."
             if step.changes_zones and not self._may_change_zones():
                 yield f"This user lacks the privilege enableSharding on the cluster, to {step.what}."
@@ -46,10 +48,10 @@ class Privileges:
         if self.granted is None:
             return True
         # The server lets whoever may insert create a collection too.
-        enough = {action, "anyAction", *["insert"] * (action == "createCollection")}
+        enough = {action, "anyAction", "insert"} if action == "createCollection" else {action, "anyAction"}
         return any(
-            enough.intersection(each["actions"]) and _covers(each["resource"], namespace, on_buckets)
-            for each in self.granted
+            enough.intersection(grant["actions"]) and _covers(grant["resource"], namespace, on_buckets)
+            for grant in self.granted
         )
 
 
@@ -65,5 +67,5 @@ def _covers(resource: Document, namespace: Namespace | None, on_buckets: bool) -
     if on_buckets and resource.get("collection"):
         collection = resource["collection"].partition("system.buckets.")[2] or None
     # An empty name stands for any, but for the server's own database.
-    any_database = ("",) * (namespace.database != "config" or bool(collection))
+    any_database = ("",) if namespace.database != "config" or collection else ()
     return database in (namespace.database, *any_database) and collection in (namespace.collection, "")

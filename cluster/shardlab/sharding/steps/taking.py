@@ -17,7 +17,7 @@ def take_steps(steps: Sequence[PlanStep], client: Client, progress: Progress) ->
         try:
             step.take(client, progress)
         except (PyMongoError, ShardlabError) as error:
-            failure = f"{step.namespace}: could not {step.what}: {brief(error)}"
+            failure = f"{_subject(step)}: could not {step.what}: {brief(error)}"
             raise ShardlabError(f"{failure}\n{_account(steps, number)}") from error
         except KeyboardInterrupt:
             progress.warn(_account(steps, number))
@@ -33,5 +33,9 @@ def _account(steps: Sequence[PlanStep], stopped_at: int) -> str:
     lines = []
     for title, part in parts.items():
         lines.append(f"{title}:" if part else f"{title}: nothing")
-        lines += [f"  {step.namespace}: {step}" for step in part]
+        lines += [f"  {_subject(step)}: {step}" for step in part]
     return "\n".join([*lines, "To go on, run the same command again. It takes only the steps still missing."])
+
+
+def _subject(step: PlanStep) -> str:
+    return str(step.namespace or "The cluster")
