@@ -267,7 +267,10 @@ def test_a_present_key_is_changed_only_for_a_gain_that_is_worth_a_copy(other, ac
         commands = [
             command.partition(" ")[2] for step in steps for command in step.commands if "reshard" in command
         ]
-        there_and_back = [f'reshard --collection d.c --key {each}:hashed --uri "$URI"' for each in "ba"]
+        there_and_back = [
+            f'reshard --collection d.c --key {flags} --uri "$URI"'
+            for flags in ("b:hashed", "a:hashed --force")
+        ]
         assert commands == there_and_back * (action == "reshard")
         assert plan.gets_worse == ["{a: ?}"] * (action == "reshard")
         assert not any("replica set" in step.text for step in steps)

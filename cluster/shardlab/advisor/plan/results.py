@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from shardlab.advisor.results import ScalePoint
 from shardlab.keys.shard_key import KeyDocument
+from shardlab.sharding.steps.step import PrintedStep
 from shardlab.workload.operation import Kind
 from shardlab.workload.routing import Outcome
 
@@ -137,11 +138,6 @@ class Problem(Struct, kw_only=True):
     comments: list[str] = []
 
 
-class Step(Struct, frozen=True):
-    text: str
-    commands: list[str] = []
-
-
 class OtherPlan(Struct, kw_only=True):
     """A plan that is scored beside the advised one."""
 
@@ -166,8 +162,8 @@ class Plan(Struct, kw_only=True):
     transactions: Transactions
     problems: list[Problem]  # By share of the workload, largest first.
     scale: list[ScalePoint]  # Modelled, for the whole database.
-    roll_out: list[Step]
-    roll_back: list[Step]
+    roll_out: list[PrintedStep]
+    roll_back: list[PrintedStep]
     skipped: dict[str, int]  # Records of the workload's files that were not used, by reason.
     notes: list[str]  # What was assumed, and what could not be seen.
     speedup: list[Speedup] = []

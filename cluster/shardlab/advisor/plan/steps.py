@@ -1,89 +1,143 @@
 """The steps from the database as it is to the plan, and back. Pure."""
 
-import shlex
 from collections.abc import Sequence
 
-from shardlab.advisor.plan.results import CollectionPlan, Step
-from shardlab.common.hints import hint, hints_for
+from shardlab.advisor.plan.results import CollectionPlan
 from shardlab.common.wording import size
-from shardlab.errors import run_hint
 from shardlab.keys.shard_key import KeyDocument, ShardKey
-from shardlab.workload.refusals import Version
+from shardlab.sharding.steps.calls import BY_URI, TaskCall
+from shardlab.sharding.steps.step import PlanStep, PrintedStep
+from shardlab.workload.refusals import WRITES_WITHOUT_KEY, Version
+
+_CONVERTING = (
+    "Start config servers and routers. Copy your users and roles to them: a cluster keeps its logins on the "
+    "config servers, so the replica set's own do not work through a router. Give it the same default read "
+    "and write concerns too.",
+    "Restart each member of the replica set with --shardsvr, the primary last, and add the set as the first "
+    "shard. Expect downtime: writes stop for the election, or for the restart if there is one member.",
+    "Point every client at the routers, also backups and scripts. That usually takes a restart of each. "
+    "Do it before you add a shard: a client that is left behind is then refused, or writes documents "
+    "that the routers do not find.",
+)
 
 
-def roll_out(collections: Sequence[CollectionPlan], name: str, shards: int, *, zoned: bool) -> list[Step]:
-    plan, changed = shlex.quote(name), [each for each in collections if each.action in ("refine", "reshard")]
-    is_applied = zoned or any(each.action == "shard" for each in collections)
-    if not (changed or is_applied):
+def roll_out(
+    collections: Sequence[CollectionPlan], name: str, shards: int, *, zoned: bool
+) -> list[PrintedStep]:
+    """`name` is the plan file's."""
+    rekeyed = _rekeyed(collections)
+    is_applied = zoned or any(plan.action == "shard" for plan in collections)
+    if not (rekeyed or is_applied):
         return []
-    test = (
+    steps = [_testing(name), _step("Take a backup, and check that it restores.")]
+    if not _is_cluster(collections):
+        steps += map(_step, _CONVERTING)
+    steps.append(_step(f"Add shards until there are {shards}. Set URI to the routers' connection string."))
+    if any(plan.action == "reshard" for plan in rekeyed):
+        steps.append(_step(_giving_both_keys("Before a reshard")))
+    if rekeyed:
+        steps.append(_rekeying(rekeyed))
+    if is_applied:
+        steps.append(_applying(name))
+    return [step.printed() for step in steps]
+
+
+def roll_back(collections: Sequence[CollectionPlan], version: Version, *, zoned: bool) -> list[PrintedStep]:
+    """In the order in which they are taken, so the last step of the roll-out is undone first."""
+    newly_sharded = [plan.collection for plan in collections if plan.action == "shard"]
+    steps = []
+    if zoned:
+        steps.append(_step("To undo the zones, delete `together` from the plan and apply it again."))
+    if newly_sharded:
+        steps.append(_unsharding(newly_sharded, version))
+    if rekeyed := _rekeyed(collections):
+        text = "To return to a present key, reshard to it. That copies the collection, also after `refine`. "
+        # The present key may be one that `reshard` would refuse as jumbo.
+        tasks = [_with_key("reshard", plan.collection, plan.present_key, force=True) for plan in rekeyed]
+        steps.append(_step(text + _giving_both_keys("First"), *tasks))
+    if newly_sharded and not _is_cluster(collections):
+        steps.append(_leaving_the_cluster(version))
+    return [step.printed() for step in steps]
+
+
+def _testing(name: str) -> PlanStep:
+    text = (
         "Change the application: every refusal, then what asks every shard most often. Run its tests under "
         "the plan. Save the findings that must stay, so that only new ones fail."
     )
-    gates = ("--write-allow-file allowed.txt", "--fail-on-scatter --allow-file allowed.txt")
-    convert = (
-        "Start config servers and routers, add the replica set as the first shard, and point the application "
-        "at the routers. Nothing is sharded yet."
+    saving = {"plan": name, "write_allow_file": "allowed.txt"}
+    gating = {"plan": name, "fail_on_scatter": True, "allow_file": "allowed.txt"}
+    return _step(text, *(TaskCall("run", flags, after_dashes=("pytest",)) for flags in (saving, gating)))
+
+
+def _giving_both_keys(when: str) -> str:
+    version = ".".join(map(str, WRITES_WITHOUT_KEY))
+    return (
+        f"{when}, make the application's filters give both keys, the old and the new. MongoDB routes by the "
+        "old key until the copy ends, and by the new one from that moment. A filter with only the other key "
+        f"asks every shard, and before {version} a write of one document is then refused."
     )
-    disk = max((each.cost.free_bytes_per_shard for each in changed if each.cost), default=0)
-    rekey = f"Change the keys, one at a time. Each shard needs {size(disk)} of free disk."
-    apply = (
+
+
+def _rekeying(rekeyed: list[CollectionPlan]) -> PlanStep:
+    text = "Change the keys, one at a time."
+    if disk := max((plan.cost.free_bytes_per_shard for plan in rekeyed if plan.cost), default=0):
+        text += f" Each shard needs {size(disk)} of free disk."
+    if any(plan.action == "reshard" for plan in rekeyed):
+        text += " A reshard takes five minutes or more, and writes wait for some seconds at its end."
+    return _step(text, *(_with_key(plan.action, plan.collection, plan.key) for plan in rekeyed))
+
+
+def _applying(name: str) -> PlanStep:
+    text = (
         "Check the plan, then apply it. It builds an index for each key that has none. --presplit gives each "
-        "shard one range, which is the layout that was scored, and can take days. The balancer alone would "
-        "leave many small ranges, so that a query for one value may reach more shards."
+        "shard one range, which is the layout that was scored, and can take days. Writes wait briefly after "
+        "each chunk. The balancer alone would leave many small ranges, so that a query for one value may "
+        "reach more shards."
     )
-    return [
-        Step(test, [run_hint(f"run --plan {plan} {flags} -- pytest") for flags in gates]),
-        Step("Take a backup, and check that it restores."),
-        *[Step(convert)] * (not any(each.present_key for each in collections)),
-        Step(f"Add shards until there are {shards}. Set URI to the routers' connection string."),
-        *[Step(rekey, [_rekeying(each.action, each.collection, each.key) for each in changed])]
-        * bool(changed),
-        *[Step(apply, [run_hint(f'apply {plan} --uri "$URI" --presplit{dry}') for dry in (" --dry-run", "")])]
-        * is_applied,
-    ]
+    runs = ({"presplit": True, "dry_run": True}, {"presplit": True})
+    path = f"./{name}" if name.startswith("-") else name
+    return _step(text, *(TaskCall("apply", flags, (path,), BY_URI) for flags in runs))
 
 
-def roll_back(collections: Sequence[CollectionPlan], version: Version, *, zoned: bool) -> list[Step]:
-    new = [each.collection for each in collections if each.action == "shard"]
-    changed = [each for each in collections if each.action in ("refine", "reshard")]
-    steps = []
-    if new and not any(each.present_key for each in collections):
-        steps.append(
-            Step(
-                "Before `apply`, all the data is on the first shard: remove the others, and make it a "
-                "plain replica set again."
-            )
+def _unsharding(names: list[str], version: Version) -> PlanStep:
+    if version < (8, 0):
+        return _step(
+            "MongoDB before 8.0 cannot unshard. To undo `apply`, stop writes, dump what it sharded, "
+            "drop that, and restore it unsharded. The application is down meanwhile."
         )
-    if zoned:
-        steps.append(
-            Step("To undo the zones, delete `together` from the plan and apply it again. Do that first.")
-        )
-    if new and version >= (8, 0):
-        text = (
-            "After `apply`, unshard what it sharded. That copies each to one shard, which needs room for "
-            "all of it."
-        )
-        steps.append(Step(text, [_on_uri("unshard", collection=name) for name in new]))
-    elif new:
-        steps.append(
-            Step(
-                "After `apply`, MongoDB before 8.0 cannot unshard. Stop writes, dump what it sharded, "
-                "and restore that unsharded."
-            )
-        )
-    if changed:
-        text = "To return to a present key, reshard to it. That copies the collection, also after `refine`."
-        steps.append(
-            Step(text, [_rekeying("reshard", each.collection, each.present_key) for each in changed])
-        )
-    return steps
+    text = (
+        "To undo `apply`, unshard what it sharded. That copies each to one shard, which needs room for all."
+    )
+    return _step(text, *(TaskCall("unshard", {"collection": name}, cluster=BY_URI) for name in names))
 
 
-def _rekeying(task: str, collection: str, key: KeyDocument | None) -> str:
-    return _on_uri(task, collection=collection, key=ShardKey.parse(key or {}).spelled())
+def _leaving_the_cluster(version: Version) -> PlanStep:
+    text = (
+        "You can stop here: a cluster with nothing sharded works. To return to a plain replica set, remove "
+        "all shards but the first, and create on it any users that were added since. Then stop the "
+        "application, restart the members without --shardsvr, and point the clients at them. "
+    )
+    if version >= (8, 3):
+        return _step(
+            text + "This cannot be undone: that replica set can never be a shard again. To keep the choice, "
+            "restore a dump into a new replica set instead."
+        )
+    return _step(text + "From MongoDB 8.3 on, such a replica set can never be a shard again.")
 
 
-def _on_uri(task: str, **flags: str) -> str:
-    with hints_for(None):
-        return hint(task, **flags).removesuffix("URI") + '"$URI"'
+def _step(text: str, *tasks: TaskCall) -> PlanStep:
+    return PlanStep(None, text, tasks=tasks)
+
+
+def _with_key(task: str, collection: str, key: KeyDocument | None, **flags: object) -> TaskCall:
+    spelled = ShardKey.parse(key or {}).spelled()
+    return TaskCall(task, {"collection": collection, "key": spelled, **flags}, cluster=BY_URI)
+
+
+def _rekeyed(collections: Sequence[CollectionPlan]) -> list[CollectionPlan]:
+    return [plan for plan in collections if plan.action in ("refine", "reshard")]
+
+
+def _is_cluster(collections: Sequence[CollectionPlan]) -> bool:
+    return any(plan.present_key for plan in collections)
