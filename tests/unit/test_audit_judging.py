@@ -138,6 +138,7 @@ def test_a_planned_key_outlives_its_collection_but_a_run_without_it_is_no_pass(l
     run = [sent(loss), sent({"insert": "users", "documents": [{"user_id": 1}]}), find({"user_id": 1})]
     report = audited(*run)
     assert (report.verdict, report.targeted, report.not_sharded[0].operations) == ("unknown", 1, 2)
+    assert audited(find({"user_id": 1}), *run).verdict == "unknown"
     assert audited(*run, find({"email": 1})).verdict == "failed"
 
 

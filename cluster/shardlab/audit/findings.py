@@ -60,7 +60,7 @@ class NotSharded(msgspec.Struct, kw_only=True):
 
 
 class AuditReport(msgspec.Struct, kw_only=True):
-    # unknown: nothing was caught, but some requests could not be read, or none was on a sharded collection.
+    # unknown: nothing was caught, but a request could not be read, or too few were on a sharded collection.
     verdict: Literal["passed", "failed", "unknown"]
     findings: list[AuditFinding]
     sharded: int = 0  # Operations of any kind on a collection that really was sharded.

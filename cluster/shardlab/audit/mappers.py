@@ -17,7 +17,6 @@ class _Mapper(NamedTuple):
     signs: tuple[str, ...]
     where: str = "class"
     declaration: Callable[[ShardKey], str] | None = None
-    is_certain: bool = True
 
 
 def _quoted(key: ShardKey) -> list[str]:
@@ -69,7 +68,7 @@ _MAPPERS = (
     _Mapper("Beanie", ("beanie",)),
     _Mapper("ODMantic", ("odmantic",)),
     # It is handed a client that the application has made, and so the handshake does not name it.
-    _Mapper("Morphia", ("mongo-java-driver",), "class", _morphia, is_certain=False),
+    _Mapper("Morphia", ("mongo-java-driver",), "class", _morphia),
 )
 
 
@@ -79,13 +78,13 @@ def mapper_fix(clues: Iterable[str], key: ShardKey) -> str:
     mapper = next((mapper for mapper in _MAPPERS if any(sign in named for sign in mapper.signs)), None)
     if mapper is None:
         return ""
+    fields = " and ".join(field for field in key.fields if field != "_id")
     if mapper.declaration is None:
-        fields = " and ".join(field for field in key.fields if field != "_id")
         return (
             f"{mapper.name} has no way to declare a shard key, and saves by _id alone. "
             f"Write with a filter that has {fields} too, or shard on _id."
         )
-    declaration = mapper.declaration(key)
-    if not mapper.is_certain:
-        return f"If {mapper.name} saves this, declare the key in its {mapper.where}: {declaration}"
-    return f"{mapper.name} saves by _id alone until its {mapper.where} declares the key: {declaration}"
+    return (
+        f"Add {fields} to the filter. If {mapper.name} writes the filter, declare the key in the {mapper.where}: "
+        f"{mapper.declaration(key)}"
+    )

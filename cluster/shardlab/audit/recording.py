@@ -73,7 +73,12 @@ def _entries_of(exchange: Exchange) -> Iterator[Entry]:
         envelope["lsid"] = {"id": {"$uuid": transaction_of(sent)}}
     if (name := next(iter(sent))) == "abortTransaction":
         yield Entry(time, "admin.$cmd", name, {name: 1}, envelope)
-    if name not in OPERATION_COMMANDS or (exchange.error or {}).get("code") in NEVER_RAN:
+    # A primary passes some of its reads on to the secondaries, marked as mirrored, to warm their caches.
+    if (
+        name not in OPERATION_COMMANDS
+        or sent.get("mirrored")
+        or (exchange.error or {}).get("code") in NEVER_RAN
+    ):
         return
     for operation, _, _ in statements_in(exchange):
         if is_servers_own(operation.collection):

@@ -93,7 +93,9 @@ class _Judgement:
         for transaction, sender in self._open.values():
             self._give_up(transaction, sender)
         findings = self._findings.listed()
-        is_blind = unreadable or not self._counts["sharded"]
+        # A run that was sharded only until its set-up dropped the collections has shown next to nothing.
+        was_unsharded = sum(lost.operations for lost in self._not_sharded.values())
+        is_blind = unreadable or self._counts["sharded"] <= was_unsharded
         has_failed = any(not finding.allowed for finding in findings)
         return AuditReport(
             verdict="failed" if has_failed else "unknown" if is_blind else "passed",

@@ -118,10 +118,11 @@ class AnswerCheck:
 
     def _has_tie(self, operation: Operation, pick: Pick, key: ShardKey) -> bool:
         kind = (operation.collection, operation.kind, *operation.filter, *pick.sort)
-        self._searches[kind] += 1
-        if self._searches[kind] > _TIE_SEARCHES or operation.via:
+        if self._searches[kind] >= _TIE_SEARCHES or operation.via:
             return False
-        documents = self.documents.candidates(operation, key, _TIE_DOCUMENTS)
+        if len(documents := self.documents.candidates(operation, key, _TIE_DOCUMENTS)) < 2:
+            return False
+        self._searches[kind] += 1
         return have_a_tie(documents, operation, pick, self._placement.deciding_fields(operation.collection))
 
     def _is_watched(self, operation: Operation) -> bool:

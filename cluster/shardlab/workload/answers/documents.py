@@ -5,7 +5,6 @@ They are kept in a temporary SQLite database, so that memory stays flat however 
 
 import sqlite3
 import weakref
-from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -73,11 +72,11 @@ class WrittenDocuments:
         marks = "is_doubtful = TRUE" if write.update is None else "is_doubtful = TRUE, is_moved = TRUE"
         self._database.execute(f"UPDATE documents SET {marks} WHERE {where}", values)
 
-    def candidates(self, read: Operation, key: ShardKey, limit: int) -> Iterator[Document]:
+    def candidates(self, read: Operation, key: ShardKey, limit: int) -> list[Document]:
         """Those that are surely there, and that have the filter's value of the key's first field."""
         where, values = _candidates(read, key)
         query = f"SELECT body FROM documents WHERE {where} AND body NOT NULL LIMIT {limit}"
-        return (bson.decode(body, _ANY_DATE) for (body,) in self._database.execute(query, values).fetchall())
+        return [bson.decode(body, _ANY_DATE) for (body,) in self._database.execute(query, values)]
 
     def abort(self, transaction: str) -> None:
         self._database.execute("DELETE FROM documents WHERE written_in = ?", (transaction,))

@@ -16,7 +16,6 @@ from shardlab.workload.comments import as_label, comment_in
 from shardlab.workload.logs.coverage import Period, Switch
 from shardlab.workload.operation import Effort, Operation
 from shardlab.workload.pipelines import leading_filter
-from shardlab.workload.refusals import SHARD_KEY_NOT_FOUND
 from shardlab.workload.stand_ins import stand_in, without_values
 
 # Why an entry is skipped.
@@ -36,8 +35,6 @@ NOT_UTF_8 = "not UTF-8"
 ONLY_SLOW = "logged only as slow"
 
 STATEMENTS = ("update", "delete")
-# Names an entry for the query of a $lookup with variables, where it went to several shards.
-WIDE_JOIN = "wide join"
 REDACTED = "###"
 BUCKETS = ".system.buckets."
 # A router or a driver sends these again: stale routing, a view to resolve, a new primary.
@@ -70,7 +67,6 @@ class Entry(Struct, gc=False, array_like=True):
     error_code: int | None = None
     # "shard" is what a router passed on, and "server" what a client sent to a mongod itself.
     seen_by: Literal["server", "router", "shard"] = "server"
-    is_refused: bool = False  # By a router, for want of the shard key.
     is_truncated: bool = False  # So far that a part of its filter is lost.
     documents: int = 0
     has_values: bool = True
@@ -126,7 +122,7 @@ class Entry(Struct, gc=False, array_like=True):
         known: Document = {
             "time": self.time,
             "shards": shards or None,
-            "error_code": SHARD_KEY_NOT_FOUND if self.is_refused else error_code,
+            "error_code": error_code,
             "transaction": self.transaction,
             "read_concern": read_concern_of(self.envelope),
             "application": self.application,
@@ -162,9 +158,6 @@ MALFORMED = (
 class Notes:
     """What a reading has to say besides its entries."""
 
-    # Other commands to hand on, such as shardCollection, and "transaction" for a router's summary of one.
-    also: frozenset[str] = frozenset()
-    compared: int = 50_000  # Among how many of the last entries to look for another server's copy of one.
     wants_parts: bool = False  # Whether to hand on the entries that only add to an operation's effort.
     period: Period | None = None  # Of the servers' logs, to read alone.
     switches: list[Switch] = field(default_factory=list)

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from shardlab.workload.commands import OPERATION_COMMANDS
 from shardlab.workload.logs import entries as why
-from shardlab.workload.logs.entries import STATEMENTS, WIDE_JOIN, Copies, Entry, Notes
+from shardlab.workload.logs.entries import STATEMENTS, Copies, Entry, Notes
 from shardlab.workload.refusals import MOVES_TO_ANOTHER_SHARD
 
+_COMPARED = 50_000  # Among how many of the last entries to look for another server's copy of one.
 # How far apart two servers may report one operation: clocks differ, and one shard ends before another.
 _APART = timedelta(seconds=10)
 # A profile's entry and the log's are written within this time.
@@ -111,7 +112,7 @@ class _Merger:
         self._notes = notes
         self._has_formats = len({source.format for source in sources}) > 1
         self._has_log = not all(source.gives_way for source in sources)
-        self._among_servers, self._among_formats = _Comparison(notes.compared), _Comparison(notes.compared)
+        self._among_servers, self._among_formats = _Comparison(_COMPARED), _Comparison(_COMPARED)
         # Of each source's next entry. At the same instant, a shard's comes before its router's.
         self._heads: list[tuple[datetime, bool, int, Entry]] = []
         self._routers: set[int] = set()
@@ -171,14 +172,12 @@ class _Merger:
         return self._notes.wants_parts and (entry.seen_by == "shard" or not entry.count)
 
     def _is_copy(self, entry: Entry, number: int) -> bool:
-        if entry.name == WIDE_JOIN:
-            return self._among_servers.add(entry, _identity(entry), str(number)) is None
         is_statement = entry.name in STATEMENTS or "bulkWrite" in entry.envelope
         if entry.seen_by == "shard" and not is_statement and self._is_routed(entry.time):
             self._learn_from(entry)
             return True
         if entry.seen_by == "router" and is_statement:
-            return not entry.is_refused and entry.shards != 0 and self._is_near("shard", entry.time)
+            return entry.shards != 0 and self._is_near("shard", entry.time)
         if entry.seen_by == "router" and entry.name == "insert":
             documents = self._inserted.pop((entry.session, entry.collection), None)
             entry.command = {"documents": documents} | entry.command

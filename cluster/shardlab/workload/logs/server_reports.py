@@ -15,7 +15,6 @@ from shardlab.workload.logs.entries import (
     REDACTED,
     RETRIED_ERRORS,
     STATEMENTS,
-    WIDE_JOIN,
     Entry,
     Notes,
 )
@@ -92,20 +91,15 @@ def _collection(reported: str, given: str) -> tuple[str, bool]:
 
 class ServerReports:
     def __init__(
-        self, source: str, notes: Notes, *, has_write_commands: bool = True, is_router: bool = False
+        self, source: str, notes: Notes, *, has_write_commands: bool = True
     ) -> None:
         self._source = source
         self._notes = notes
         self._has_write_commands = has_write_commands
         self._statements = Statements(notes)
-        self._is_router = is_router
-        self._refused: set[str] = set()
+        self._is_router = False  # Before 8.0, a router's log tells so only once an operation reaches a shard.
         self._cursors: dict[object, None] = {}
         self.coverage = Coverage()
-
-    def note_refusal(self, connection: str) -> None:
-        """A router has refused a part of the write that this connection reports next."""
-        self._refused.add(connection)
 
     def take(
         self, report: Report, time: datetime, connection: str, cut: Any = None, service: str = ""
@@ -184,16 +178,10 @@ class ServerReports:
             is_own = is_own or (not cut and _is_step_of_another(command))
         elif "lsid" not in command:
             is_own = is_own or (not entry.application and _is_mirrored(command))
-        if self._refused and connection in self._refused:
-            self._refused.remove(connection)
-            entry.is_refused = name in (*_WRITES, "insert")
         if name in _WRITES:
             return self._statements.of_command(connection, entry, is_cut=bool(cut), is_own=is_own)
         if report.cursorid is not None:
             self._remember(report.cursorid)
-        if is_own and WIDE_JOIN in self._notes.also and _is_wide_join(command) and not entry.error_code:
-            entry.name = WIDE_JOIN
-            return [entry]
         # From 9.0 on, a command reaches a time series' buckets under the series' own name, with `rawData`.
         is_on_buckets = BUCKETS in entry.collection or command.get("rawData") is True
         if is_own or (is_on_buckets and not (name == "insert" and entry.seen_by == "shard")):
@@ -218,7 +206,7 @@ class ServerReports:
             entry.envelope = command["writeCmd"]
             if statements := statements_in(entry):
                 return self._statements.hold(connection, statements[0], unless_held=True)
-        if name == "abortTransaction" or (name in self._notes.also and not entry.error_code):
+        if name == "abortTransaction":
             if report.locks is UNSET or "$client" in command:
                 entry.seen_by = "shard" if "$client" in command else "router"
             return [entry]
@@ -285,11 +273,6 @@ def _is_step_of_another(command: Document) -> bool:
 def _numbers_every_write(command: Document) -> bool:
     """Before 6.0, a router gives `stmtIds` also to the writes in the application's own transactions."""
     return str(command["$client"].get("mongos", {}).get("version")).startswith(("4.", "5."))
-
-
-def _is_wide_join(command: Document) -> bool:
-    is_from_shard = False in (command.get("fromMongos"), command.get("fromRouter"))
-    return is_from_shard and bool(command.get("needsMerge") and command.get("let"))
 
 
 def _is_mirrored(command: Document) -> bool:

@@ -147,10 +147,8 @@ def _of_bulk(write: Entry, statement: Document) -> Entry:
 
 
 def _of_router(write: Entry, told: list[Entry], *, is_cut: bool) -> list[Entry]:
-    """These count only where no shard's log has the same statements, or the router refused them."""
+    """These count only where no shard's log has the same statements."""
     listed = [] if is_cut else statements_in(write)
-    if write.is_refused:
-        return listed if len(listed) == 1 else [replace(write, command={})]
     filters = [statement.command.get("q") for statement in told]
     rest = [statement for statement in listed if statement.command.get("q") not in filters]
     return rest if rest or told else [replace(write, command={})]
