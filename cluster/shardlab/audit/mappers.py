@@ -85,6 +85,6 @@ def mapper_fix(clues: Iterable[str], key: ShardKey) -> str:
             f"Write with a filter that has {fields} too, or shard on _id."
         )
     return (
-        f"Add {fields} to the filter. If {mapper.name} writes the filter, declare the key in the {mapper.where}: "
-        f"{mapper.declaration(key)}"
+        f"Add {fields} to the filter. If {mapper.name} writes the filter, declare the key in the "
+        f"{mapper.where}: {mapper.declaration(key)}"
     )

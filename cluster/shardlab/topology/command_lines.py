@@ -11,7 +11,7 @@ CONTAINER_DATA = "/data/db"
 # The official image's entrypoint hands over only this folder and /data/db to the server's user.
 CONTAINER_SECRETS = "/data/configdb"
 CONTAINER_TRAFFIC = "/tmp"
-# Starts the name of each recording of a node's traffic, which is a file or, from 8.2 on, a folder.
+# Starts the name of each recording of a node's traffic, which is a file or, on 8.3, a folder.
 TRAFFIC_PREFIX = "shardlab-traffic-"
 
 # With glibc holding rseq, TCMalloc does without the per-CPU caches that crash 8.x on Linux 6.19 and later.

@@ -90,9 +90,7 @@ def _collection(reported: str, given: str) -> tuple[str, bool]:
 
 
 class ServerReports:
-    def __init__(
-        self, source: str, notes: Notes, *, has_write_commands: bool = True
-    ) -> None:
+    def __init__(self, source: str, notes: Notes, *, has_write_commands: bool = True) -> None:
         self._source = source
         self._notes = notes
         self._has_write_commands = has_write_commands
