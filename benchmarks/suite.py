@@ -8,6 +8,7 @@ from benchmarks import (
     planning,
     releases,
     startup,
+    suites,
     transfer,
     workloads,
 )
@@ -28,6 +29,9 @@ _PARTS = (
     commands.commands,
     commands.drills,
     commands.plugin,
+    suites.suites,
+    suites.long_suite,
+    suites.kept_plan,
     auditing.audit,
     workloads.keep,
     workloads.logs,

@@ -5,7 +5,7 @@ a test asks for it.
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from shardlab.common.connections import Client, Document, Documents
     from shardlab.harness.databases import Databases
     from shardlab.harness.kept import Claim
-    from shardlab.harness.restoring import Restorer
     from shardlab.harness.session import Session, SessionOutcome
 
 __all__ = ["ShardCollection"]
@@ -213,27 +212,39 @@ def sharded_cluster(request: pytest.FixtureRequest, _shardlab_session: "Session"
 def sharded_db(
     request: pytest.FixtureRequest, _shardlab_databases: "Databases", _shardlab_session: "Session"
 ) -> "Database[Document]":
-    """A pymongo database of this test's own, sharded as its `sharded` markers and the plan say."""
+    """An empty pymongo database for this test alone, sharded as its `sharded` markers and the plan say."""
     from shardlab.audit.tenants import Tenant
 
-    may_scatter = request.node.get_closest_marker("allow_scatter") is not None
-    database = _shardlab_databases.new(Tenant(request.node.name, may_scatter))
-    request.addfinalizer(lambda: _shardlab_databases.discard(database.name))
-    if restorer := request.config.stash[_LISTENING].restorer:
-        request.addfinalizer(lambda: restorer.forget(database.name))
-    shard = _sharder(database, _shardlab_databases.own_client, restorer)
-    with _without_traceback():
-        marked = _marked_collections(request.node)
-        if plan := _shardlab_session.plan:
+    client, plan = _shardlab_databases.own_client, _shardlab_session.plan
+    marked = _marked_collections(request.node)
+
+    def with_own_key(database: str) -> list[str]:
+        return [f"{database}.{arguments['collection']}" for arguments in marked]
+
+    def prepare(database: str) -> None:
+        if plan:
             from shardlab.harness.planned import apply_for_tests
 
-            own = [f"{database.name}.{arguments['collection']}" for arguments in marked]
-            plan = plan.in_database(database.name)
-            apply_for_tests(_shardlab_databases.own_client, plan, but=own)
-            if restorer:
-                restorer.follow(request.getfixturevalue("sharded_cluster"), plan, but=own)
+            apply_for_tests(client, plan.in_database(database), but=with_own_key(database))
         for arguments in marked:
-            shard(**arguments)
+            _spreading(client, database, **arguments)()
+
+    tenant = Tenant(
+        request.node.name, may_scatter=request.node.get_closest_marker("allow_scatter") is not None
+    )
+    is_worth_reusing = (marked or plan) and _shardlab_session.reuses_databases
+    with _without_traceback():
+        database = _shardlab_databases.take(tenant, prepare, repr(marked) if is_worth_reusing else None)
+    name = database.name
+    request.addfinalizer(lambda: _shardlab_databases.give_back(name))
+    if restorer := request.config.stash[_LISTENING].restorer:
+        request.addfinalizer(lambda: restorer.forget(name))
+        if plan:
+            restorer.follow(
+                request.getfixturevalue("sharded_cluster"), plan.in_database(name), with_own_key(name)
+            )
+        for arguments in marked:
+            restorer.ways[f"{name}.{arguments['collection']}"] = _spreading(client, name, **arguments)
     return database
 
 
@@ -242,7 +253,16 @@ def shard_collection(
     sharded_db: "Database[Document]", _shardlab_databases: "Databases", pytestconfig: pytest.Config
 ) -> ShardCollection:
     """Takes the `sharded` marker's arguments, and returns the collection, spread over every shard."""
-    return _sharder(sharded_db, _shardlab_databases.own_client, pytestconfig.stash[_LISTENING].restorer)
+    restorer = pytestconfig.stash[_LISTENING].restorer
+
+    def shard(collection: str, key: str | Mapping[str, object], **options: Any) -> "Documents":
+        spread = _spreading(_shardlab_databases.own_client, sharded_db.name, collection, key, **options)
+        spread()
+        if restorer:
+            restorer.ways[f"{sharded_db.name}.{collection}"] = spread
+        return sharded_db[collection]
+
+    return shard
 
 
 @pytest.fixture(scope="session")
@@ -272,6 +292,7 @@ def _session(config: pytest.Config) -> "Session":
         attach=settings.source.attach,
         uri=settings.source.uri,
         kept=run.kept,
+        reuses_databases=not settings.source.new_databases,
         plan=settings.testing.plan_file(),
         watch=settings.auditing.watch(run.id, run.maker, "--shardlab-"),
         logs=settings.source.logs or config.rootpath / DEFAULT_LOGS,
@@ -305,7 +326,7 @@ def _conclude(session: pytest.Session, run: _Run) -> None:
         return
     # Having nothing to judge is no failure where someone runs a few tests.
     is_excused = picks_some_tests(config)
-    seen = [one.watched for one in run.outcomes if one.watched.audit or one.watched.problem]
+    seen = [outcome.watched for outcome in run.outcomes if outcome.watched.audit or outcome.watched.problem]
     for watched in seen:
         is_passed = watched.passes or (is_excused and watched.had_nothing_to_judge)
         run.has_failed |= auditing.fail_on_scatter and not is_passed
@@ -325,38 +346,30 @@ def _conclude(session: pytest.Session, run: _Run) -> None:
         run.has_failed = True
 
 
-def _sharder(
-    database: "Database[Document]", client: "Client", restorer: "Restorer | None"
-) -> ShardCollection:
-    def shard(
-        collection: str,
-        key: str | Mapping[str, object],
-        *,
-        split_at: Sequence[object] | None = None,
-        unique: bool = False,
-        timeseries: Mapping[str, object] | None = None,
-    ) -> "Documents":
-        from shardlab.common.connections import Namespace
-        from shardlab.harness.spreading import shard_and_spread
-        from shardlab.keys.shard_key import ShardKey
+def _spreading(
+    client: "Client",
+    database: str,
+    collection: str,
+    key: str | Mapping[str, object],
+    *,
+    split_at: Sequence[object] | None = None,
+    unique: bool = False,
+    timeseries: Mapping[str, object] | None = None,
+) -> Callable[[], None]:
+    """What shards a collection as a marker's arguments say."""
+    from shardlab.common.connections import Namespace
+    from shardlab.harness.spreading import shard_and_spread
+    from shardlab.keys.shard_key import ShardKey
 
-        namespace = Namespace.parse(f"{database.name}.{collection}")
-        series = None if timeseries is None else dict(timeseries)
-        spread = partial(
-            shard_and_spread,
-            client,
-            namespace,
-            ShardKey.parse(key),
-            split_at=split_at,
-            unique=unique,
-            timeseries=series,
-        )
-        spread()
-        if restorer:
-            restorer.ways[str(namespace)] = spread
-        return database[collection]
-
-    return shard
+    return partial(
+        shard_and_spread,
+        client,
+        Namespace.parse(f"{database}.{collection}"),
+        ShardKey.parse(key),
+        split_at=split_at,
+        unique=unique,
+        timeseries=None if timeseries is None else dict(timeseries),
+    )
 
 
 def _marked_collections(test: pytest.Item) -> list[dict[str, Any]]:

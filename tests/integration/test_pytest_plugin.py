@@ -98,6 +98,26 @@ def test_collections_are_spread_and_only_its_own_databases_dropped(pytester, run
     assert not (pytester.path / "shardlab-logs").exists()
 
 
+@pytest.mark.parametrize(("options", "databases"), [([], 2), (["--shardlab-new-databases"], 3)])
+@pytest.mark.slow
+def test_tests_with_the_same_markers_take_turns_with_one_database(
+    pytester, run_pytest, lab, options, databases
+):
+    pytester.makepyfile("""
+        import pathlib, pytest
+
+        @pytest.mark.parametrize("key", [
+            pytest.param(key, marks=pytest.mark.sharded("users", {key: "hashed"})) for key in "aba"
+        ])
+        def test_it(sharded_db, key):
+            assert f"{key}_hashed" in sharded_db.users.index_information()
+            sharded_db.users.insert_one({"_id": 1})
+            pathlib.Path(sharded_db.name).touch()
+    """)
+    run_pytest("--shardlab-attach", lab.name, *options).assert_outcomes(passed=3)
+    assert len(list(pytester.path.glob("lab_*"))) == databases
+
+
 @pytest.mark.slow
 def test_options_beat_variables_which_beat_ini_keys(pytester, run_pytest, own_home, monkeypatch):
     pytester.makeini("[pytest]\nshardlab_runtime = native\nshardlab_shards = 4\nshardlab_routers = 4")
@@ -130,6 +150,23 @@ def test_workers_share_one_secured_cluster_and_one_audit(pytester, run_pytest, o
     first, second = (seen.read_text() for seen in pytester.path.glob("seen-*"))
     assert first == second and "tls=true" in first
     assert leftovers(own_home) == []
+
+
+def test_the_audit_does_not_judge_a_test_by_a_key_that_an_earlier_one_gave(pytester, run_pytest, lab):
+    pytester.makepyfile("""
+        import pytest
+        pytestmark = pytest.mark.sharded("users", "user_id:hashed")
+
+        def test_shards_more(sharded_db, shard_collection):
+            shard_collection("orders", "number:hashed").find_one({"number": 1})
+            sharded_db.users.insert_one({"_id": 1, "user_id": 1})
+
+        def test_does_not(sharded_db):
+            sharded_db.orders.insert_one({"status": "open"})
+            sharded_db.orders.find_one({"status": "open"})
+            sharded_db.users.insert_one({"_id": 1, "user_id": 2})
+    """)
+    assert run_pytest("--shardlab-attach", lab.name, "--shardlab-fail-on-scatter").ret == pytest.ExitCode.OK
 
 
 def test_an_allow_list_in_the_ini_file_passes_the_audit(pytester, run_pytest, lab):

@@ -34,6 +34,8 @@ class WatchedCatalog:
     planned: set[str] = field(default_factory=set)
     # Those that are not sharded on their key now, each with a phrase such as "was dropped".
     lost: dict[str, str] = field(default_factory=dict)
+    # The collections with which each reused test database began.
+    _when_new: dict[str, set[str]] = field(default_factory=dict)
 
     @classmethod
     def read(cls, client: Client) -> "WatchedCatalog":
@@ -100,6 +102,13 @@ class WatchedCatalog:
                 if by_shardlab and tenant_of(database):
                     self._forget_key(collection)
                 self._drop(collection, "was dropped with its database")
+
+    def hand_on(self, database: str) -> None:
+        """A test takes over a database. What earlier tests added to it is gone, and so are those keys."""
+        known = {name for name in (*self.keys, *self.existing) if name.startswith(f"{database}.")}
+        for collection in known - self._when_new.setdefault(database, known):
+            self._forget_key(collection)
+            self._drop(collection, "was dropped")
 
     def _create(self, collection: str, given: Document) -> None:
         self.existing.add(collection)

@@ -14,10 +14,14 @@ class Tenant(NamedTuple):
     test: str
     may_scatter: bool
 
+    @property
+    def label(self) -> str:
+        """The test's name in the letters that a database's name may have."""
+        return re.sub(r"[^A-Za-z0-9]+", "_", self.test).strip("_")
+
 
 def database_name(tenant: Tenant) -> str:
-    test = re.sub(r"[^A-Za-z0-9]+", "_", tenant.test).strip("_")
-    return f"lab_{'ok_' if tenant.may_scatter else ''}{uuid.uuid4().hex[:12]}_{test}"[:_MAX_NAME]
+    return f"lab_{'ok_' if tenant.may_scatter else ''}{uuid.uuid4().hex[:12]}_{tenant.label}"[:_MAX_NAME]
 
 
 def tenant_of(database: str) -> Tenant | None:

@@ -182,6 +182,8 @@ class _Judgement:
         if isinstance(comment, dict) and (test := comment.get("shardlab_test")):
             self._tenancy.note(exchange.command["$db"], test)
             self._answers.start_afresh(exchange.command["$db"])
+            self._catalog.hand_on(exchange.command["$db"])
+            self._operations.forget()
         self._follow_catalog(exchange)
         for statement in statements_in(exchange) if exchange.name in _WRITE_COMMANDS else ():
             for part in self._operations.parts_of(statement.operation):

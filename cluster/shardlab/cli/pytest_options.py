@@ -26,6 +26,7 @@ class ClusterChoice:
     logs: Annotated[Path | None, f"Folder for server logs after a failure; {DEFAULT_LOGS} if not given"] = (
         None
     )
+    new_databases: Annotated[bool, "Give each test a new database, and never one that was emptied"] = False
 
 
 @dataclass(frozen=True)

@@ -1,33 +1,34 @@
 """Clusters that stay up between test runs. One run at a time has one, and finds it as it was when new."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from filelock import BaseFileLock, FileLock, Timeout
 from pymongo.errors import OperationFailure, PyMongoError
 
+from shardlab import __version__
 from shardlab.cluster import Cluster
 from shardlab.common.connections import APPLICATION_NAME, Client
-from shardlab.common.folders import home_folder
 from shardlab.common.hints import hint
 from shardlab.common.waiting import side_by_side
 from shardlab.errors import ShardlabError
+from shardlab.harness.emptying import empty, read_setup, users_databases
+from shardlab.harness.kept_notes import KeptNotes, Prepared, notes_file, notes_of, save_notes
 from shardlab.harness.lease import with_ci_profile
+from shardlab.harness.older_files import is_set_aside, reminders
 from shardlab.lifecycle.deployment import runtime_of
 from shardlab.lifecycle.starting.new_cluster import plan_cluster
 from shardlab.lifecycle.starting.ports import USUAL_PORTS, save_with_ports
-from shardlab.lifecycle.state import cluster_folder, locked, read_state, write_whole
+from shardlab.lifecycle.state import locked
 from shardlab.lifecycle.temporary_changes import undo_left_changes
 from shardlab.progress import SILENT, Progress
 from shardlab.topology.spec import check_name, read_spec
 
-_SERVERS_DATABASES = {"admin", "config", "local"}
 _DROP_MILLISECONDS = 60_000
 # Long enough to send a drop, which the cluster then finishes by itself.
 _SEND_MILLISECONDS = 30
@@ -36,11 +37,16 @@ _CHANGED_SETTINGS = {
 }
 
 
-class _Notes(msgspec.Struct):
-    cluster_id: str | None = None  # None while it is being made.
-    when_new: str = ""
-    run: str | None = None  # The one that has it, or that was killed with it.
-    set_aside: bool = False  # It may hold another program's data, so no run has it again.
+class RunPreparation(NamedTuple):
+    """What a run does to its cluster first, such as applying a plan. One `recipe` gives one result."""
+
+    recipe: str
+    apply: Callable[[Cluster], None]
+
+    @property
+    def digest(self) -> str:
+        """Another release may place the chunks in another way."""
+        return _digest([self.recipe, __version__])
 
 
 @dataclass(frozen=True)
@@ -62,11 +68,11 @@ class Claim:
         first = name or f"kept-{_digest(spec)[:6]}"
         for number in count(1):
             free = check_name(first if number == 1 else f"{first}-{number}")
-            path = _notes_file(free).with_suffix(".lock")
+            path = notes_file(free).with_suffix(".lock")
             path.parent.mkdir(parents=True, exist_ok=True)
             with suppress(Timeout):
                 (lock := FileLock(path, thread_local=False)).acquire(timeout=0)
-                if not _is_set_aside(free):
+                if not is_set_aside(free):
                     break
                 lock.release()
         return cls(free, lock)
@@ -75,82 +81,70 @@ class Claim:
         self._lock.release()
 
 
-def start_or_clean(name: str, settings: Mapping[str, Any], run: str, progress: Progress = SILENT) -> Cluster:
+def start_or_clean(
+    name: str,
+    settings: Mapping[str, Any],
+    run: str,
+    progress: Progress = SILENT,
+    preparation: RunPreparation | None = None,
+) -> Cluster:
     """Under a claim. The first of a run's processes to ask does the work."""
     settings = with_ci_profile(settings)
     with locked(name, progress):
-        notes = _notes_of(name)
+        notes = notes_of(name)
         if notes and notes.run == run and notes.cluster_id:
             return Cluster.attach(name)
-        if notes and notes.cluster_id and _has_been_cleaned(name, settings, notes, progress):
-            _save(name, msgspec.structs.replace(notes, run=run))
-            return Cluster(name)
-        if notes:
+        recipe = preparation.digest if preparation else None
+        cleaned = _cleaned(name, settings, notes, recipe, progress) if notes and notes.cluster_id else None
+        if notes and not cleaned:
             progress.say(f"Making {name!r} anew, since its nodes, users or settings have changed")
             Cluster(name).destroy()
-        _save(name, _Notes())
-        spec = read_spec(**settings)
-        save_with_ports(plan_cluster(name, spec, None, progress), spec.port, usual=False)
-        cluster = Cluster.up(name, progress=progress, **settings)
-        with cluster.client(appname=APPLICATION_NAME) as client:
-            _save(name, _Notes(cluster.state.id, _lasting_state(cluster, client, settings), run))
+        notes, cluster = cleaned or _started(name, settings, progress), Cluster(name)
+        if preparation and not notes.prepared:
+            save_notes(name, notes)  # A preparation may fail half-way, and the next run then drops all.
+            preparation.apply(cluster)
+            notes.prepared = _prepared(cluster, settings, preparation)
+        save_notes(name, msgspec.structs.replace(notes, run=run))
         return cluster
+
+
+def _started(name: str, settings: Mapping[str, Any], progress: Progress) -> KeptNotes:
+    save_notes(name, KeptNotes())
+    spec = read_spec(**settings)
+    save_with_ports(plan_cluster(name, spec, None, progress), spec.port, usual=False)
+    cluster = Cluster.up(name, progress=progress, **settings)
+    with cluster.client(appname=APPLICATION_NAME) as client:
+        return KeptNotes(cluster.state.id, _lasting_state(cluster, client, settings))
+
+
+def _prepared(cluster: Cluster, settings: Mapping[str, Any], preparation: RunPreparation) -> Prepared | None:
+    with cluster.client(appname=APPLICATION_NAME) as client:
+        databases = {}
+        for database in users_databases(client):
+            if not (setup := read_setup(client[database])):
+                return None
+            databases[database] = setup
+        return Prepared(preparation.digest, _lasting_state(cluster, client, settings), databases)
 
 
 def hand_back(cluster: Cluster, run: str) -> bool:
     """Begin to drop the run's databases, so that the next run need not wait. False if it never had it."""
     try:
-        notes = _notes_of(cluster.name)
+        notes = notes_of(cluster.name)
     except ShardlabError:
         return False
     if notes is None or notes.run != run:
         return False
     with suppress(PyMongoError), cluster.client(appname=APPLICATION_NAME, timeoutMS=2000) as client:
         _end_sessions(client)
-        side_by_side(lambda name: _begin_drop(cluster, name), _users_databases(client))
-    _save(cluster.name, msgspec.structs.replace(notes, run=None))
+        side_by_side(lambda name: _begin_drop(cluster, name), _databases_to_drop(client, notes.prepared))
+    save_notes(cluster.name, msgspec.structs.replace(notes, run=None))
     return True
 
 
 def kept_note(name: str) -> str:
-    lines = [f"Kept the cluster {name!r} for the next run. To remove it: {hint('destroy', name)}"]
-    for other in (path.stem for path in _notes_file(name).parent.glob("*.json")):
-        with suppress(ShardlabError):
-            if (notes := _notes_of(other)) and notes.set_aside:
-                lines.append(
-                    f"{other!r} was kept on MongoDB's usual port, and may hold another program's data. It "
-                    f"was stopped, and not emptied. To start it: {hint('up', other)}; to remove it: "
-                    f"{hint('destroy', other)}"
-                )
-    return "\n".join(lines)
-
-
-def _is_set_aside(name: str) -> bool:
-    """An earlier release kept clusters on the usual port. One that is seen to be empty is destroyed."""
-    try:
-        notes = _notes_of(name)
-    except ShardlabError:  # It is the user's own, which the run refuses when it starts.
-        return False
-    if notes is None or notes.set_aside:
-        return notes is not None
-    cluster = Cluster(name)
-    if set(USUAL_PORTS).isdisjoint(cluster.state.topology.ports.values()):
-        return False
-    if notes.cluster_id is None or _is_seen_to_be_empty(cluster):
-        cluster.destroy()
-        return False
-    cluster.down()
-    _save(name, msgspec.structs.replace(notes, set_aside=True))
-    return True
-
-
-def _is_seen_to_be_empty(cluster: Cluster) -> bool:
-    # While it is stopped, what answers on its port is someone else's server.
-    if any(node.condition != "running" for node in runtime_of(cluster.state).states().values()):
-        return False
-    with suppress(PyMongoError), cluster.client(appname=APPLICATION_NAME, timeoutMS=10_000) as client:
-        return not _users_databases(client)
-    return False
+    kept = f"Kept the cluster {name!r} for the next run. To remove it: {hint('destroy', name)}"
+    return "\n".join([kept, *reminders(notes_file(name).parent)])
 
 
 def _end_sessions(client: Client) -> None:
@@ -167,9 +161,15 @@ def _begin_drop(cluster: Cluster, database: str) -> None:
         client.drop_database(database)
 
 
-def _has_been_cleaned(name: str, settings: Mapping[str, Any], notes: _Notes, progress: Progress) -> bool:
-    """False where more than its databases has changed: then a new cluster is surer than any repair."""
+def _cleaned(
+    name: str, settings: Mapping[str, Any], notes: KeptNotes, recipe: str | None, progress: Progress
+) -> KeptNotes | None:
+    """The notes after cleaning: with `prepared` if the result of `recipe` is still there, and empty.
+
+    None where more than its databases has changed: then a new cluster is surer than any repair.
+    """
     cluster = Cluster(name)
+    prepared = notes.prepared if notes.prepared and notes.prepared.recipe == recipe else None
     try:
         state = cluster.state
         if any(node.condition != "running" for node in runtime_of(state).states().values()):
@@ -177,17 +177,24 @@ def _has_been_cleaned(name: str, settings: Mapping[str, Any], notes: _Notes, pro
         undo_left_changes(state, progress)
         options = {"socketTimeoutMS": _DROP_MILLISECONDS, "serverSelectionTimeoutMS": 5000}
         with cluster.client(appname=APPLICATION_NAME, **options) as client:
-            if _lasting_state(cluster, client, settings) != notes.when_new:
-                return False
+            # A plan's zones last too, and suit only the same plan.
+            if _lasting_state(cluster, client, settings) != (
+                prepared.lasting_state if prepared else notes.when_new
+            ):
+                return None
             _end_sessions(client)
-            side_by_side(client.drop_database, _users_databases(client))
+            if prepared and not all(
+                empty(client[database], setup) for database, setup in prepared.databases.items()
+            ):
+                prepared = None
+            side_by_side(client.drop_database, _databases_to_drop(client, prepared))
     except (PyMongoError, ShardlabError):
-        return False
-    return True
+        return None
+    return msgspec.structs.replace(notes, prepared=prepared)
 
 
-def _users_databases(client: Client) -> set[str]:
-    return set(client.list_database_names()) - _SERVERS_DATABASES
+def _databases_to_drop(client: Client, prepared: Prepared | None) -> set[str]:
+    return users_databases(client) - set(prepared.databases if prepared else ())
 
 
 def _lasting_state(cluster: Cluster, client: Client, settings: Mapping[str, Any]) -> str:
@@ -207,26 +214,3 @@ def _lasting_state(cluster: Cluster, client: Client, settings: Mapping[str, Any]
 
 def _digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()
-
-
-def _notes_of(name: str) -> _Notes | None:
-    """None if there is no such cluster. One that the user made is refused, since all its data would go."""
-    if (state := read_state(cluster_folder(name))) is None:
-        return None
-    with suppress(OSError, msgspec.DecodeError):
-        notes = msgspec.json.decode(_notes_file(name).read_bytes(), type=_Notes)
-        if notes.cluster_id == state.id or (notes.cluster_id is None and state.phase != "ready"):
-            return notes
-    raise ShardlabError(
-        f"A cluster named {name!r} exists already, and --keep did not make it. It would lose its databases, "
-        f"so use another name, or remove it: {hint('destroy', name)}"
-    )
-
-
-def _save(name: str, notes: _Notes) -> None:
-    _notes_file(name).parent.mkdir(parents=True, exist_ok=True)
-    write_whole(_notes_file(name), msgspec.json.encode(notes))
-
-
-def _notes_file(name: str) -> Path:
-    return home_folder() / "kept" / f"{name}.json"

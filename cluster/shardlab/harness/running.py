@@ -19,7 +19,7 @@ from shardlab.common.signals import uninterrupted
 from shardlab.errors import ShardlabError
 from shardlab.harness import CALL_SITES_FOLDER
 from shardlab.harness.child import run_command
-from shardlab.harness.kept import Claim, hand_back, start_or_clean
+from shardlab.harness.kept import Claim, RunPreparation, hand_back, start_or_clean
 from shardlab.harness.lease import check_logs_folder, save_logs, with_ci_profile
 from shardlab.harness.watching import Watch, Watched
 from shardlab.keys.shard_key import ShardKey
@@ -102,22 +102,34 @@ def throw_away_cluster(
 
 
 @contextmanager
-def kept_cluster(name: str | None, settings: Mapping[str, Any], progress: Progress) -> Iterator[Cluster]:
+def kept_cluster(
+    name: str | None, settings: Mapping[str, Any], progress: Progress, job: Job | None = None
+) -> Iterator[Cluster]:
+    """It has the job's collections, sharded and empty."""
+    preparation = None
+    if job and (job.plan or job.keys):
+        preparation = RunPreparation(
+            repr((job.plan, job.keys)), lambda cluster: _shard(job, cluster, progress)
+        )
     claim, run = Claim.take(settings, name), uuid.uuid4().hex
     with ExitStack() as stack:
         stack.callback(claim.release)
-        cluster = start_or_clean(claim.name, settings, run, progress)
+        cluster = start_or_clean(claim.name, settings, run, progress, preparation)
         stack.callback(hand_back, cluster, run)
         yield cluster
 
 
-def run_job(job: Job, cluster: Cluster, progress: Progress = SILENT) -> tuple[RunResult, Watched]:
+def run_job(
+    job: Job, cluster: Cluster, progress: Progress = SILENT, *, is_kept: bool = False
+) -> tuple[RunResult, Watched]:
+    """A kept cluster has the job's collections already."""
     with ExitStack() as stack:
         uri = cluster.uri
         if job.plan or job.keys:
             from shardlab.harness.relay import kept_sharded
 
-            _shard(job, cluster, progress)
+            if not is_kept:
+                _shard(job, cluster, progress)
             uri = stack.enter_context(kept_sharded(cluster, job.plan, job.keys, (LOOPBACK, job.port or 0)))
         stack.callback(job.watch.cancel, cluster)
         job.watch.begin(cluster)

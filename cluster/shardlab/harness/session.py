@@ -33,6 +33,7 @@ class Session:
     attach: str | None
     uri: str | None
     kept: str | None  # The name of the cluster that the first process has claimed.
+    reuses_databases: bool
     plan: "PlanFile | None"
     watch: Watch
     logs: Path
@@ -51,18 +52,24 @@ class Session:
         if self.attach:
             cluster = Cluster.attach(self.attach)
         elif self.kept:
-            from shardlab.harness.kept import start_or_clean
+            from shardlab.harness.kept import RunPreparation, start_or_clean
 
-            cluster = start_or_clean(self.kept, self.settings, self.run)
+            preparation = RunPreparation(repr(self.plan), self._apply_plan) if self.plan else None
+            cluster = start_or_clean(self.kept, self.settings, self.run, preparation=preparation)
         else:
             cluster = start_or_join(self._name, self.settings, self.owner_pid)
-        if self.plan:
-            from shardlab.harness.planned import apply_for_tests
-
-            with locked(self._name), cluster.client(appname=APPLICATION_NAME) as client:
-                apply_for_tests(client, self.plan)
+        if self.plan and not self.kept:
+            with locked(self._name):
+                self._apply_plan(cluster)
         self.watch.begin(cluster)
         return cluster
+
+    def _apply_plan(self, cluster: Cluster) -> None:
+        from shardlab.harness.planned import apply_for_tests
+
+        if self.plan:
+            with cluster.client(appname=APPLICATION_NAME) as client:
+                apply_for_tests(client, self.plan)
 
     def close(self, *, tests_failed: bool, sites: "CallSites | None" = None) -> SessionOutcome:
         if self.uri:

@@ -63,14 +63,18 @@ def run(
             stdout_to_stderr=output.json,
             port=settings.pop("port", None) if is_relayed else None,
         )
-        own = (kept_cluster if testing.keep else throw_away_cluster)(name, settings, output.progress)
+        is_kept = testing.keep and not attach
+        if is_kept:
+            own = kept_cluster(name, settings, output.progress, job)
+        else:
+            own = throw_away_cluster(name, settings, output.progress)
         with nullcontext(Cluster.attach(attach)) if attach else own as cluster:
-            result, watched = run_job(job, cluster, output.progress)
+            result, watched = run_job(job, cluster, output.progress, is_kept=is_kept)
     except CannotRunError as error:
         from shardlab.reports.terminal import printable
 
         raise Exit(printable(str(error)), code=error.exit_code) from None
-    if testing.keep and not attach:
+    if is_kept:
         print(kept_note(cluster.name), file=sys.stderr)
     if output.json:
         output.show(result, str)

@@ -90,14 +90,14 @@ class Dump:
         self, wanted: Container[Namespace] | None = None, advance: Advance = lambda amount: None
     ) -> Iterator[tuple[Namespace, int, bytes | Rejection]]:
         """The same with buckets, bad documents, and each document's number in its collection."""
-        chosen = {each for each in self.collections if wanted is None or each in wanted}
+        chosen = {name for name in self.collections if wanted is None or name in wanted}
         counts, sizes = Counter[Namespace](), Counter[Namespace]()
         for namespace, raw in self._read(chosen, advance):
             counts[namespace] += 1
             sizes[namespace] += len(raw) if isinstance(raw, bytes) else 0
             yield namespace, counts[namespace], raw
         if len(chosen) == len(self.collections):
-            self._sizes = {each: Size(counts[each], sizes[each]) for each in self.collections}
+            self._sizes = {name: Size(counts[name], sizes[name]) for name in self.collections}
 
     def sizes(self, advance: Advance = lambda amount: None) -> dict[Namespace, Size]:
         """A dump does not store these, so they cost a pass unless a whole one was already made."""
@@ -134,13 +134,13 @@ class _Archive(Dump):
     def _read(
         self, chosen: set[Namespace], advance: Advance
     ) -> Iterator[tuple[Namespace, bytes | Rejection]]:
-        names = {each: each for each in chosen}
-        names |= {each._replace(collection=BUCKETS + each.collection): each for each in chosen}
+        names = {name: name for name in chosen}
+        names |= {name._replace(collection=BUCKETS + name.collection): name for name in chosen}
         ended: set[Namespace] = set()
         for stored, raw in archive_documents(self.path, advance, ended):
             if namespace := names.get(stored):
                 yield namespace, checked(raw)
-        expected = {each for each, schema in self.collections.items() if "viewOn" not in schema.options}
+        expected = {name for name, schema in self.collections.items() if "viewOn" not in schema.options}
         require_ended(self.path, expected, set(map(_unbucketed, ended)))
 
 

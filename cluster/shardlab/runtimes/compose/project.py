@@ -134,12 +134,10 @@ def _complaints(spec: Spec, progress: Progress) -> Complaints:
 
 
 def _uris(topology: Topology) -> dict[str, str]:
-    outside, inside = (f"{LOOPBACK}:{port}" for port in topology.ports.values()), topology.entrances
-    uri, service_uri = (
-        "mongodb://" + ",".join(each) + "/" for each in (outside, (n.address for n in inside))
-    )
+    uri = "mongodb://" + ",".join(f"{LOOPBACK}:{port}" for port in topology.ports.values()) + "/"
+    service_uri = "mongodb://" + ",".join(node.address for node in topology.entrances) + "/"
     if topology.kind == "replica-set":
-        leader = max(inside, key=lambda node: node.member.get("priority", 1))
+        leader = max(topology.entrances, key=lambda node: node.member.get("priority", 1))
         uri = f"mongodb://{LOOPBACK}:{leader.published}/?directConnection=true"
         service_uri += f"?replicaSet={leader.replica_set}"
     return {"uri": uri, "service_uri": service_uri}

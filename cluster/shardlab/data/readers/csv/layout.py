@@ -87,12 +87,12 @@ class CsvLayout:
         def lines() -> Iterator[str]:
             nonlocal size, separators
             every_line = iter(partial(text.readline, MAX_RECORD_CHARACTERS), "")
-            for each in islice(every_line, self.header_line - 1, None):
-                size += text_size(each)
-                separators += each.count(self.separator)
+            for text_line in islice(every_line, self.header_line - 1, None):
+                size += text_size(text_line)
+                separators += text_line.count(self.separator)
                 if size >= MAX_RECORD_CHARACTERS or separators > MAX_RECORD_VALUES:
                     raise UnreadableError(self.path, line, _TOO_LARGE)
-                yield each
+                yield text_line
 
         reader = _reader(lines(), self.separator, self.options, strict=True)
         while True:
