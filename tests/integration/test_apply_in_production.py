@@ -11,13 +11,13 @@ from shardlab import Cluster, ShardlabError
 from shardlab.common.connections import Namespace
 from shardlab.common.waiting import wait_until
 from shardlab.keys.shard_key import ShardKey
-from shardlab.sharding import applying, placing
+from shardlab.sharding import applying, cut_points, placing
 from shardlab.sharding.applying import apply_plan
 from shardlab.sharding.chunks import list_chunks, split_at
 from shardlab.sharding.plan_file import PlanFile, PlannedCollection, Together, write_plan
 from shardlab.sharding.rekeying.key_change import reshard
 from shardlab.sharding.steps.privileges import Privileges
-from shardlab.sharding.zones import list_zones
+from shardlab.sharding.zones import list_zones, remove_zone
 from support import refuses, reports
 
 pytestmark = pytest.mark.slow
@@ -105,6 +105,44 @@ def test_a_spread_that_was_cut_short_is_finished(client, database, monkeypatch, 
     [logs] = apply_plan(client, plan, spread=True).collections
     assert len(logs.steps) == 1
     assert [(share.documents, share.chunks) for share in logs.distribution.shards] == [(200, 1)] * 3
+
+
+def test_a_group_is_cut_anew_for_more_shards_and_alike_after_a_kill(client, database, monkeypatch):
+    for name in ("one", "two"):
+        database[name].insert_many({"k": n} for n in range(600))
+    collections = {database[name].full_name: PlannedCollection(key="k") for name in ("one", "two")}
+
+    def apply(*split_at):
+        group = Together(collections=[*collections], split_at=[*split_at])
+        return apply_plan(
+            client, PlanFile(collections=collections, together=[group]), spread=True, is_lab=True
+        )
+
+    def place_and_die(*arguments, place=placing.place, **options):
+        place(*arguments, **options)
+        raise SystemExit
+
+    apply(300)  # As if there had been two shards.
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(placing, "place", place_and_die)
+        apply()
+    database.two.insert_many({"k": 1000 + n} for n in range(600))  # The data would now give other points.
+    one, two = apply().collections
+    assert not one.steps
+    assert list(one.distribution.documents_by_shard.values()) == [200, 200, 200]
+    assert list(two.distribution.documents_by_shard.values()) == [200, 200, 800]
+    for shard in ("shard1", "shard2", "shard3"):
+        remove_zone(client, applying.ZONE_PREFIX + shard)
+
+
+def test_another_sample_is_no_reason_to_move_data(client, database, monkeypatch):
+    """Half of the documents have one value, so the collection can never be even."""
+    monkeypatch.setattr(cut_points, "_SAMPLE", 2000)
+    database.logs.insert_many({"k": max(n, 21_000)} for n in range(42_000))
+    plan = PlanFile(collections={database.logs.full_name: PlannedCollection(key="k")})
+    [logs] = apply_plan(client, plan, spread=True).collections
+    assert min(logs.distribution.documents_by_shard.values()) > 8000
+    assert not any(apply_plan(client, plan, spread=True).changed for _ in range(3))
 
 
 def test_an_index_that_a_killed_run_left_building_is_waited_for(secured, client, database, tmp_path):

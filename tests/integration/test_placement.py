@@ -2,9 +2,11 @@ import json
 
 import pytest
 from bson import MaxKey, MinKey
+from pymongo import ReadPreference
 from pymongo.errors import OperationFailure
+from pymongo.read_concern import ReadConcern
 
-from shardlab import ShardlabError
+from shardlab import Cluster, ShardlabError
 from shardlab.common.connections import Namespace
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding import balancer, zones
@@ -74,6 +76,20 @@ def test_a_range_cannot_return_to_its_orphans_and_the_message_says_when_it_can(l
     words = ("move", "--collection", things, "--at", '{"a": 1}', "--uri", lab.uri, "--to")
     succeeds(*words, other_than(home))
     assert f"{home} still has orphans" in refuses(*words, home)
+
+
+@pytest.mark.slow
+def test_a_cursor_that_is_open_on_a_secondary_during_a_move_misses_nothing():
+    with Cluster.start(profile="ci", runtime="native", members=2) as cluster, cluster.client(w=2) as client:
+        client.app.things.insert_many({"a": n} for n in range(5000))
+        cluster.shard("app.things", "a")
+        secondary = client.app.things.with_options(
+            read_preference=ReadPreference.SECONDARY, read_concern=ReadConcern("local")
+        )
+        cursor = secondary.find(batch_size=50)
+        next(cursor)
+        succeeds("shard", "--collection", "app.things", "--key", "a", "--presplit", "--uri", cluster.uri)
+        assert 1 + sum(1 for _ in cursor) == 5000
 
 
 def test_a_hashed_key_is_addressed_by_value(client, sharded):
