@@ -2,11 +2,16 @@
 
 import json
 
+import bson
 import pytest
 
 from log_lines import FIND, SET, counts, line, read_texts
+from shardlab import ShardlabError
+from shardlab.data.readers.files import open_data
+from shardlab.data.readers.records import ReadOptions
 from shardlab.keys.indexes import Index
 from shardlab.keys.schema import CollectionSchema
+from shardlab.progress import SILENT
 
 
 @pytest.mark.parametrize(("version", "is_the_applications"), [("5.0.3", True), ("6.0.16", False)])
@@ -59,3 +64,10 @@ def test_what_9_0_adds_to_a_listing_makes_no_difference():
         options={"timeseries": series | {"bucketMaxSpanSeconds": 9, "fixedBucketing": True}}
     )
     assert schema.series_to_create == series
+
+
+def test_buckets_under_the_series_own_name_are_not_read_as_measurements(tmp_path):
+    (tmp_path / "readings.bson").write_bytes(bson.encode({"control": {}, "data": {}}))
+    (tmp_path / "readings.metadata.json").write_text('{"options": {"timeseries": {"timeField": "t"}}}')
+    with pytest.raises(ShardlabError, match="packed in buckets"):
+        open_data(tmp_path / "readings.bson", ReadOptions(), SILENT)

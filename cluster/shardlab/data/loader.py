@@ -104,7 +104,7 @@ def restore(
         Destination(
             client,
             name,
-            None if schema == CollectionSchema() else schema,
+            None if drop and schema == CollectionSchema() else schema,
             drop=drop,
             reset_schema=reset_schema,
         )

@@ -41,7 +41,7 @@ def split_bounds(key: ShardKey, values: Sequence[object]) -> list[Document]:
     """A `split_at` list, in key order. Each is a value of the first field, or maps the first fields."""
     # `plan` writes mappings for a hashed key, where a few large values make equal ranges uneven.
     if key.starts_hashed and not (
-        isinstance(values, list) and all(isinstance(each, Mapping) for each in values)
+        isinstance(values, list) and all(isinstance(value, Mapping) for value in values)
     ):
         raise ShardlabError(f"{key} is hashed, so it is spread evenly as it is. Leave out split_at.")
     if isinstance(values, str | bytes) or not isinstance(values, Sequence) or not values:

@@ -76,8 +76,8 @@ class CollectionSchema(Struct, frozen=True, kw_only=True):
     @property
     def binding_indexes(self) -> list[Index]:
         """The unique indexes, each of which must start with the shard key's fields, and have no collation."""
-        unique = (each for each in self.all_indexes if each.unique or each.options.get("prepareUnique"))
-        return [each for each in unique if each.fields[0] != "_id"]
+        unique = (index for index in self.all_indexes if index.unique or index.options.get("prepareUnique"))
+        return [index for index in unique if index.fields[0] != "_id"]
 
     def obstacles(
         self, key: ShardKey | None, *, unique: bool = False, name: str = "The collection"
@@ -103,30 +103,30 @@ class CollectionSchema(Struct, frozen=True, kw_only=True):
     def index_to_build(self, key: ShardKey, *, unique: bool = False) -> Index | None:
         """The index that a collection with data needs before it is sharded, unless one serves already."""
         indexes = self.all_indexes
-        if key.parts == (("_id", 1),) or any(each.supports(key, unique=unique) for each in indexes):
+        if key.parts == (("_id", 1),) or any(index.supports(key, unique=unique) for index in indexes):
             return None
         name = Index(key.parts).name
-        name += "_shard_key" if any(each.name == name for each in indexes) else ""
+        name += "_shard_key" if any(index.name == name for index in indexes) else ""
         return Index(key.parts, unique, {"collation": SIMPLE_COLLATION} if self.collation else {}, name)
 
     def covers(self, fields: Sequence[str], key: ShardKey) -> bool:
         """Whether shards can answer a filter on these fields from one index, which must hold the key too."""
         return any(
-            each.fields[0] in fields
-            and set(key.fields) <= set(each.fields)
-            and set(fields) <= {name for name, kind in each.parts if kind in (1, -1)}
-            for each in (Index(key.parts), *self.all_indexes)
+            index.fields[0] in fields
+            and set(key.fields) <= set(index.fields)
+            and set(fields) <= {name for name, kind in index.parts if kind in (1, -1)}
+            for index in (Index(key.parts), *self.all_indexes)
         )
 
     def unenforced(self, key: ShardKey) -> list[Index]:
         """The unique indexes that MongoDB allows, but can then enforce only within each shard."""
         indexes = self.all_indexes
-        if not self.time_field and not any(each.is_id for each in indexes):
+        if not self.time_field and not any(index.is_id for index in indexes):
             indexes.insert(0, Index((("_id", 1),), True, given_name="_id_"))
         return [
-            each
-            for each in indexes
-            if each.unique and (each.collated or not set(key.fields) <= set(each.fields))
+            index
+            for index in indexes
+            if index.unique and (index.collated or not set(key.fields) <= set(index.fields))
         ]
 
     def _of_time_series(self, key: ShardKey, unique: bool, name: str) -> Iterator[Obstacle]:
@@ -138,7 +138,7 @@ class CollectionSchema(Struct, frozen=True, kw_only=True):
             if meta
             else "Copy it to a time series that has a metaField, and shard on that."
         )
-        if others := [each for each in key.fields if each != time and each.partition(".")[0] != meta]:
+        if others := [field for field in key.fields if field != time and field.partition(".")[0] != meta]:
             reason = (
                 f"{name} is a time series, whose key takes only its meta and time fields, not {others[0]}."
             )
@@ -152,7 +152,7 @@ class CollectionSchema(Struct, frozen=True, kw_only=True):
             )
 
     def _of_fields(self, key: ShardKey, name: str) -> Iterator[Obstacle]:
-        for path in (each["path"] for each in self.options.get("encryptedFields", {}).get("fields", [])):
+        for path in (entry["path"] for entry in self.options.get("encryptedFields", {}).get("fields", [])):
             if any(overlap(field, path) for field in key.fields):
                 yield Obstacle(
                     "encrypted", f"{path} is encrypted in {name}.", "Shard on fields that are not."
@@ -176,7 +176,7 @@ class CollectionSchema(Struct, frozen=True, kw_only=True):
                     index.name,
                 )
             elif index.fields[: len(key.fields)] != key.fields:
-                wider = ",".join(f"{each}:1" for each in dict.fromkeys((*key.fields, *index.fields)))
+                wider = ",".join(f"{field}:1" for field in dict.fromkeys((*key.fields, *index.fields)))
                 weaker = (
                     f" If values need be unique only for each {' and '.join(key.fields)}, replace it with "
                     f"a unique index on {wider}."

@@ -93,7 +93,7 @@ def explain_command(client: Client, database: str, command: Document) -> Explana
     verb, name = next(iter(command.items()))
     namespace = Namespace(database, name)
     if verb == "aggregate":  # Its output is left out, so that nothing can be written.
-        stages = [each for each in command["pipeline"] if not each.keys() & {"$out", "$merge"}]
+        stages = [stage for stage in command["pipeline"] if not stage.keys() & {"$out", "$merge"}]
         command = command | {"pipeline": stages}
     if (schema := read_schema(client, namespace)) is None:
         raise ShardlabError(f"There is no collection {namespace}. Name one with --collection.")
@@ -102,13 +102,13 @@ def explain_command(client: Client, database: str, command: Document) -> Explana
         # 7.0 cannot explain a write to a time series. It goes where a find with its filter goes.
         command = {"find": name, "filter": statement["q"]}
     plan = _explained(client, database, command, "executionStats")
-    work = sorted(_work(plan), key=lambda each: (len(each.shard), each.shard))
+    work = sorted(_work(plan), key=lambda part: (len(part.shard), part.shard))
     base, view_stages = under_views(client, namespace, schema)
     kind: RoutingKind = "unsharded"
     reason = "The collection is not sharded, so one shard holds all of it."
     if sharded := find_sharded(client, base):
         query: Document = next(
-            (statement[each] for each in ("filter", "query", "q") if each in statement), {}
+            (statement[field] for field in ("filter", "query", "q") if field in statement), {}
         )
         stages = [*view_stages, *command.get("pipeline", [{"$match": query}])]
         collation = statement.get("collation") or schema.collation
@@ -121,18 +121,18 @@ def explain_command(client: Client, database: str, command: Document) -> Explana
             )
     if base != namespace:
         reason = f"{namespace} is a view of {base}. {reason}"
-    matched = sum(each.returned for each in work)
+    matched = sum(part.returned for part in work)
     only_one = verb.lower() == "findandmodify" or (verb == "update" and not statement.get("multi"))
     return Explanation(
         collection=str(namespace),
         key=sharded.key.document() if sharded else None,
         kind=kind,
         reason=reason,
-        shards=[each.shard for each in work],
+        shards=[part.shard for part in work],
         returned=min(matched, 1 if only_one else statement.get("limit") or matched),
-        docs_examined=sum(each.docs_examined for each in work),
-        keys_examined=sum(each.keys_examined for each in work),
-        in_memory_sort=any(each.in_memory_sort for each in work),
+        docs_examined=sum(part.docs_examined for part in work),
+        keys_examined=sum(part.keys_examined for part in work),
+        in_memory_sort=any(part.in_memory_sort for part in work),
         work=work,
     )
 
@@ -142,7 +142,7 @@ def shards_reached(client: Client, database: str, command: Document) -> list[str
     plan = _explained(client, database, command, "queryPlanner")
     winner = plan.get("queryPlanner", {}).get("winningPlan", {})
     winner = winner.get("inputStage", {}).get("winningPlan", winner)
-    names = plan.get("shards") or [each["shardName"] for each in winner.get("shards", [])]
+    names = plan.get("shards") or [shard["shardName"] for shard in winner.get("shards", [])]
     return sorted(names, key=lambda name: (len(name), name))
 
 
@@ -196,7 +196,7 @@ def _shard_work(shard: str, stats: Document, later: list[Document]) -> ShardWork
     matched = next((top[name] for name in counts if name in top), stats.get("nReturned", 0))
 
     def total(name: str) -> int:
-        return sum(int(each.get(name, 0)) for each in (stats, *later))
+        return sum(int(stage.get(name, 0)) for stage in (stats, *later))
 
     return ShardWork(
         shard=shard,
@@ -206,7 +206,7 @@ def _shard_work(shard: str, stats: Document, later: list[Document]) -> ShardWork
         indexes=sorted({stage["indexName"] for stage in stages if "indexName" in stage}),
         # The slot-based engine spells its stages in lower case.
         in_memory_sort=any(stage["stage"].upper() == "SORT" for stage in stages)
-        or any("$sort" in each for each in later),
+        or any("$sort" in stage for stage in later),
     )
 
 

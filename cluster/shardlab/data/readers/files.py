@@ -12,7 +12,7 @@ from shardlab.data.readers.bson_records import bson_records
 from shardlab.data.readers.csv.columns import CsvColumn
 from shardlab.data.readers.csv.layout import find_layout
 from shardlab.data.readers.csv.records import Table
-from shardlab.data.readers.dumps import is_dump
+from shardlab.data.readers.dumps import is_dump, schema_beside
 from shardlab.data.readers.json_records import json_records
 from shardlab.data.readers.records import (
     Format,
@@ -75,7 +75,7 @@ def open_data(path: Path, options: ReadOptions, progress: Progress) -> list[Data
         paths = whole_export_files(path)
     elif path.is_file():
         check_exported_file(path)
-        if path.name.startswith(BUCKETS):
+        if _holds_buckets(path):
             raise ShardlabError(
                 f"{path} holds a time series packed in buckets, not its measurements. "
                 "Load the dump's folder, or export the collection with mongoexport."
@@ -93,6 +93,12 @@ def open_data(path: Path, options: ReadOptions, progress: Progress) -> list[Data
         for warning in file.warnings:
             progress.warn(warning)
     return files
+
+
+def _holds_buckets(path: Path) -> bool:
+    """From 9.0 on, a time series' buckets have its own name, so only the metadata beside them tells."""
+    schema = schema_beside(path) if ".bson" in path.suffixes else None
+    return path.name.startswith(BUCKETS) or bool(schema and schema.time_field)
 
 
 def _check_first_record(file: DataFile) -> None:
