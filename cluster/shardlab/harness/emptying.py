@@ -4,7 +4,6 @@ Nothing is taken on trust: afterwards the servers must describe the database exa
 """
 
 import hashlib
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -16,6 +15,7 @@ from pymongo.write_concern import WriteConcern
 
 from shardlab.common.connections import Client, Document
 from shardlab.common.waiting import side_by_side
+from shardlab.sharding.catalog import placement_entries
 
 _SECONDS = 10
 # Beyond these, dropping the database and making it again is quicker.
@@ -99,7 +99,7 @@ def _setup(database: Database[Document]) -> Setup:
         collections,
         indexes,
         [counts[name] for name in ("objects", "collections", "indexes")],
-        _placement(database),
+        placement_entries(database.client, database.name),
         database.command("usersInfo")["users"],
         database.command("rolesInfo")["roles"],
     ]
@@ -113,29 +113,3 @@ def _own_collections(listed: Iterable[Mapping[str, Any]]) -> list[str]:
         for collection in listed
         if collection["type"] != "view" and not collection["name"].startswith("system.")
     ]
-
-
-def _placement(database: Database[Document]) -> list[Document]:
-    """The config servers' entries: the shards, the primary shard, and keys, chunks and zones."""
-    inside = re.compile(f"^{re.escape(database.name)}\\.")
-    zones = [
-        {"$match": {"ns": inside}},
-        {"$sort": {"ns": 1, "min": 1}},
-        {"$lookup": {"from": "shards", "localField": "tag", "foreignField": "tags", "as": "shards"}},
-        {"$set": {"shards": "$shards._id"}},
-    ]
-    chunks = {"from": "chunks", "localField": "uuid", "foreignField": "uuid", "as": "chunks"}
-    pipeline: list[Document] = [
-        {"$match": {"_id": inside}},
-        {"$sort": {"_id": 1}},
-        {"$lookup": chunks | {"pipeline": [{"$sort": {"min": 1}}]}},
-        {"$unionWith": {"coll": "tags", "pipeline": zones}},
-        {"$unionWith": {"coll": "databases", "pipeline": [{"$match": {"_id": database.name}}]}},
-        {
-            "$unionWith": {
-                "coll": "shards",
-                "pipeline": [{"$sort": {"_id": 1}}, {"$project": {"draining": 1}}],
-            }
-        },
-    ]
-    return list(database.client.config.collections.aggregate(pipeline))

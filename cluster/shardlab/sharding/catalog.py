@@ -1,9 +1,10 @@
 """What the config servers know of shards and collections.
 
-Only this module reads config.collections. Likewise, only `chunks` reads config.chunks, and only `zones`
-reads config.tags. They hide that a time series is stored under other names than the user's.
+This module, `chunks` and `zones` are the only readers of config.collections, config.chunks and config.tags.
+They hide that a time series is stored under other names than the user's.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -148,6 +149,35 @@ def users_sharded(client: Client) -> list[ShardedCollection]:
     servers_own = r"^config\.|^[^.]+\.system\.(buckets\.)?resharding\."
     entries = client.config.collections.find({"_id": {"$not": {"$regex": servers_own}}, **_SHARDED})
     return sorted(map(_described, entries), key=lambda sharded: str(sharded.namespace))
+
+
+def placement_entries(client: Client, database: str) -> list[Document]:
+    """All that decides where a database's documents go, in one request, to tell whether any of it changed.
+
+    These are the raw entries of the shards, the primary shard, and the keys, chunks and zones.
+    """
+    inside = re.compile(f"^{re.escape(database)}\\.")
+    zones = [
+        {"$match": {"ns": inside}},
+        {"$sort": {"ns": 1, "min": 1}},
+        {"$lookup": {"from": "shards", "localField": "tag", "foreignField": "tags", "as": "shards"}},
+        {"$set": {"shards": "$shards._id"}},
+    ]
+    chunks = {"from": "chunks", "localField": "uuid", "foreignField": "uuid", "as": "chunks"}
+    pipeline: list[Document] = [
+        {"$match": {"_id": inside}},
+        {"$sort": {"_id": 1}},
+        {"$lookup": chunks | {"pipeline": [{"$sort": {"min": 1}}]}},
+        {"$unionWith": {"coll": "tags", "pipeline": zones}},
+        {"$unionWith": {"coll": "databases", "pipeline": [{"$match": {"_id": database}}]}},
+        {
+            "$unionWith": {
+                "coll": "shards",
+                "pipeline": [{"$sort": {"_id": 1}}, {"$project": {"draining": 1}}],
+            }
+        },
+    ]
+    return list(client.config.collections.aggregate(pipeline))
 
 
 def copy_under_way(client: Client, namespace: Namespace) -> Document | None:

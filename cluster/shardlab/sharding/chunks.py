@@ -1,4 +1,4 @@
-"""Listing, splitting and moving a collection's chunks. Only this module reads config.chunks.
+"""Listing, splitting and moving a collection's chunks.
 
 A bound names every field of the shard key, in order. A hashed field's bound is a hash.
 """

@@ -1,4 +1,4 @@
-"""Zones: ranges of a shard key that are pinned to some shards. Only this module reads config.tags."""
+"""Zones: ranges of a shard key that are pinned to some shards."""
 
 import msgspec
 
