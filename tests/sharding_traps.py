@@ -119,8 +119,7 @@ def drop_indexes(database, is_fixed):
 
 def merge_on_id(database, is_fixed):
     database.imported.insert_one({"tenant": "a"})
-    for on in [{}] if is_fixed else [{"on": "_id"}, {"on": ["_id", "tenant"]}]:
-        database.imported.aggregate([{"$merge": {"into": "orders", **on}}])
+    database.imported.aggregate([{"$merge": {"into": "orders"} | ({} if is_fixed else {"on": "_id"})}])
 
 
 TRAPS = [

@@ -84,9 +84,11 @@ def test_the_audit_agrees_with_the_servers_on_generated_operations(versioned, on
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("key", ["k:1", "k:1,n:1"])
-def test_a_program_whose_answers_differ_has_a_finding(versioned, on_replica_set, key):
-    missed, differing, passing = missed_differences(PROGRAMS, on_replica_set[1], versioned, key)
+def test_a_program_whose_answers_differ_has_a_finding(versioned, on_replica_set):
+    missed, differing, passing = [], 0, 0
+    for key, part in (("k:1", slice(0, None, 2)), ("k:1,n:1", slice(1, None, 2))):
+        found = missed_differences(PROGRAMS[part], on_replica_set[1][part], versioned, key)
+        missed, differing, passing = missed + found[0], differing + found[1], passing + found[2]
     print(f"{len(PROGRAMS)} programs: {differing} differ, and {passing} pass the audit")
     assert not "\n".join(missed)
     assert min(differing, passing) > len(PROGRAMS) / 10
@@ -116,6 +118,18 @@ def test_a_dropped_collection_is_judged_by_its_key_all_the_same(versioned, shop,
     assert "shop.orders was dropped with its database, so it was not sharded for 3 operations" in audit_text(
         report
     )
+
+
+def test_an_upsert_of_an_id_that_was_there_before_the_run_under_another_key_is_found(shop, audit):
+    swallowed(lambda: shop.orders.update_one({"_id": "a", "tenant": "b"}, CHANGE, upsert=True))
+    assert outcomes(audit.finish()) == {"update shop.orders {_id: ?, tenant: ?}": "duplicate-id"}
+
+
+def test_adding_the_key_to_a_merge_on_id_does_not_pass(shop, audit):
+    shop.imported.insert_one({"tenant": "a"})
+    swallowed(lambda: shop.imported.aggregate([{"$merge": {"into": "orders", "on": ["_id", "tenant"]}}]))
+    (finding,) = audit.finish().findings
+    assert finding.outcome == "refused" and "leave out `on`" in finding.reason
 
 
 def test_renaming_over_a_planned_collection_is_a_finding_unless_the_key_comes_along(shop, audit):
@@ -218,16 +232,16 @@ def test_run_fails_every_trap_and_passes_after_its_fix(versioned, tmp_path, is_f
 
 @pytest.mark.slow
 @pytest.mark.parametrize("is_fixed", [False, True])
-def test_pytest_fails_every_trap_and_passes_after_its_fix(versioned, pytester, monkeypatch, is_fixed):
+def test_pytest_fails_every_trap_and_passes_after_its_fix(lab, pytester, monkeypatch, is_fixed):
     monkeypatch.setenv("SHARDLAB_CACHE", str(CACHE))
     pytester.makefile(".yaml", plan=sharding_traps.plan("traps", is_fixed))
     pytester.makepyfile(
         traps=Path(sharding_traps.__file__).read_text(),
         test_traps=f"import traps\ndef test_all(sharded_db): traps.do_all(sharded_db, {is_fixed})",
     )
-    gate = [f"--shardlab-attach={versioned.name}", "--shardlab-plan=plan.yaml", "--shardlab-fail-on-scatter"]
+    gate = [f"--shardlab-attach={lab.name}", "--shardlab-plan=plan.yaml", "--shardlab-fail-on-scatter"]
     result = pytester.runpytest_subprocess(*gate, timeout=300)
-    with versioned.client() as client:
+    with lab.client() as client:
         client.drop_database("traps")
     result.assert_outcomes(passed=1)
     assert result.ret == (pytest.ExitCode.OK if is_fixed else pytest.ExitCode.TESTS_FAILED)

@@ -7,6 +7,7 @@ import pytest
 from last_release import FIRST, LAST, SECOND, check_out, run_released
 from leftovers import leftovers
 from shardlab import Cluster
+from shardlab.audit.recording import Audit
 from shardlab.lifecycle.starting.initial_data import cache_entry, is_usable
 
 pytestmark = pytest.mark.slow
@@ -59,3 +60,7 @@ def test_the_last_releases_running_cluster_is_taken_over_and_its_cached_data_fou
     entry = run_released(check_out(tmp_path, "cluster", commit=LAST), CACHED)
     state = Cluster.up().state
     assert str(cache_entry(state)) == entry and is_usable(state, cache_entry(state))
+    audit = Audit(cluster := Cluster.attach())  # Its router was started with nowhere to record.
+    audit.begin()
+    count(cluster)
+    assert audit.finish().unsharded == 1

@@ -73,6 +73,8 @@ def test_a_search_for_one_document_is_trusted_until_two_documents_match():
         return kinds(documents, search, key="tenant:1,_id:1")
 
     assert found({"email": "e1"}) == found({"state": "new"}, sort={"email": 1}) == []
+    joined = [{"$lookup": {"from": "plain", "pipeline": [], "as": "all"}}, {"$match": {"email": "e1"}}]
+    assert kinds(documents, {"aggregate": "c", "pipeline": [*joined, {"$limit": 1}]}, key="tenant,_id") == []
     assert found({"state": "new"}) == found({}, sort={"state": 1}) == ["unordered"]
 
 

@@ -9,7 +9,7 @@ from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.answers.difference import Difference
 from shardlab.workload.answers.documents import WrittenDocuments
 from shardlab.workload.answers.new_documents import missing_key, new_document
-from shardlab.workload.answers.ordering import Pick, have_a_tie, pick_of, unordered
+from shardlab.workload.answers.ordering import Pick, have_a_tie, pick_of, unordered, with_every_match
 from shardlab.workload.answers.snapshots import no_snapshot
 from shardlab.workload.joins import on_collections
 from shardlab.workload.operation import Operation, Workload
@@ -117,6 +117,7 @@ class AnswerCheck:
         self._searches.clear()
 
     def _has_tie(self, operation: Operation, pick: Pick, key: ShardKey) -> bool:
+        operation = with_every_match(operation)
         kind = (operation.collection, operation.kind, *operation.filter, *pick.sort)
         if self._searches[kind] >= _TIE_SEARCHES or operation.via:
             return False
@@ -150,7 +151,10 @@ class AnswerCheck:
         if key.fields[0] == "_id" or (schema and schema.time_field):  # A time series has no unique _id.
             return False
         earlier = self.documents.namesake(write.collection, key, document)
-        if earlier is None or not earlier.has_other_key:
+        if earlier is None:
+            # An upsert that asks for nothing but _id and the key can miss a document only by its key.
+            return effect.has_taken_id and write.filter.keys() == {"_id", *key.fields}
+        if not earlier.has_other_key:
             return False
         # An upsert that was not seen to insert may have found the earlier document, and moved it.
         is_new = write.kind == "insert" or effect.inserted or not moves_document(write, key.fields)

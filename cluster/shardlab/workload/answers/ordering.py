@@ -6,6 +6,8 @@ A replica set finds documents in the same order every time. mongos takes them as
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from shardlab.common.connections import Document
 from shardlab.keys.conditions import Clause, read_filter
 from shardlab.keys.fields import field_value
@@ -14,6 +16,7 @@ from shardlab.keys.order import sort_key
 from shardlab.workload.answers.difference import Difference
 from shardlab.workload.operation import Operation
 from shardlab.workload.refusals import names_one_id
+from shardlab.workload.routing import routed_filter
 from shardlab.workload.shapes import expression_shape, shape_of
 
 _ORDERED_ACCUMULATORS = ("$first", "$last", "$firstN", "$lastN", "$push", "$mergeObjects")
@@ -37,8 +40,14 @@ class Pick(NamedTuple):
     may_be_lookup: bool = False
 
 
+def with_every_match(operation: Operation) -> Operation:
+    """A pipeline's filter is its leading $match, but a mapper may put the one that counts after its joins."""
+    return replace(operation, filter=routed_filter(operation)) if operation.pipeline else operation
+
+
 def pick_of(operation: Operation, deciding_fields: Iterable[str]) -> Pick | None:
     """`deciding_fields` are those of the key that place a document."""
+    operation = with_every_match(operation)
     if names_one_id(operation) or "$near" in shape_of(operation.filter):
         return None
     if operation.pipeline:
