@@ -247,7 +247,8 @@ def test_pytest_fails_every_trap_and_passes_after_its_fix(lab, pytester, monkeyp
     assert result.ret == (pytest.ExitCode.OK if is_fixed else pytest.ExitCode.TESTS_FAILED)
     if not is_fixed:
         sharding_traps.check_report(str(result.stdout), "sharded_db")
-        assert str(result.stdout).count("at traps.py:") == len(sharding_traps.FINDINGS)
+        sites = [line.split() for line in result.outlines if line.lstrip().startswith("at traps.py:")]
+        assert [len(words) for words in sites] == [2] * len(sharding_traps.FINDINGS)  # Each has just its own.
 
 
 def test_logging_that_was_off_for_a_while_matters_only_where_failures_come_from_the_log(

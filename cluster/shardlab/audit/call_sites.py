@@ -33,9 +33,13 @@ class Call(NamedTuple):
 
     @classmethod
     def of(cls, operation: Operation) -> "Call":
-        fields = " ".join(sorted(operation.filter.keys() - {"$comment"}))
+        named = operation.filter if operation.document is None else operation.document
+        fields = " ".join(sorted(named.keys() - {"$comment"}))
         written = operation.update if isinstance(operation.update, Mapping) else {}
-        parts = (operation.filter, operation.pipeline, written, operation.multi, operation.upsert)
+        # These tell apart the calls with one filter of which only some answer differently.
+        ways = (operation.sort, operation.limit, operation.options.get("skip"), operation.transaction)
+        flags = (operation.multi, operation.upsert, operation.batched, *map(bool, ways))
+        parts = (operation.filter, operation.pipeline, written, *flags)
         outline = _outline(parts, is_ordered=True) + ("collated" if operation.collation else "")
         return cls(operation.kind, operation.collection, f"{{{fields}}}", outline)
 

@@ -30,7 +30,7 @@ def statements_in(exchange: Exchange) -> Iterator[Answered]:
     known: Document = {"application": exchange.sender.application, "comment": comment_of(command)}
     if exchange.name != "find":
         known["retryable"] = "txnNumber" in command
-        known["batched"] = len(command.get("updates") or command.get("ops") or ()) > 1
+        known["batched"] = is_batch(command)
     if "autocommit" in command:
         known |= {"transaction": transaction_of(command), "read_concern": read_concern_of(command)}
     operations = operations_in(command, command["$db"], **known)
@@ -49,6 +49,10 @@ def statements_in(exchange: Exchange) -> Iterator[Answered]:
             yield Answered(operation, Effect(matched=False, inserted=True, inserted_id=upserts[number]))
         else:
             yield Answered(operation, _effect(exchange))
+
+
+def is_batch(command: Document) -> bool:
+    return len(command.get("updates") or command.get("ops") or ()) > 1
 
 
 def transaction_of(command: Document) -> str:

@@ -14,6 +14,7 @@ from pymongo import monitoring
 import shardlab
 from shardlab.audit.call_sites import Call, CallSite, Sighting
 from shardlab.audit.commands import collection_of
+from shardlab.audit.statements import is_batch
 from shardlab.common.connections import Document
 from shardlab.workload.commands import OPERATION_COMMANDS, operations_in
 from shardlab.workload.joins import joins_of
@@ -90,8 +91,12 @@ def _calls(command: Document) -> Iterator[Call]:
         yield Call(name, collection_of(command))
         return
     if name == "insert":
-        command = command | {"documents": [{}]}
-    for operation in operations_in(command, command["$db"]):
+        outlines = {tuple(document) for document in command["documents"]}
+        command = command | {"documents": [dict.fromkeys(names) for names in outlines]}
+    transaction = "some" if "autocommit" in command else None
+    for operation in operations_in(
+        command, command["$db"], transaction=transaction, batched=is_batch(command)
+    ):
         yield Call.of(operation)
         yield from (Call("lookup", join.collection) for join in joins_of(operation))
     if name in ("bulkWrite", "mapReduce"):
