@@ -61,7 +61,8 @@ def plans(decisions):
 
 
 def written(decisions):
-    return file_of(decisions, list(collection_plans(decisions)))
+    """With its split points."""
+    return file_of(decisions.measure, decisions.design, split_for=decisions.measure.shards)
 
 
 def unique(*fields):

@@ -2,7 +2,7 @@ import pytest
 
 from shardlab import ShardlabError
 from shardlab.common.connections import Namespace
-from shardlab.harness.rehearsal_lab import rehearsal_lab
+from shardlab.harness.throw_away_lab import rehearsal_lab
 from shardlab.keys.order import hashed
 from shardlab.progress import Progress
 from shardlab.sharding import zones

@@ -13,7 +13,7 @@ import pytest
 from pymongo.errors import OperationFailure
 
 from shardlab import ShardlabError
-from shardlab.harness.rehearsal_lab import rehearsal_lab
+from shardlab.harness.throw_away_lab import rehearsal_lab
 from shardlab.sharding.applying import ZONE_PREFIX, apply_plan
 from shardlab.sharding.plan_file import PlanFile, PlannedCollection, Together, check_plan
 from shardlab.sharding.zones import remove_zone

@@ -12,7 +12,7 @@ TELEMETRY = ROOT.parent / "shared" / "data" / "iot_telemetry_array.json"
 
 @pytest.fixture(scope="module")
 def compare(lab, client):
-    yield lambda *words: reports("compare", "--name", lab.name, *words)
+    yield lambda *words: reports("compare", "--name", lab.name, "--skip-measurement", *words)
     client.drop_database("shardlab_compare")
 
 
@@ -24,7 +24,7 @@ def kinds(candidate):
 @pytest.mark.slow
 def test_public_telemetry_gives_the_three_known_findings(compare, client):
     keys = "--key", "device_id:1", "--key", "ts:1", "--key", "data.co:hashed", "--key", "ts:hashed"
-    result = compare("--file", TELEMETRY, *keys)
+    result = compare("--file", TELEMETRY, *keys, "--keep-copy")
     device, time, gas, hashed_time = result["candidates"]
 
     assert "never use more than 3 shards" in device["findings"][0]
@@ -66,15 +66,16 @@ def test_telemetry_has_too_few_devices_a_rising_time_and_colliding_floats(compar
     assert result["recommended"] is None
 
 
-def test_a_csv_shows_its_types_and_a_query_of_the_wrong_type_is_caught(compare, lab, tmp_path):
+def test_a_csv_shows_its_types_and_a_query_of_the_wrong_type_is_caught(compare, lab, client, tmp_path):
     (tmp_path / "orders.csv").write_text(
         "customer;total\n" + "".join(f"{n * 7 % 100:04};{n},5\n" for n in range(200))
     )
     words = "compare", "--name", lab.name, "--file", tmp_path / "orders.csv", "--key", "customer:hashed"
-    done = shardlab(*words, "--query", '{"customer": 7}')
+    done = shardlab(*words, "--query", '{"customer": 7}', "--skip-measurement")
     assert "Column types: customer=text, total=double" in done.stderr
     assert "compares customer with a number, but the data holds text" in done.stderr
     assert "100% of the workload matched no document" in done.stdout
+    assert client.shardlab_compare.list_collection_names() == [], "no copy of the data stays unless asked"
 
 
 @pytest.mark.slow
@@ -123,7 +124,7 @@ def test_a_collection_is_only_read_and_keys_are_proposed(compare, lab, client, d
     query = '{"user_id": {"$sample": "user_id"}, "at": {"$gte": 0}, "$sort": {"at": 1}}'
     source = "--uri", lab.uri, "--collection", f"{database.name}.events"
 
-    result = compare(*source, "--sample", 1000, "--query", query)
+    result = compare(*source, "--sample", 1000, "--query", query, "--keep-copy")
 
     keys = {each["label"]: each for each in result["candidates"]}
     assert result["recommended"] == {"user_id": 1, "at": 1}

@@ -93,7 +93,13 @@ def test_every_printed_command_works_on_a_copy_of_the_source(kind, lab, client, 
             index(documents)
 
     copy()
-    result = compare(collection=f"{database.name}.source", queries=queries, name=lab.name)
+    result = compare(
+        collection=f"{database.name}.source",
+        queries=queries,
+        name=lab.name,
+        keep_copy=True,
+        skip_measurement=True,
+    )
     assert result.recommended == {field: "hashed"}
     winner = result.candidates[0]
     assert len(winner.queries) == len(queries) and winner.model_check.agrees
@@ -124,7 +130,9 @@ def test_the_commands_change_a_present_key(present, task, lab, client, database)
     name = f"{database.name}.source"
     client.admin.command("shardCollection", name, key=present)
     database.source.insert_many(documents)
-    result = compare(collection=name, keys="login:1,mail:1", queries=by("login"), name=lab.name)
+    result = compare(
+        collection=name, keys="login:1,mail:1", queries=by("login"), name=lab.name, skip_measurement=True
+    )
     shell, mongosh = result.commands
     assert shlex.split(shell.text)[1] == task and [each.current for each in result.candidates] == [
         True,
@@ -206,6 +214,7 @@ def test_sampling_examines_about_as_many_as_it_takes_or_warns_first(dated, lab, 
         source = collection_source(client, Namespace(database.name, "events"), 500, progress=warnings)
         assert bool(warnings.given) != dated
         with sample_of(source, 1) as replay:
+            replay.put_in_order()
             assert replay.clock == ("created" if dated else None) and replay.source_documents == 10_000
         direct[database.name].command("profile", 0)
         reads = list(direct[database.name].system.profile.find({"command.aggregate": "events"}))

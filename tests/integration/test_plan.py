@@ -91,7 +91,17 @@ def source(lab, client, tmp_path_factory):
         shard[db.name].command("profile", 0)
         profile.write_text("\n".join(map(json_util.dumps, shard[db.name].system.profile.find())))
     client.drop_database(db.name + "_reports")
-    yield ["--uri", lab.uri, "--database", db.name, "--workload", profile, "--lab-uri", lab.uri]
+    yield [
+        "--uri",
+        lab.uri,
+        "--database",
+        db.name,
+        "--workload",
+        profile,
+        "--lab-uri",
+        lab.uri,
+        "--skip-measurement",
+    ]
     client.drop_database(db)
 
 
@@ -166,7 +176,9 @@ def test_a_shared_prefix_without_zones_is_not_taken_to_hold_a_transaction_togeth
 def test_problems_are_ranked_and_have_remedies(planned):
     plan = planned[0]
     shares = [each["share"] for each in plan["problems"]]
-    assert shares == sorted(shares, reverse=True) and all(each["remedy"] for each in plan["problems"])
+    assert shares == sorted(shares, reverse=True) and all(
+        each["remedy"] for each in problems(plan, "refused")
+    )
     assert any(each["remedy"].startswith("Add tenant to the filter.") for each in problems(plan, "scatter"))
     assert operation(plan, "orders", "update", "{_id: ?}")["changes_key"]
     own_ids = [each for each in problems(plan, "uniqueness") if "orders" in each["subject"]]
@@ -191,8 +203,7 @@ def test_the_files(planned):
         "totals": "written by $out",
     }
     assert collections["plan_source.names"].create["collation"]["strength"] == 2
-    assert len(collections["plan_source.names"].split_at) == 15
-    page = (folder / "plan.html").read_text()
+    page = (folder / "plan.html").read_text() + (folder / "plan.yaml").read_text()
     assert SECRET not in page + str(plan) and not re.search(r"shardlab_plan_\w", page)
 
 
@@ -235,7 +246,7 @@ def way_out(lab, client, tmp_path_factory):
     (folder / "mongod.log").write_text("\n".join(map(json_util.dumps, lines)) + "\n")
     (folder / "own.yaml").write_text(f"collections: {{{db.name}.new: {{key: '_id:hashed'}}}}")
     words = "--database", db.name, "--workload", folder / "mongod.log", "--against", folder / "own.yaml"
-    sizes = "--size", "2TB", "--size", f"{db.name}.new=500GB", "--for-shards", 6
+    sizes = "--size", "2TB", "--size", f"{db.name}.new=500GB", "--for-shards", 6, "--skip-measurement"
     yield (
         reports(
             "plan", "--uri", lab.uri, "--lab-uri", lab.uri, *words, *sizes, "--out", folder / "plan.yaml"
@@ -268,7 +279,7 @@ def test_other_plans_are_scored_beside_the_advised_one(way_out):
         for each in (plan, plan["against"], plan["present"])
     )
     assert list(advised) == [2, 4, 6, 8, 16, 32, 64] and advised[6] > 2 * max(own[6], present[6])
-    assert plan["verdict"].startswith(f"On 6 shards this plan carries {advised[6]:.1f} times")
-    change = plan["best_change"]
-    assert (change["applications"], change["comments"]) == (["web"], ["profile page"])
-    assert "{other: ?}" in change["subject"] and change["speedup_if_cured"] > advised[6]
+    assert f"Modelled on 6 shards: {advised[6]:.1f} times" in plan["verdict_lines"][1]
+    (scatter,) = problems(plan, "scatter")
+    assert (scatter["applications"], scatter["comments"]) == (["web"], ["profile page"])
+    assert "{other: ?}" in scatter["subject"]

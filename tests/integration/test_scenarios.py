@@ -19,7 +19,7 @@ def run(lab, client):
     @functools.cache
     def run(scenario, *flags):
         before = cluster_settings(client)
-        result = reports("scenario", scenario, "--name", lab.name, *flags)
+        result = reports("scenario", scenario, "--name", lab.name, "--skip-measurement", *flags)
         assert cluster_settings(client) == before
         databases.update(
             each["collection"].split(".")[0] for each in result["candidates"] if each["collection"]
@@ -106,7 +106,10 @@ def test_iot_projects_to_a_million_devices(run):
 def test_iot_starts_a_cluster_and_holds_on_three_shards():
     try:
         shape = "--shards", 3, "--profile", "ci", "--runtime", "native"
-        assert_iot_lesson(reports("scenario", "iot", "--name", "three", *shape), shards=3)
+        result = reports("scenario", "iot", "--name", "three", *shape)
+        assert_iot_lesson(result, shards=3)
+        assert result["measured"]["shards"] == 4 and result["measured"]["factor"] > 1.5
+        assert result["reasons"][0].startswith("Measured on 4 real shards")
     finally:
         shardlab("destroy", "--name", "three")
 
@@ -223,7 +226,7 @@ def small(lab, database, tmp_path):
         fields = {"user": {"type": "text"}, "email": {"type": "text"}}
         scenario = {"collection": f"{database.name}.x", "documents": 100, "fields": fields} | changes
         (tmp_path / "small.yaml").write_text(yaml.safe_dump(scenario))
-        return "scenario", tmp_path / "small.yaml", "--name", lab.name
+        return "scenario", tmp_path / "small.yaml", "--name", lab.name, "--skip-measurement"
 
     return small
 

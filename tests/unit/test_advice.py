@@ -2,14 +2,13 @@
 
 import sys
 from datetime import datetime, timedelta
-from functools import partial
 from random import Random
 
 import pytest
 
 from advisor_support import advised
 from shardlab.advisor.inputs.goal import GB, parse_size
-from shardlab.advisor.judging.advice import SCALE, useful_shards
+from shardlab.advisor.judging.ranking import SCALE, useful_shards
 from shardlab.advisor.model.candidates import unfit_for_hashing
 from shardlab.errors import ShardlabError
 from shardlab.keys.shard_key import ShardKey
@@ -41,10 +40,10 @@ def test_the_benchmarks_answers_hold_on_a_small_sample(workload):
     with advised(
         workload.documents(10_000 if "sessions" in workload.name else 3000), *keys, **settings
     ) as advice:
-        given = [advice.of(ShardKey.parse(key)) for key in keys]
-        best = advice.rank(given)[0]
-        assert advice.rank(reversed(given))[0] == best
-        assert workload.is_right(str(best.key) if best.recommendable else None, given=True)
+        given = [ShardKey.parse(key) for key in keys]
+        best = advice.choose(given)
+        assert advice.choose(given[::-1]) == best
+        assert workload.is_right(best and str(best.key), given=True)
         assert workload.is_right(advice.winner and str(advice.winner.key), given=False)
 
 
@@ -58,7 +57,8 @@ def test_a_large_tenant_stops_a_rising_suffix_at_four_shards():
         }
         assert shares[ranged][-1] == pytest.approx(0.25, abs=0.02)
         assert shares[hashed] == pytest.approx([1 / 2**power for power in range(1, 7)], abs=0.025)
-        assert [useful_shards(partial(advice.speedup, key)) for key in (ranged, hashed)] == [4, 64]
+        curves = [{count: advice.point(key, count).speedup for count in SCALE} for key in (ranged, hashed)]
+        assert [useful_shards(curve) for curve in curves] == [4, 64]
     with advised(documents, hashed, queries=[by("tenant")]) as advice:
         (reach,) = advice.reach(hashed)
         assert max(reach.shares) in (4, 5) and reach.shares[1] == pytest.approx(0.72, abs=0.1)

@@ -25,6 +25,7 @@ def version_1(n):
 
 def arrived(documents, **settings):
     with sample_of(DocumentStream("data", documents, None, **settings), 1) as sample:
+        sample.put_in_order()
         return [sample.document(place) for place in range(len(sample))], sample
 
 

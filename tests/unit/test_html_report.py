@@ -106,7 +106,7 @@ def comparison(word="device", shards=("shard1", "shard2")):
         verdict=f"Shard on {word}.",
         reasons=[word],
         candidates=[candidate, impossible],
-        commands=[results.Step("mongosh", f"sh.shardCollection({word})")],
+        commands=[results.CommandText("mongosh", f"sh.shardCollection({word})")],
         projection=results.Projection(
             label=word, field=word, sources=9, every_seconds=1, writes_per_second=9
         ),

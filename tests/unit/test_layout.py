@@ -8,9 +8,9 @@ from bson.raw_bson import RawBSONDocument
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shardlab.advisor.comparison.placement import history_by_shard, moves_needed
 from shardlab.advisor.model.layout import KeyOrder, combined
 from shardlab.advisor.model.survey import local_sorter, survey
-from shardlab.advisor.trials.placement import history_by_shard, moves_needed
 from shardlab.keys.order import hashed
 from shardlab.keys.profile import profile_of
 from shardlab.keys.shard_key import ShardKey

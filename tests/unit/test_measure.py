@@ -5,10 +5,10 @@ import pytest
 from advisor_support import advised, decided
 from shardlab.advisor.model import costs
 from shardlab.advisor.model.database import KeyChoice
-from shardlab.advisor.plan.gains import Gains
+from shardlab.advisor.plan.gains import Gains, why_blocked
 from shardlab.advisor.plan.reasons import collection_plans
 from shardlab.advisor.plan.steps import roll_back, roll_out
-from shardlab.advisor.plan.verdict import why_not_yet
+from shardlab.advisor.plan.summary import other_plan, why_not_yet
 from shardlab.keys.bounds import split_bounds
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
@@ -42,7 +42,7 @@ def test_work_decides_what_is_sharded_and_not_growth():
     )
     with decided({"d.stock": stock, "d.log": log, "d.rates": rates}, workload) as decisions:
         assert keys(decisions) == {"stock": "sku:hashed", "log": "_id:hashed"}
-        assert decisions.score.speedup == pytest.approx(IDEAL, rel=0.02)
+        assert decisions.speedup == pytest.approx(IDEAL, rel=0.02)
         assert [each.why for each in plans(decisions).values()] == ["busy", "busy", "small"]
         assert sum(each.work_share for each in collection_plans(decisions)) == pytest.approx(1, abs=0.001)
 
@@ -72,9 +72,9 @@ def test_one_scan_outweighs_many_point_reads_and_divides_without_the_key():
     scan = shape([pipeline_operation("d.c", [{"$group": {"_id": "$b"}}])], 1, examined=10**6)
     stray = shape(asking("c", documents, "b"), 100, examined=1, keys_examined=1, returned=1)
     with decided({"d.c": documents}, logged(points, scan, stray), size="1GB") as with_scan:
-        assert with_scan.score.speedup > 2.5
+        assert with_scan.speedup > 2.5
     with decided({"d.c": documents}, logged(points, stray), size="1GB") as without:
-        assert without.score.speedup == pytest.approx(1.6 / costs.SHARDED, rel=0.02)
+        assert without.speedup == pytest.approx(1.6 / costs.SHARDED, rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_count_from_an_index_gains_only_if_that_holds_the_key(index, low, high
     with decided(
         {"d.c": documents}, logged(counts), {"d.c": schema}, pinned={"d.c": "a:hashed"}
     ) as decisions:
-        assert low < decisions.score.speedup < high
+        assert low < decisions.speedup < high
         assert ("reads only an index" in str(plans(decisions)["c"].reasons)) == (len(index) == 1)
 
 
@@ -94,7 +94,7 @@ def test_a_log_of_more_data_than_the_sample_does_not_make_the_key_a_better_index
     documents, schema = things(a=token), {"indexes": [{"key": {"a": 1}, "name": "a_1"}]}
     totals = shape(asking("c", documents, "a", kind="count"), examined=10**4, keys_examined=10**4)
     with decided({"d.c": documents}, logged(totals), {"d.c": schema}) as decisions:
-        assert decisions.score.speedup == pytest.approx(IDEAL, rel=0.02)
+        assert decisions.speedup == pytest.approx(IDEAL, rel=0.02)
 
 
 def test_logged_cpu_time_outranks_counts():
@@ -120,7 +120,12 @@ def test_only_a_plain_join_costs_more_once_its_documents_are_sharded(after, time
     listing = shape([pipeline_operation("d.alerts", [join, after])], examined=24_000, returned=3000)
     with decided({"d.alerts": alerts, "d.states": states}, logged(listing)) as decisions:
         sharded = {"d.alerts": KeyChoice(ShardKey.parse("_id:hashed"))}
-        before, now = (decisions.measure.load(each).parts["d.states"].total() for each in ({}, sharded))
+        database = decisions.measure.database
+        joins = [term for term in database.terms if term.collections[0] == "d.states"]
+        before, now = (
+            sum(database.term_load(term, term.choices(design), 4).total for term in joins)
+            for design in ({}, sharded)
+        )
         assert now / before == pytest.approx(times, rel=0.25)
 
 
@@ -131,7 +136,7 @@ def test_a_null_field_of_a_unique_index_can_be_in_the_key():
         {"d.alerts": alerts}, workload, {"d.alerts": unique("env", "customer", "host")}
     ) as decisions:
         key = decisions.design["d.alerts"].key
-        assert key.fields == ("env", "customer", "host") and decisions.score.speedup > 3
+        assert key.fields == ("env", "customer", "host") and decisions.speedup > 3
         assert len(split_bounds(key, written(decisions).collections["d.alerts"].split_at)) == 3
 
 
@@ -140,15 +145,15 @@ def test_a_jumbo_value_is_better_than_all_the_data_on_one_shard():
     renaming = asking("alerts", alerts, "env", "host", kind="update", update={"$set": {"event": "x"}})
     workload = logged(shape(asking("alerts", alerts, "_id"), 900), shape(renaming))
     with decided({"d.alerts": alerts}, workload, {"d.alerts": unique("env", "host", "event")}) as decisions:
-        assert decisions.design["d.alerts"].key.fields == ("env", "host") and decisions.score.speedup < 1.5
-        assert "Jumbo" in decisions.scored(decisions.design).limits[0]
+        assert decisions.design["d.alerts"].key.fields == ("env", "host") and decisions.speedup < 1.5
+        assert "Jumbo" in other_plan(decisions, decisions.design).limits[0]
 
 
 def test_a_unique_index_in_the_way_is_named_with_its_gain_and_what_would_be_lost():
     users = things(mail=token, login=token)
     workload = logged(shape(asking("users", users, "login")))
     with decided({"d.users": users}, workload, {"d.users": unique("mail")}, size="1GB") as decisions:
-        problem = decisions.blocked["d.users"]
+        (problem,) = (one for one in Gains(decisions).problems() if one.kind == "limit")
         assert plans(decisions)["users"].why == "unique index" and problem.speedup_if_cured > 3
         assert "only_one" in problem.effect and "accept the same value twice" in problem.remedy
 
@@ -159,7 +164,7 @@ def test_a_key_that_mongodb_would_refuse_is_not_advised_at_any_speed():
     with decided(
         {"d.c": documents}, logged(shape(asking("c", documents, "store"), 999), shape(rename, 1))
     ) as decisions:
-        assert "store" not in keys(decisions)["c"] and "MongoDB refuses" in decisions.blocked["d.c"].effect
+        assert "store" not in keys(decisions)["c"] and "MongoDB refuses" in why_blocked(decisions, "d.c")
 
 
 @pytest.mark.parametrize("field", ["last_name", "statusId", "updated"])
@@ -173,7 +178,7 @@ def test_reads_of_a_view_load_the_primary_shard_whatever_the_key():
     lines, view = things(k=token), {"d.open": {"options": {"viewOn": "lines", "pipeline": []}}}
     with decided({"d.lines": lines}, logged(shape(asking("open", lines, "k"))), view) as decisions:
         assert keys(decisions) == {"lines": "k:hashed"}
-        assert decisions.score.speedup == pytest.approx(1.2, abs=0.1)
+        assert decisions.speedup == pytest.approx(1.2, abs=0.1)
         (problem,) = Gains(decisions).problems()
         assert problem.kind == "primary-shard" and problem.speedup_if_cured > 3
 
@@ -184,8 +189,11 @@ def test_ordered_batches_decide_no_key_and_are_the_first_thing_to_change(ordered
     with decided({"d.log": things(text=token)}, logged(inserts)) as decisions:
         gains = Gains(decisions)
         assert keys(decisions) == {"log": "_id:hashed"}
-        assert ["ordered: false" in each.remedy for each in gains.problems()] == [True] * ordered
-        assert gains.as_ordered() == (pytest.approx(0.3, abs=0.05) if ordered else None)
+        cures = [
+            problem.speedup_if_cured for problem in gains.problems() if "ordered: false" in problem.remedy
+        ]
+        assert cures == ([pytest.approx(1.2, abs=0.15)] if ordered else [])
+        assert decisions.speedup == pytest.approx(0.3 if ordered else 1.2, rel=0.15)
 
 
 def test_reads_through_a_view_or_a_join_count_in_compare():

@@ -5,8 +5,7 @@ from datetime import timedelta
 import pytest
 
 from advisor_support import decided
-from shardlab.advisor.inputs.goal import GB
-from shardlab.advisor.model.sizes import GivenSizes
+from shardlab.advisor.inputs.goal import GB, GivenSizes
 from shardlab.errors import ShardlabError
 from written_workloads import INC, START, logged, op, shape, things
 

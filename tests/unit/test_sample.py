@@ -6,7 +6,7 @@ from shardlab.errors import ShardlabError
 
 
 def replayed(documents, sample=None, seed=1):
-    with sample_of(DocumentStream("data", documents, sample, find_order=False), seed) as sample:
+    with sample_of(DocumentStream("data", documents, sample), seed) as sample:
         return [dict(each) for batch in sample.batches(range(len(sample))) for each in batch], sample
 
 

@@ -67,7 +67,7 @@ def test_a_data_file_is_found_beside_the_scenario(load, tmp_path):
 def test_a_filter_takes_dates_and_sampled_values(load):
     day = datetime(2025, 1, 1, tzinfo=UTC)
     condition = {"$gte": day.date(), "$lt": {"$sample": "user", "plus": 60}}
-    (query,) = load(queries=[{"filter": {"user": condition}}])[0].goal.shapes[0].examples
+    (query,) = load(queries=[{"filter": {"user": condition}}])[0].workload.shapes[0].examples
     assert filled(query.filter, {"user": day}) == {"user": {"$gte": day, "$lt": day.replace(minute=1)}}
     with pytest.raises(ShardlabError, match='Cannot add 60 to user, which holds "ann"'):
         filled(query.filter, {"user": "ann"})
@@ -99,7 +99,6 @@ def test_a_filter_takes_dates_and_sampled_values(load):
         ({"keys": ["user:bogus"]}, ["`keys`", "user:bogus"]),
         ({"keys": ["User:1"]}, ["`keys`", "Did you mean 'user'"]),
         ({"keys": ["user", "user:1"]}, ["given twice"]),
-        ({"keys": {"shardlab_survey": "user:1"}}, ["`keys`", "shardlab_survey"]),
         ({"indexes": ["user:2"]}, ["`indexes`"]),
         ({"indexes": ["usr:1"]}, ["`indexes`", "Did you mean 'user'"]),
         ({"collection": "config.x"}, ["`collection`", "MongoDB's own"]),

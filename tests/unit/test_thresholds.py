@@ -9,10 +9,8 @@ import pytest
 from advisor_support import advised, decided
 from shardlab.advisor.inputs.arrival import columns_of, spans_a_history
 from shardlab.advisor.inputs.goal import GB
-from shardlab.advisor.judging.advice import useful_shards
-from shardlab.advisor.judging.causes import Cause, findings_of, is_poor
 from shardlab.advisor.judging.limits import Production
-from shardlab.advisor.judging.ranking import Score
+from shardlab.advisor.judging.ranking import SCALE, Score, is_poor, useful_shards
 from shardlab.advisor.model import costs
 from shardlab.advisor.model.chance import at_least, without_chance
 from shardlab.advisor.model.growth import Growth
@@ -42,15 +40,20 @@ def test_a_poor_key_has_under_three_tenths_of_the_gain():
 
 
 def test_a_cause_is_a_warning_from_a_fifth_of_the_busiest_shards_work():
-    causes = [Cause("scatter", 0.15, ""), Cause("scatter", 0.25, "")]
-    assert [each.severity for each in findings_of(causes, poor=False)] == ["note", "warning"]
+    documents, severities = made(500, a=token, b=token), []
+    for weight in (0.01, 0.04):
+        queries = [{"a": {"$sample": "a"}}, {"b": {"$sample": "b"}, "$weight": weight}]
+        with advised(documents, "a:hashed", queries=queries) as advice:
+            severities += [
+                finding.severity for finding in advice.ranked[0].findings if finding.kind == "scatter"
+            ]
+    assert severities == ["note", "warning"]
 
 
 def test_what_is_about_equal_and_what_is_worth_more_shards():
     assert [Score(each).is_near(Score(10)) for each in (9.7, 9.5)] == [True, False]
-    assert [
-        useful_shards(lambda shards, last=last: last if shards > 8 else shards) for last in (9.5, 11)
-    ] == [8, 12]
+    curves = [{shards: last if shards > 8 else shards for shards in SCALE} for last in (9.5, 11)]
+    assert [useful_shards(curve) for curve in curves] == [8, 16]
 
 
 def test_luck_passes_for_a_finding_once_in_fifty_samples():
@@ -94,11 +97,14 @@ def test_a_burst_is_longer_than_a_moment():
 def test_the_newest_fifth_is_fresh_and_uncounted_inserts_are_a_fifth_of_the_work():
     with advised(made(100, k=token), "k:1", queries=[{"k": {"$sample": "k"}}]) as advice:
         model = advice.model
-        assert (model.history, model.demands[-1].work / model.one_server) == (80, pytest.approx(0.2))
+        assert (model.history, model.demands[-1].work / advice.measure.database.one_server) == (
+            80,
+            pytest.approx(0.2),
+        )
 
 
 def test_a_value_is_jumbo_at_two_chunks_and_warned_of_two_doublings_earlier():
-    production = Production(16, GB, 1, (8, 0))
+    production = Production(16, GB, True, 1, (8, 0))
     assert (production.jumbo_at(Growth(0.25, 0)), production.horizon) == (GB, 4 * GB)
 
 

@@ -9,12 +9,13 @@ import msgspec
 import pytest
 
 from advisor_support import advised
+from shardlab.advisor.comparison.findings import learn_from
+from shardlab.advisor.comparison.records import KeyRecord, Record
+from shardlab.advisor.comparison.verdict import judge
 from shardlab.advisor.inputs.expectations import Expectation
 from shardlab.advisor.inputs.experiment import Experiment, Fleet, RealCollection
 from shardlab.advisor.inputs.spellings import ScenarioZone
-from shardlab.advisor.judging.verdict import judge
 from shardlab.advisor.results import QueryCost, ZoneCheck
-from shardlab.advisor.trials.records import KeyRecord, Record
 from shardlab.common.connections import Namespace
 from shardlab.keys.indexes import Index
 from shardlab.keys.schema import CollectionSchema
@@ -87,7 +88,9 @@ def judged(*trials, prefix="", **settings):
             else None
         },
     ) as advice:
-        return judge(Experiment(title="t", owner="t", database="t", keys={}, **settings), advice, record)
+        experiment = Experiment(title="t", owner="t", database="t", collection="d.c", keys={}, **settings)
+        learn_from(record, experiment, advice.advice)
+        return judge(experiment, advice.decisions([tried.key for tried in trials]), record)
 
 
 @pytest.mark.parametrize(

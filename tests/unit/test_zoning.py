@@ -7,10 +7,11 @@ import pytest
 from bson import ObjectId
 
 from advisor_support import decided
-from shardlab.advisor.judging.search import best_design
+from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.model.links import Link
 from shardlab.advisor.plan.gains import Gains
 from shardlab.advisor.plan.reasons import collection_plans
+from shardlab.advisor.plan.summary import other_plan
 from written_workloads import (
     IDEAL,
     INC,
@@ -59,11 +60,11 @@ def warehouses(names=("W", "S_W", "H_W")):
 def test_a_transactions_collections_are_zoned_together_whatever_the_loader_and_the_names(names):
     with decided(*warehouses(names)) as decisions:
         assert {each.key.parts[0] for each in decisions.design.values()} == {(name, 1) for name in names}
-        assert decisions.load.crossing.tolist() == [0]
-        assert decisions.score.speedup == pytest.approx(IDEAL, rel=0.02)
+        assert decisions.measure.database.crossing(0, decisions.design, 4) == 0
+        assert decisions.speedup == pytest.approx(IDEAL, rel=0.02)
         [group] = written(decisions).together
         assert (len(group.collections), group.split_at) == (3, [3, 5, 7])
-        assert decisions.measure.load(decisions.design, 32).speedup < 8
+        assert decisions.curve(decisions.design)[32] < 8
         assert Gains(decisions).obstacle(64) == "transactions fall on few shards"
 
 
@@ -76,11 +77,9 @@ def test_pinned_keys_that_a_loader_made_look_rising_are_not_condemned():
 
 def test_keys_that_only_start_alike_do_not_hold_a_transaction_together():
     with decided(*warehouses()) as decisions:
-        apart = decisions.measure.load(
-            {name: each._replace(zones=None) for name, each in decisions.design.items()}
-        )
-        assert apart.crossing[0] == pytest.approx(15 / 16, abs=0.07)
-        assert apart.speedup < decisions.score.speedup / 2
+        apart = {name: choice._replace(zones=None) for name, choice in decisions.design.items()}
+        assert decisions.measure.database.crossing(0, apart, 4) == pytest.approx(15 / 16, abs=0.07)
+        assert decisions.curve(apart)[4] < decisions.speedup / 2
 
 
 def test_two_links_with_the_same_ranges_leave_no_collection_outside_the_zones():
@@ -89,16 +88,15 @@ def test_two_links_with_the_same_ranges_leave_no_collection_outside_the_zones():
         (whole,) = linking.links
         for left_out in whole.members:
             linking.links = [Link(tuple(each for each in whole.members if each != left_out)), whole]
-            design = best_design(decisions.measure, {}, {})
-            assert decisions.measure.score(design).speedup == pytest.approx(IDEAL, rel=0.02)
+            assert Decisions(decisions.measure, {}, {}).speedup == pytest.approx(IDEAL, rel=0.02)
 
 
 def test_another_plan_is_told_which_decision_it_would_gain_by():
     with decided(*warehouses()) as decisions:
         apart = {name: each._replace(zones=None) for name, each in decisions.design.items()}
-        (difference,) = decisions.scored(apart).differences
+        (difference,) = other_plan(decisions, apart).differences
         assert f"kept together by zones, it would carry {IDEAL:.1f} times" in difference
-        assert decisions.scored(decisions.design).differences == []
+        assert other_plan(decisions, decisions.design).differences == []
 
 
 def test_an_insert_takes_its_tenant_from_another_step_where_the_likeliest_is_skipped():
@@ -106,7 +104,10 @@ def test_an_insert_takes_its_tenant_from_another_step_where_the_likeliest_is_ski
     for example in workload.transactions[0].examples[::3]:
         del example[1]
     with decided(data, workload, schemas) as decisions:
-        assert decisions.load.crossing.tolist() == [0] and len(decisions.members(*decisions.zones)) == 3
+        assert (
+            decisions.measure.database.crossing(0, decisions.design, 4) == 0
+            and len(decisions.members(*decisions.zones)) == 3
+        )
 
 
 def test_a_field_that_only_an_import_wrote_ties_no_insert():

@@ -1,133 +1,163 @@
-"""From a sample and a workload to advice on one collection, with a replay where a log gives no costs."""
+"""The one path from samples and a workload to advice. `compare`, `scenario` and `plan` all take it.
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from statistics import fmean
+The model proposes a design, and real shards have the last word on what it gains.
+"""
 
-from bson.errors import BSONError
-from msgspec.structs import replace
-from pymongo.errors import OperationFailure
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
 
-from shardlab.advisor.inputs.examples import examples_for
+import msgspec
+
+from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.goal import Goal
-from shardlab.advisor.inputs.sample import Sample
-from shardlab.advisor.judging.advice import Advice
-from shardlab.advisor.model.collection import FRESH_SHARE, CollectionModel
-from shardlab.advisor.model.costs import WRITES
-from shardlab.advisor.model.demands import assumed_inserts, demands_of, work_to_assume
-from shardlab.advisor.model.survey import Sorter
-from shardlab.common.connections import Documents
-from shardlab.keys.schema import CollectionSchema
-from shardlab.sharding.explain import explain_command
-from shardlab.workload.commands import command_of
-from shardlab.workload.operation import Effort, Operation, Shape
-from shardlab.workload.refusals import Version
-from shardlab.workload.values import known_values
+from shardlab.advisor.judging.decisions import Decisions
+from shardlab.advisor.judging.measure import Measure
+from shardlab.advisor.judging.ranking import ABOUT_EQUAL, NOISE
+from shardlab.advisor.judging.search import best_design
+from shardlab.advisor.judging.wording import measurement_notes
+from shardlab.advisor.lab.cluster import LabLostError, RunningLab, measuring_lab
+from shardlab.advisor.lab.copy import LabCopy
+from shardlab.advisor.lab.correcting import measure_and_correct
+from shardlab.advisor.lab.efforts import Efforts
+from shardlab.advisor.lab.measuring import Race
+from shardlab.advisor.lab.requests import Requests
+from shardlab.advisor.model.candidates import index_for
+from shardlab.advisor.model.database import Design
+from shardlab.advisor.model.survey import server_sorter
+from shardlab.advisor.plan.writing import file_of
+from shardlab.advisor.results import Measurement
+from shardlab.common.waiting import brief
+from shardlab.errors import ShardlabError
+from shardlab.harness.work_meter import MEASURED_SHARDS, WorkMeter
+from shardlab.progress import Progress
+from shardlab.workload.operation import Workload
 
-_FIRST_BATCH = 101  # MongoDB's own. A query that is only written down is taken to ask for no more.
-_RUNS = 3
-
-
-def advise(
-    sample: Sample,
-    goal: Goal,
-    sorter: Sorter,
-    replayed: Callable[[Shape], Effort],
-    version: Version = (8, 0),
-    schema: CollectionSchema | None = None,
-    fresh_share: float = FRESH_SHARE,
-) -> Advice:
-    """`schema` replaces the sample's own."""
-    schema, name = schema or sample.schema, goal.collection
-    shapes = [each if each.collection else _on(name, each) for each in goal.shapes]
-    schemas, documents = {**goal.schemas, name: schema}, {name: sample.source_documents}
-    demands = demands_of(
-        shapes, schemas, documents, lambda each: (replayed if each.collection == name else least_effort)(each)
-    )[name]
-    if not any(each.shape.kind == "insert" for each in demands):
-        demands.append(assumed_inserts(name, len(schema.indexes), work_to_assume({name: demands})))
-    return Advice(CollectionModel(sample, demands, schema, fresh_share), goal, sorter, version)
+_LOADED = 24_000  # Documents in each copy, shared by the collections that the workload uses.
 
 
-def _on(name: str, shape: Shape) -> Shape:
-    return replace(
-        shape, collection=name, examples=[replace(each, collection=name) for each in shape.examples]
-    )
+def model_of(
+    lab: RunningLab, sampled: Mapping[str, Sampled], workload: Workload, goal: Goal, progress: Progress
+) -> Measure:
+    """The lab's server sorts and hashes the values, and counts what operations examine."""
+    return Measure(sampled, workload, goal, server_sorter(lab.desk), Efforts(lab, sampled), progress)
 
 
-def used_fields(shapes: Sequence[Shape]) -> set[str]:
-    """Those of which logged operations ask for several values."""
-    first: dict[str, object] = {}
-    logged = (
-        known_values(each) for shape in shapes if not shape.name for each in shape.examples[:_FIRST_BATCH]
-    )
-    return {
-        field
-        for values in logged
-        for field, value in values.items()
-        if first.setdefault(field, value) != value
-    }
+class CopyPair:
+    """The user's collections in one lab: unsharded, and under a design. Each is built when it is needed."""
+
+    def __init__(
+        self, lab: RunningLab, measure: Measure, design: Design, progress: Progress, documents: int
+    ) -> None:
+        """Each copy holds about so many `documents`."""
+        self.lab, self._measure, self._design, self._progress = lab, measure, design, progress
+        used = [name for name in measure.sampled if measure.database.demands.get(name)]
+        self._counts = {
+            name: max(len(collection.picks), documents // len(used) if name in used else 0)
+            for name, collection in measure.sampled.items()
+        }
+
+    @cached_property
+    def unsharded(self) -> LabCopy:
+        return self._built({})
+
+    @cached_property
+    def planned(self) -> LabCopy:
+        self._progress.say("Building the plan in the lab")
+        return self._built(self._design)
+
+    def _built(self, design: Design) -> LabCopy:
+        measure = self._measure
+        sampled = {name: Sampled(schema) for name, schema in measure.schemas.items()}
+        sampled |= {name: _with_query_indexes(name, measure) for name in measure.sampled}
+        copy = LabCopy(self.lab, sampled)
+        copy.create_all(sampled)
+        copy.apply(file_of(measure, design, split_for=MEASURED_SHARDS))
+        copy.load_samples(self._counts)
+        return copy
 
 
-def least_effort(shape: Shape) -> Effort:
-    """Of an operation on one document, or of an insert."""
-    writes = shape.kind in WRITES
-    found = shape.kind != "insert"
-    written = round(max(1, shape.documents / shape.count)) * writes
-    return Effort(operations=1, examined=found, keys_examined=found, returned=not writes, written=written)
+def _with_query_indexes(name: str, measure: Measure) -> Sampled:
+    """A written-down query is taken to have an index, so that an index's gain is not credited to a key."""
+    sampled = measure.sampled[name]
+    written = (demand.example for demand in measure.database.demands.get(name, ()) if demand.shape.name)
+    present = {index.parts for index in sampled.schema.all_indexes}
+    wanted = {index.parts: index for index in map(index_for, written) if index and index.parts not in present}
+    indexes = [*sampled.schema.indexes, *(index.spec() for index in wanted.values())]
+    return replace(sampled, schema=msgspec.structs.replace(sampled.schema, indexes=indexes))
 
 
-class Replayed:
-    """What shapes examine on a small copy of the sample, scaled up to the source."""
+class Verdict:
+    """The decisions, after real shards have measured them and perhaps changed them."""
 
-    def __init__(self, sample: Sample, scratch: Callable[[str], Documents]) -> None:
-        """`scratch` gives an empty collection for a name, when one is first needed."""
-        self._sample, self._scratch = sample, scratch
-        self._copy: Documents | None = None
-
-    def __call__(self, shape: Shape) -> Effort:
-        least = least_effort(shape)
-        # One written-down value tells nothing of how many documents such a query finds.
-        if shape.kind == "insert" or (shape.name and shape.has_values and shape.kind != "aggregate"):
-            return least
-        with suppress(OperationFailure, BSONError, OverflowError):
-            runs = [self._run(each, shape) for each in examples_for(shape, self._sample, _RUNS)]
-            examined, matched = (max(1, round(fmean(each))) for each in zip(*runs, strict=True))
-            returned, written = matched * least.returned * (shape.kind == "find"), matched * least.written
-            return Effort(
-                operations=1, examined=examined, keys_examined=matched, returned=returned, written=written
+    def __init__(
+        self, decisions: Decisions, lab: RunningLab, stack: ExitStack, progress: Progress, *, skip: bool
+    ) -> None:
+        """A cluster that is started to measure on lasts until `stack` closes."""
+        self._decisions, self._progress = decisions, progress
+        self.measured: Measurement | None = None
+        self.copies: CopyPair | None = None  # Those that were measured.
+        self.notes: list[str] = []
+        if skip:
+            self.notes.append(
+                "Nothing was measured, as --skip-measurement asked. Speed-ups are only modelled."
             )
-        return least
+        elif _is_worth_measuring(decisions):
+            try:
+                self._measure_on(
+                    stack.enter_context(measuring_lab(lab, decisions.measure.goal.version, progress))
+                )
+            except LabLostError:
+                raise
+            except ShardlabError as error:
+                self.notes.append(
+                    f"Speed-ups are only modelled, since they could not be measured: {brief(error)}"
+                )
+                progress.warn(self.notes[-1])
+        self.notes += measurement_notes(self.measured) if self.measured else ()
 
-    def _run(self, operation: Operation, shape: Shape) -> tuple[float, float]:
-        copy, is_one = self._loaded(shape.collection), operation.kind in WRITES and not operation.multi
-        limit = (
-            1
-            if is_one
-            else operation.limit
-            or next((each["$limit"] for each in operation.pipeline if "$limit" in each), None)
+    def _measure_on(self, lab: RunningLab) -> None:
+        assert lab.cluster
+        decisions, measure, meter = (
+            self._decisions,
+            self._decisions.measure,
+            WorkMeter(lab.cluster, lab.stack),
         )
-        find = Operation(
-            collection=copy.full_name, kind="find", filter=operation.filter, collation=operation.collation
-        )
-        run = explain_command(copy.database.client, copy.database.name, command_of(find))
-        # The first document is the one that the example was made from.
-        examined, matched = (
-            each + max(0, each - 1) * (self._scale - 1) for each in (run.docs_examined, run.returned)
-        )
-        is_page = shape.name and operation.kind == "find"
-        wanted = min(matched, limit or (_FIRST_BATCH if is_page else matched))
-        # A written-down query is taken to have an index, since the data may have come without its own.
-        return (
-            wanted if shape.name or examined <= matched else examined * (wanted + 1) / (matched + 1)
-        ), wanted
+        self.copies, self.measured = self._measured(lab, meter)
+        if not self.measured.corrected:
+            return
+        # With the corrected costs, a close rival may now be ahead. It must prove that on the shards too.
+        rival = best_design(measure, decisions.options, decisions.present)
+        if decisions.score.is_near(rival.score(), NOISE):
+            return
+        self._progress.say("The corrected model prefers other keys, so those are measured too")
+        first, corrections, score = decisions.design, measure.database.corrections, decisions.score
+        decisions.adopt({**first, **rival.design})
+        second = self._measured(lab, meter) if decisions.design else None
+        if score.is_near(decisions.score, ABOUT_EQUAL):
+            measure.database.correct(corrections)
+            decisions.adopt(first)
+        else:
+            self.copies, self.measured = second or (None, None)
+            self.notes.append("The model's first choice of keys measured worse than this one.")
 
-    def _loaded(self, name: str) -> Documents:
-        if self._copy is None:
-            self._copy, overview = self._scratch(name), self._sample.overview()
-            self._scale = self._sample.source_documents / len(overview)
-            self._copy.insert_many(overview)
-            for index in self._sample.schema.all_indexes:
-                with suppress(OperationFailure):
-                    self._copy.create_index(list(index.parts))
-        return self._copy
+    def _measured(self, lab: RunningLab, meter: WorkMeter) -> tuple[CopyPair, Measurement]:
+        decisions, measure = self._decisions, self._decisions.measure
+        copies = CopyPair(lab, measure, decisions.design, self._progress, _LOADED)
+        planned = copies.planned
+        requests = Requests(measure, planned.loaded, lambda operation: not planned.why_not(operation))
+        race = Race(requests, copies.unsharded, planned, meter)
+        if not race.kinds:
+            raise ShardlabError("The lab could run none of the workload's operations.")
+        measured = measure_and_correct(race, measure.database, decisions.design, self._progress)
+        decisions.adopt(decisions.design)
+        return copies, measured
+
+
+def _is_worth_measuring(decisions: Decisions) -> bool:
+    """Not without a workload or a key, and not for a key that `compare` will not recommend."""
+    measure = decisions.measure
+    if measure.goal.only and (key := decisions.choice(measure.goal.only).key):
+        return bool(measure.workload.shapes) and measure.advice[measure.goal.only].rating(key) != "poor"
+    return bool(measure.workload.shapes and decisions.design)

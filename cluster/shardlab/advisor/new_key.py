@@ -1,17 +1,21 @@
-"""A better key for one collection that is sharded already. It only reads, and needs no lab."""
+"""A better key for one live collection, for `diagnose`. It only reads, and needs no lab."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from shardlab.advisor.advising import advise, least_effort, used_fields
+from shardlab.advisor.inputs.collections import Sampled
+from shardlab.advisor.inputs.experiment import workload_of_one
 from shardlab.advisor.inputs.goal import MOST_SHARDS, Goal
 from shardlab.advisor.inputs.sample import sample_of
-from shardlab.advisor.inputs.sources import collection_source
+from shardlab.advisor.inputs.sources import collection_source, views_in
 from shardlab.advisor.inputs.spellings import parse_query
-from shardlab.advisor.judging.limits import REFUSED
-from shardlab.advisor.model.survey import local_sorter
+from shardlab.advisor.judging.decisions import Decisions
+from shardlab.advisor.judging.measure import Measure
+from shardlab.advisor.plan.writing import design_of
 from shardlab.common.connections import Client, Namespace
 from shardlab.keys.shard_key import ShardKey
+from shardlab.sharding.balancer import collection_chunk_size
 from shardlab.sharding.catalog import server_version
 from shardlab.workload.operation import Shape, Workload
 from shardlab.workload.refusals import WRITES_WITHOUT_KEY, Version
@@ -22,39 +26,66 @@ _SAMPLE = 5000
 
 @dataclass(frozen=True)
 class NewKey:
-    key: ShardKey | None  # None keeps the present key.
+    key: ShardKey | None  # None keeps the collection as it is.
     action: Literal["refine", "reshard", "keep"]
     why: str
-    refused: list[str]  # The writes that MongoDB would refuse under the key.
+    refused: list[str]  # Without a workload, the writes that MongoDB would refuse. A workload has none such.
 
 
-def advise_key(client: Client, namespace: Namespace, workload: Workload | None, shards: int) -> NewKey:
+def advise_key(
+    client: Client, namespace: Namespace, workload: Workload | None, shards: int, faults: Collection[str] = ()
+) -> NewKey:
+    """By the model and the search of `compare` and `plan`.
+
+    `faults` are the kinds that were seen on the real cluster, which outweighs what the model thinks of the
+    present key.
+    """
     source = collection_source(client, namespace, _SAMPLE)
     name, present, version = str(namespace), source.current_key, server_version(client)
-    logged = [shape for shape in workload.shapes if shape.collection == name] if workload else []
-    goal = Goal(
-        collection=name,
-        shapes=logged or _reads_by(present, name),
-        for_shards=max(2, min(MOST_SHARDS, shards)),
+    logged = workload if workload and any(shape.collection == name for shape in workload.shapes) else None
+    views = views_in(client, namespace.database) if logged else {}
+    _, operations, _ = workload_of_one(
+        namespace, namespace, [] if logged else _reads_by(present), logged, views
     )
-    with sample_of(source, 1, used=used_fields(logged), least=1) as sample:
-        advice = advise(sample, goal, local_sorter, least_effort, version)
-        best = advice.ranked[0]
-        if best.key == present or not best.recommendable:
+    goal = Goal(for_shards=max(2, min(MOST_SHARDS, shards)), version=version, only=name)
+    if present:
+        goal = replace(goal, chunk_size_mb=collection_chunk_size(client, namespace))
+    with sample_of(source, 1, least=1) as sample:
+        sampled = {view: Sampled(schema) for view, schema in views.items()} | {name: Sampled.of(sample)}
+        measure = Measure(sampled, operations, goal)
+        advice = measure.advice[name]
+        allowed = {name: [option.key for option in advice.ranked if _may_cure(option.key, present, faults)]}
+        key = Decisions(
+            measure, allowed if faults else {}, design_of({name: present} if present else {}, [])
+        ).keys.get(name)
+        if (
+            key is None
+            or key == present
+            or advice.of(key).broken
+            or (advice.rating(key) == "poor" and not faults)
+        ):
             return NewKey(None, "keep", "The advisor finds no key that is worth the change.", [])
-        refused = [finding.text for finding in best.broken if finding.kind == REFUSED]
     basis = "this workload" if logged else "the data alone, since no workload shows its operations"
     return NewKey(
-        best.key,
-        "refine" if present and best.key.extends(present) else "reshard",
-        f"{best.key} is the advisor's choice for {basis}.",
-        refused if logged else _kinds_refused(best.key, version),
+        key,
+        "refine" if present and key.extends(present) else "reshard",
+        f"{key} is the advisor's choice for {basis}.",
+        [] if logged else _kinds_refused(key, version),
     )
 
 
-def _reads_by(key: ShardKey | None, name: str) -> list[Shape]:
+def _may_cure(key: ShardKey, present: ShardKey | None, faults: Collection[str]) -> bool:
+    """Further fields can split a jumbo value. Only another start can spread a hot range of the key."""
+    if present is None:
+        return True
+    return (
+        not set(key.fields) <= set(present.fields) if "jumbo" in faults else key.parts[0] != present.parts[0]
+    )
+
+
+def _reads_by(key: ShardKey | None) -> list[Shape]:
     """With no workload, the best guess is that the application reads by the fields of its key."""
-    return [parse_query({field: stand_in(field) for field in key.fields}, name)] if key else []
+    return [parse_query({field: stand_in(field) for field in key.fields})] if key else []
 
 
 def _kinds_refused(key: ShardKey, version: Version) -> list[str]:

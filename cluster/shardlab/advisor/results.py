@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from shardlab.harness.work_meter import MeasuredSpeedup
 from shardlab.keys.profile import KeyProfile
 from shardlab.keys.shard_key import KeyDocument
 
@@ -17,6 +18,21 @@ Severity = Literal["problem", "warning", "note"]
 """A problem rules a key out, a warning counts against it, and a note only informs."""
 
 Rating = Literal["good", "fair", "poor", "impossible"]
+
+
+Action = Literal["shard", "leave", "keep", "refine", "reshard"]
+
+
+class Measurement(MeasuredSpeedup, kw_only=True):
+    """The workload, replayed on the sample: unsharded, and under the advised keys on four real shards."""
+
+    modelled: float  # What the model expected of that same replay, before any correction.
+    requests: int
+    replayed_work: float  # The part of the workload's work that the replay stands for.
+    scaled: list[
+        str
+    ]  # Operations that read far more in the log than on the sample, so the log's cost counts.
+    corrected: bool  # Whether the two differed so much that the model's costs were corrected one by one.
 
 
 class Finding(Struct, frozen=True):
@@ -60,7 +76,7 @@ class Limit(Struct, frozen=True):
 class ModelCheck(Struct, frozen=True, kw_only=True):
     """The model against the live trial, at the lab's number of shards."""
 
-    modelled_writes: float  # The busiest shard's share.
+    modelled_writes: float  # The busiest shard's share, as the model's findings give it.
     measured_writes: float
     modelled_reach: float | None  # The mean share of the shards that the same runs reach.
     measured_reach: float | None
@@ -139,6 +155,10 @@ class Candidate(Struct, frozen=True, kw_only=True):
     model_check: ModelCheck | None = None
     equal_to_best: bool = False  # The winner, and any key that is about as good.
 
+    @property
+    def is_recommendable(self) -> bool:
+        return self.rating in ("good", "fair")
+
 
 class Projection(Struct, frozen=True, kw_only=True):
     """Arithmetic on the measurements, not a measurement. Every view shows `label` beside it."""
@@ -155,9 +175,6 @@ class CommandText(Struct, frozen=True):
 
     language: Literal["shell", "mongosh"]
     text: str
-
-
-Step = CommandText  # As it was released.
 
 
 class Outcome(Struct, frozen=True):
@@ -199,5 +216,6 @@ class Comparison(Struct, frozen=True, kw_only=True):
     keys_searched: int = 0
     modelled_documents: int = 0  # The whole sample, of which a search tries only a part on real shards.
     alternatives: list[Candidate] = []  # A key that the search found to be better than all that were given.
+    measured: Measurement | None = None  # Of the recommended key.
     date: str = ""  # Of the run, in UTC.
     command: str = ""  # That made it, without credentials.

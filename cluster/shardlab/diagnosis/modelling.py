@@ -2,17 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
-from shardlab.advisor.advising import least_effort
+from shardlab.advisor.inputs.goal import FRESH_SHARE
 from shardlab.advisor.inputs.sample import DocumentStream, sample_of
 from shardlab.advisor.inputs.sources import views_in
-from shardlab.advisor.model.chance import without_chance
 from shardlab.advisor.model.collection import CollectionModel
-from shardlab.advisor.model.demands import Demand, demands_of
+from shardlab.advisor.model.demands import Demand, demands_of, least_effort
 from shardlab.advisor.model.layout import Layout
 from shardlab.advisor.model.survey import Shares, local_sorter
 from shardlab.common.connections import Client, Namespace
@@ -125,7 +124,10 @@ def _routed(
         collection.name, documents, None, collection.documents, schema=collection.schema, stored=None
     )
     with sample_of(stream, 1, least=1) as sample:
-        model = CollectionModel(sample, demands)
+        sample.put_in_order()
+        model = CollectionModel(
+            sample, demands, sample.bytes, sum(demand.work for demand in demands), FRESH_SHARE
+        )
         model.survey(key.fields, local_sorter)
         order = model.order(key)
         work = model.work(
@@ -140,6 +142,4 @@ def _routed(
         ):  # The check for a rising key has seen more than this sample's order.
             shares = np.eye(len(shards))[shards.index(takes_inserts)] if takes_inserts else work.storage
             rows[place] = rows[place].sum() * shares
-    is_drawn = work.variances > 0
-    expected = rows[~is_drawn].sum(axis=0) + rows[is_drawn].sum() * work.storage
-    return rows, without_chance(rows.sum(axis=0), expected, work.variances.sum())
+    return rows, replace(work, rows=rows, roaming=0 * work.roaming).load().by_shard()

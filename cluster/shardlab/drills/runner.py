@@ -23,6 +23,7 @@ from shardlab.drills.load import LANE, DrillLoad
 from shardlab.drills.preconditions import lanes_of
 from shardlab.drills.scripts import SCRIPTS, Stage
 from shardlab.drills.settings import DrillSettings
+from shardlab.keys.schema import CollectionSchema
 from shardlab.lifecycle.deployment import access_to
 from shardlab.lifecycle.observing.summary import summarise
 from shardlab.lifecycle.scaling import next_shard_name
@@ -31,6 +32,7 @@ from shardlab.lifecycle.temporary_changes import borrow_election_timeout, electi
 from shardlab.progress import SILENT, Progress
 from shardlab.sharding.balancer import set_collection_balancing
 from shardlab.sharding.chunks import spread
+from shardlab.sharding.schemas import create_like
 from shardlab.sharding.scratch import Scratch
 
 DATABASE = "shardlab_drill"
@@ -68,7 +70,7 @@ def _collection(cluster: Cluster, progress: Progress) -> Iterator[Namespace]:
         side_by_side(scratch.drop, scratch.claim([namespace.collection]))
         drop = RunCommand(DATABASE, {"drop": namespace.collection})
         change = record(client, f"the scratch collection {namespace}", drop)
-        scratch.create(namespace.collection)
+        create_like(client, namespace, scratch.marked(CollectionSchema()))
     try:
         yield namespace
     finally:

@@ -29,6 +29,7 @@ from shardlab.topology.nodes import LOOPBACK
 if TYPE_CHECKING:
     from shardlab.audit.call_sites import CallSites
     from shardlab.audit.findings import AuditReport
+    from shardlab.harness.work_meter import MeasuredSpeedup
     from shardlab.sharding.plan_file import PlanFile
 
 AUDIT_FAILED = 3
@@ -48,6 +49,7 @@ class RunResult(msgspec.Struct, frozen=True):
     exit_code: int
     command_exit_code: int
     audit: "AuditReport | None"
+    measured: "MeasuredSpeedup | None" = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,22 +121,32 @@ def kept_cluster(
         yield cluster
 
 
+@contextmanager
+def sharded_for(job: Job, cluster: Cluster, progress: Progress, *, is_kept: bool = False) -> Iterator[str]:
+    """Shard what the job asks for, and give the connection string on which it stays sharded.
+
+    A kept cluster has the job's collections already.
+    """
+    if not (job.plan or job.keys):
+        yield cluster.uri
+        return
+    from shardlab.harness.relay import kept_sharded
+
+    if not is_kept:
+        _shard(job, cluster, progress)
+    with kept_sharded(cluster, job.plan, job.keys, (LOOPBACK, job.port or 0)) as uri:
+        yield uri
+
+
 def run_job(
     job: Job, cluster: Cluster, progress: Progress = SILENT, *, is_kept: bool = False
 ) -> tuple[RunResult, Watched]:
-    """A kept cluster has the job's collections already."""
     with ExitStack() as stack:
-        uri = cluster.uri
-        if job.plan or job.keys:
-            from shardlab.harness.relay import kept_sharded
-
-            if not is_kept:
-                _shard(job, cluster, progress)
-            uri = stack.enter_context(kept_sharded(cluster, job.plan, job.keys, (LOOPBACK, job.port or 0)))
+        uri = stack.enter_context(sharded_for(job, cluster, progress, is_kept=is_kept))
         stack.callback(job.watch.cancel, cluster)
         job.watch.begin(cluster)
         sites = Path(stack.enter_context(TemporaryDirectory(prefix="shardlab-"))) if job.watch.audit else None
-        code = _run(job, cluster, uri, sites)
+        code = run_child(job, cluster, uri, sites)
         if code and job.logs:
             progress.say(save_logs(cluster, job.logs))
         watched = job.watch.finish(cluster, _call_sites_in(sites) if sites else None, job.plan)
@@ -166,7 +178,7 @@ def _shard(job: Job, cluster: Cluster, progress: Progress) -> None:
             shard_and_spread(client, namespace, key)
 
 
-def _run(job: Job, cluster: Cluster, uri: str, sites: Path | None) -> int:
+def run_child(job: Job, cluster: Cluster, uri: str, sites: Path | None = None) -> int:
     variables = dict.fromkeys(("MONGODB_URI", *job.uri_variables), uri)
     # So that shardlab's tasks and its pytest plugin, run by the command, use this same cluster.
     variables |= dict.fromkeys(("SHARDLAB_NAME", "SHARDLAB_ATTACH"), cluster.name)

@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
 from itertools import pairwise
+from random import Random
 from statistics import correlation
 from typing import Any, Literal
 
@@ -11,7 +13,8 @@ from msgspec import Struct
 
 Trend = Literal["rises", "falls"]
 
-MONOTONIC = 0.7
+_PAIRS = 2000
+_CLEAR = 20  # A trend has so many steps one way for each step the other way.
 TOO_FEW_VALUES, FEW_VALUES = 20, 100
 DOMINANT_SHARE = 0.2
 _NAMES_A_TIME = re.compile(
@@ -28,6 +31,7 @@ class KeyProfile(Struct, frozen=True, kw_only=True):
     top_share: float  # Of all documents, from 0 to 1.
     top_bytes: int
     monotonicity: float  # Rank correlation of key order with arrival order, from -1 to 1.
+    trend: Trend | None = None
     write_points: int  # Separate places in the key's order at which fresh writes land.
     missing_share: float  # Documents in which a field of the key is absent or null.
 
@@ -58,6 +62,7 @@ def profile_of(
         top_share=top_count / len(places),
         top_bytes=sum(size for size, value in zip(sizes, values, strict=True) if value == top),
         monotonicity=round(rising, 4),
+        trend=trend(places),
         # New values in a row fall into one gap between old ones.
         write_points=sum(
             b in fresh and (a is None or a in old or b in old) for a, b in pairwise([None, *ranks])
@@ -66,11 +71,29 @@ def profile_of(
     )
 
 
-def trend(monotonicity: float) -> Trend | None:
-    """Whether a key rises or falls as documents arrive."""
-    if abs(monotonicity) < MONOTONIC:
+def trend(values: Sequence[Any]) -> Trend | None:
+    """Whether values rise or fall as documents arrive. They must be in arrival order, and comparable.
+
+    It looks at random pairs that lie far apart. Those are in order even if some documents arrive late, and
+    they fall in with no cycle, such as that of devices that report in turn.
+    """
+    return trend_of_pairs((values[first], values[second]) for first, second in _far_pairs(len(values)))
+
+
+@lru_cache(8)
+def _far_pairs(count: int) -> list[list[int]]:
+    random = Random(0)
+    pairs = (sorted(random.choices(range(count), k=2)) for _ in range(min(_PAIRS, 4 * count)))
+    return [pair for pair in pairs if pair[1] - pair[0] >= count / _CLEAR]
+
+
+def trend_of_pairs(pairs: Iterable[tuple[Any, Any]]) -> Trend | None:
+    """For values of which only some orders are known. Each pair has the earlier one first."""
+    steps = Counter(bool(later > earlier) for earlier, later in pairs if later != earlier)
+    up, down = steps[True], steps[False]
+    if max(up, down) < _CLEAR * max(1, min(up, down)):
         return None
-    return "rises" if monotonicity > 0 else "falls"
+    return "rises" if up > down else "falls"
 
 
 def scarcity(values: int, documents: int) -> Literal["problem", "warning"] | None:

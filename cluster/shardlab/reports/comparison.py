@@ -27,24 +27,27 @@ def scenarios_view(scenarios: list[Listed]) -> RenderableType:
 
 
 def comparison_view(result: Comparison, *, details: bool = False) -> RenderableType:
-    """The evidence comes first, so that the verdict is what stays on the screen."""
+    """The verdict and the table of keys fill the first screen. The evidence follows."""
     tried = [candidate for candidate in result.candidates if candidate.rating != "impossible"]
     heading = (
         f"{result.title}: {result.documents:,} documents on {len(result.shards)} shards, "
         f"MongoDB {result.server_version}"
     )
+    notes = [*result.notes, *_where(tried)] if details else _where(tried)
     sections = [
-        plain(heading, "bold"),
-        _bullets([*result.notes, *_where(tried)], "dim"),
-        _values(tried) if details else None,
-        _findings(result) if details else None,
+        _verdict(result),
+        _summary(result),
         # A scenario's lesson is often in what its queries cost.
         *(_queries(tried, result.for_shards) if details or result.lesson else ()),
         _zones(tried),
         _projection(result, tried),
         _expectations(result),
-        _summary(result),
-        _verdict(result),
+        _values(tried) if details else None,
+        _findings(result) if details else None,
+        Group(
+            plain(heading if details else f"{heading}. --details tells how it was judged.", "dim"),
+            _bullets(notes, "dim"),
+        ),
     ]
     return Group(*[part for section in sections if section is not None for part in ("", section)][1:])
 

@@ -1,32 +1,34 @@
-"""A plan in the terminal: the decisions and the worst problems. The page and the JSON hold the rest."""
+"""A plan in the terminal: the answer first, and the rest on request."""
+
+from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
+from rich.table import Table
 from rich.text import Text
 
 from shardlab.advisor.plan.results import CollectionPlan, Plan, Problem
 from shardlab.common.wording import counted
+from shardlab.harness.work_meter import MeasuredSpeedup
 from shardlab.keys.shard_key import ShardKey
 from shardlab.reports.terminal import plain, size, table
 
-_MOST_PROBLEMS = 8
-_EXPLAINED = (
-    "unique index",
-    "no possible key",
-    "refused",
-    "gains nothing",
-    "better key",
-    "pinned, not the best",
-)
-_STYLES = {
-    "refused": "bold red",
-    "limit": "bold yellow",
-    "not-judged": "bold",
-}  # These kinds are always shown.
+_MOST_COLLECTIONS = 8
+_VERBS = {"shard": "", "keep": "keep ", "refine": "refine to ", "reshard": "reshard to "}
+_URGENT = ("refused", "broken-limit", "different-answer")
+_STYLES = dict.fromkeys(_URGENT, "bold red") | {"not-judged": "bold"}
 
 
 def key_text(collection: CollectionPlan) -> str:
     return str(ShardKey.parse(collection.key)) if collection.key else ""
+
+
+def runner_up_text(collection: CollectionPlan) -> str:
+    return (
+        f"{ShardKey.parse(collection.runner_up)} ({collection.why_not_runner_up})"
+        if collection.runner_up
+        else ""
+    )
 
 
 def share_text(share: float) -> str:
@@ -34,8 +36,9 @@ def share_text(share: float) -> str:
 
 
 def by_urgency(problems: list[Problem]) -> list[Problem]:
-    """Refusals first, however rare, and what was not judged last. Otherwise still by share."""
-    return sorted(problems, key=lambda each: (each.kind != "refused", each.kind == "not-judged"))
+    """What fails comes first, however rare, and what was not judged last. Otherwise still by share."""
+    places = {kind: place for place, kind in enumerate(_URGENT)} | {"not-judged": len(_URGENT) + 1}
+    return sorted(problems, key=lambda problem: places.get(problem.kind, len(_URGENT)))
 
 
 def senders_text(problem: Problem) -> str:
@@ -60,65 +63,105 @@ def cost_text(plan: Plan) -> str:
     )
 
 
-def plan_view(plan: Plan) -> RenderableType:
-    """The verdict comes last, so that it is what stays on the screen."""
-    decisions = table("Collection", "Decision", "Why", ">Work", f">At {size(plan.size_bytes)}")
-    for each in plan.collections:
-        word = each.action + " on" * (each.action == "shard") + " to" * (each.action in ("refine", "reshard"))
-        decision = plain(f"{word} {key_text(each)}", "green") if each.key else plain("leave", "dim")
-        cells = (each.why, share_text(each.work_share), size(each.projected_bytes))
-        decisions.add_row(plain(each.collection), decision, *map(plain, cells))
-    if plan.transactions.count:
-        commits = 1 - sum(each.work_share for each in plan.collections)
-        decisions.add_row(plain("commits of transactions", "dim"), "", "", plain(share_text(commits), "dim"))
-    remarks = [
-        f"{each.collection}: {' '.join(each.reasons[:2])}"
-        for each in plan.collections
-        if each.why in _EXPLAINED
-    ]
-    remarks += [
-        f"{each.collection}: these then ask more shards: {'; '.join(each.gets_worse)}"
-        for each in plan.collections
-        if each.gets_worse
-    ]
-    remarks += [f"{', '.join(group.fields)}: {group.reasons[0]}" for group in plan.groups]
-    if plan.against:
-        remarks += [f"Your plan: {each}" for each in (*plan.against.limits, *plan.against.differences)]
-    ordered = by_urgency(plan.problems)
-    shown = [each for place, each in enumerate(ordered) if place < _MOST_PROBLEMS or each.kind in _STYLES]
-    shown = shown[: 3 * _MOST_PROBLEMS]
-    parts: list[RenderableType] = [decisions, "", *(part for each in remarks for part in (plain(each), ""))]
-    if shown:
-        parts += [
-            plain("What breaks: refusals, then by share of the workload", "bold"),
-            *map(_problem, shown),
-            "",
+def measured_text(measured: MeasuredSpeedup, shards: Sequence[str]) -> str:
+    """What `run --measure` prints."""
+    work = [f"  {shard}: {share:.0%}" for shard, share in zip(shards, measured.work_by_shard, strict=True)]
+    spread = f"{measured.low:.1f} to {measured.high:.1f}, " if measured.rounds > 1 else ""
+    doubt = (
+        "" if measured.is_steady or measured.rounds == 1 else " A longer load would give a steadier figure."
+    )
+    return "\n".join(
+        [
+            "CPU time under the plan, as a share of the unsharded run's:",
+            *work,
+            f"  all shards: {measured.total_work:.0%}, routers: {measured.router_work:.0%}",
+            f"On {measured.shards} shards it carries {measured.factor:.2f} times the load of one server "
+            f"({spread}{counted(measured.rounds, 'round')}).{doubt}",
         ]
-    if hidden := len(plan.problems) - len(shown):
-        parts.append(plain(f"{counted(hidden, 'more problem')} in --report and --json.", "dim"))
-    where = f"Measured by replay on {plan.lab_shards} shards. Sizes, keys and speed-ups are modelled."
-    parts += [*(plain(note, "dim") for note in (*plan.notes, where)), ""]
-    curves = table("Times the load of one server, by shards", *(f">{each.shards}" for each in plan.speedup))
+    )
+
+
+def plan_view(plan: Plan, *, details: bool = False) -> RenderableType:
+    """One screen: the decision, its gain, the keys, and the first things to change.
+
+    `details` adds the rest.
+    """
+    decision, *others = plan.verdict_lines
+    parts: list[RenderableType] = [
+        plain(decision, "bold"),
+        *map(plain, others),
+        *_keys(plan, details=details),
+    ]
+    if plan.changes:
+        parts += [plain("Change these first:", "bold"), _changes(plan)]
+    if details:
+        return Group(*parts, "", *_details(plan))
+    more = (
+        f"--details or --report tells all {counted(len(plan.problems), 'problem')}, the reasons and the cost."
+    )
+    return Group(*parts, plain(more, "dim"))
+
+
+def _keys(plan: Plan, *, details: bool) -> Iterator[RenderableType]:
+    by_work = sorted(plan.collections, key=lambda collection: -collection.work_share)
+    sharded, left = [one for one in by_work if one.key], [one for one in by_work if not one.key]
+    most = len(by_work) if details else _MOST_COLLECTIONS
+    if sharded:
+        keys = table("Collection", ">Work", "Key", "Runner-up")
+        for collection in sharded[:most]:
+            cells = plain(collection.collection), plain(share_text(collection.work_share))
+            key = plain(f"{_VERBS[collection.action]}{key_text(collection)}", "green")
+            keys.add_row(*cells, key, plain(runner_up_text(collection), "dim"))
+        if sharded[most:]:
+            keys.add_row(plain(f"and {len(sharded[most:])} more", "dim"))
+        yield keys
+    for group in plan.groups:
+        if group.zones:
+            yield plain(
+                f"Kept together by zones: {_names([name.partition('.')[2] for name in group.fields], most)}"
+            )
+    if left:
+        named = [f"{collection.collection.partition('.')[2]} ({collection.why})" for collection in left]
+        yield plain(f"Unsharded: {_names(named, most)}")
+
+
+def _names(names: list[str], most: int) -> str:
+    return ", ".join([*names[:most], *([f"and {len(names[most:])} more"] if names[most:] else [])])
+
+
+def _changes(plan: Plan) -> RenderableType:
+    grid = Table.grid(padding=(0, 1))
+    for number, change in enumerate(plan.changes, start=1):
+        action = change.remedy.partition(". ")[0].rstrip(".")  # The other sentences add the caveats.
+        result = f"then {change.speedup_if_cured:.1f} times" if change.speedup_if_cured else change.kind
+        subject = plain(change.subject, _STYLES.get(change.kind, "yellow"))
+        grid.add_row(f"{number}.", Text.assemble(subject, plain(f": {action} ({result}).")))
+    return grid
+
+
+def _details(plan: Plan) -> Iterator[RenderableType]:
+    curves = table("Times the load of one server, by shards", *(f">{point.shards}" for point in plan.speedup))
     for label, points in curves_of(plan).items():
         curves.add_row(label, *(f"{factor:.1f}" for factor in points.values()))
-    parts += [curves, "", plain(plan.verdict, "bold"), *[plain(cost_text(plan))] * bool(plan.roll_out)]
-    if change := plan.best_change:
-        parts.append(
-            plain(
-                f"The change that would gain most, to {change.speedup_if_cured:.1f} times: "
-                f"{change.subject}. {change.effect} {change.remedy}"
-            )
-        )
-    return Group(*parts)
+    yield from (curves, "")
+    for collection in plan.collections:
+        yield plain(f"{collection.collection}: {' '.join(collection.reasons)}")
+    yield from (plain(f"{', '.join(group.fields)}: {' '.join(group.reasons)}") for group in plan.groups)
+    if plan.against:
+        yield from (plain(f"Your plan: {text}") for text in (*plan.against.limits, *plan.against.differences))
+    if plan.problems:
+        yield from ("", plain("What breaks: refusals and broken limits, then by share of the work", "bold"))
+        yield from map(_problem, by_urgency(plan.problems))
+    yield ""
+    if plan.roll_out:
+        yield plain(cost_text(plan))
+    yield from (plain(note, "dim") for note in plan.notes)
 
 
 def _problem(problem: Problem) -> RenderableType:
-    kind = problem.kind + " (modelled)" * (problem.evidence == "modelled")
-    heading = Text.assemble(
-        f"{share_text(problem.share):>4} ",
-        (kind, _STYLES.get(problem.kind, "yellow")),
-        " ",
-        plain(problem.subject),
-    )
-    lines = filter(None, (senders_text(problem), f"{problem.effect} {problem.remedy}"))
+    kind = f"{problem.kind} (modelled)" if problem.evidence == "modelled" else problem.kind
+    share = f"{share_text(problem.share):>4} "
+    heading = Text.assemble(share, (kind, _STYLES.get(problem.kind, "yellow")), " ", plain(problem.subject))
+    gain = f" Then it carries {problem.speedup_if_cured:.1f} times." if problem.speedup_if_cured else ""
+    lines = filter(None, (senders_text(problem), f"{problem.effect} {problem.remedy}{gain}"))
     return Group(heading, *(Padding(plain(line, "dim"), (0, 0, 0, 5), expand=False) for line in lines))

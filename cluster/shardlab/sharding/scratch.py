@@ -1,9 +1,11 @@
-"""The collections and zones that an experiment makes, told apart from the user's by a mark."""
+"""Collections that shardlab makes to try something on: copies of the user's, and those of an experiment."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
 
 from msgspec.structs import replace
+from pymongo.errors import BulkWriteError
 
 from shardlab.common.changes.making import scratch_collection, scratch_zones
 from shardlab.common.changes.undoing import remove_zones
@@ -13,12 +15,42 @@ from shardlab.errors import ShardlabError
 from shardlab.keys.schema import CollectionSchema
 from shardlab.sharding.schemas import create_like
 
-SURVEY = "shardlab_survey"
+_DUPLICATE_KEY = 11000
+
+
+class ScratchCopy:
+    """Collections that are like the user's. In a throw-away lab they have the user's own names."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+
+    def namespace(self, name: str) -> Namespace:
+        return Namespace(*name.split(".", 1))
+
+    def documents(self, name: str) -> Documents:
+        return self.namespace(name).on(self.client)
+
+    def create(self, name: str, schema: CollectionSchema) -> None:
+        """With its options and indexes. A validator is not enforced: it has no bearing on sharding, and
+        made-up or old documents need not pass it."""
+        unchecked = {"validationLevel": "off"} if "validator" in schema.options else {}
+        create_like(self.client, self.namespace(name), schema, **unchecked)
+
+    def load(self, name: str, documents: Sequence[Mapping[str, Any]]) -> None:
+        """One that repeats a unique value is left out: a sample of a live collection can hold such a pair."""
+        try:
+            self.documents(name).insert_many(documents, ordered=False)  # type: ignore[arg-type]
+        except BulkWriteError as error:
+            if any(failure["code"] != _DUPLICATE_KEY for failure in error.details["writeErrors"]):
+                raise
 
 
 class Scratch:
+    """The collections and zones of an experiment, which may stay. A mark tells them from the user's."""
+
     def __init__(self, client: Client, database: str, owner: str) -> None:
         self._client, self._database, self._owner = client, client[database], owner
+        self.database = database
         # A comment in the validator: the mark is made with the collection and goes with it.
         self._mark = f"Made by shardlab {owner}, which replaces it on its next run."
         self._zone_prefix = f"shardlab:{database}:"
@@ -27,25 +59,23 @@ class Scratch:
         """The collections that the last run left. Refuses if a wanted name is someone else's."""
         existing = {each["name"]: each.get("options", {}) for each in self._database.list_collections()}
         own = [name for name, options in existing.items() if self._is_own(name, options)]
-        if taken := [name for name in [*wanted, SURVEY] if name in existing and name not in own]:
+        if taken := [name for name in wanted if name in existing and name not in own]:
             raise ShardlabError(
                 f"{self._database.name}.{taken[0]} exists, and {self._owner} did not make it, so nothing was "
                 "changed. Rename or drop that collection, or use another cluster with --name."
             )
-        return [name for name in own if name != SURVEY]
+        return own
 
     def clear(self, own: list[str]) -> None:
         self.remove_zones()
         side_by_side(self.drop, own)
 
-    def create(self, name: str, schema: CollectionSchema | None = None) -> Documents:
-        schema, namespace = schema or CollectionSchema(), Namespace(self._database.name, name)
+    def marked(self, schema: CollectionSchema) -> CollectionSchema:
         if schema.time_field:  # It can have no validator, so an index that nothing uses bears the mark.
             mark = {"key": {"shardlab_mark": 1}, "name": self._mark, "hidden": True}
-            return create_like(self._client, namespace, replace(schema, indexes=[mark, *schema.indexes]))
+            return replace(schema, indexes=[mark, *schema.indexes])
         validator = schema.options.get("validator", {}) | {"$comment": self._mark}
-        unchecked = {} if "validator" in schema.options else {"validationLevel": "off"}
-        return create_like(self._client, namespace, schema, validator=validator, **unchecked)
+        return replace(schema, options=schema.options | {"validator": validator})
 
     def _is_own(self, name: str, options: Document) -> bool:
         if "timeseries" in options and not name.startswith("system."):
@@ -66,9 +96,6 @@ class Scratch:
         """Every `zone` goes when the block ends, or after a kill."""
         return scratch_zones(self._client, self._zone_prefix)
 
-    @contextmanager
-    def temporary_collection(self, name: str) -> Iterator[Documents]:
-        """A claimed name's collection, which goes when the block ends, or after a kill."""
-        self.drop(name)
-        with scratch_collection(self._client, Namespace(self._database.name, name)):
-            yield self.create(name)
+    def temporary_collection(self, name: str) -> AbstractContextManager[object]:
+        """A claimed name's collection goes when the block ends, or after a kill."""
+        return scratch_collection(self._client, Namespace(self._database.name, name))

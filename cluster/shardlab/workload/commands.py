@@ -10,7 +10,7 @@ from shardlab.workload.pipelines import leading_filter
 
 # Sessions, concerns and timeouts are left behind: they belong to the run that sent them.
 _OPTIONS: dict[Kind, tuple[str, ...]] = {
-    "find": ("projection", "skip", "hint", "min", "max", "let", "allowDiskUse"),
+    "find": ("projection", "skip", "hint", "min", "max", "let", "allowDiskUse", "filemd5"),
     "aggregate": ("hint", "let", "allowDiskUse"),
     "count": ("skip", "hint"),
     "distinct": ("hint",),
@@ -19,7 +19,7 @@ _OPTIONS: dict[Kind, tuple[str, ...]] = {
     "delete": ("hint", "let"),
 }
 _SPELLINGS = {"findandmodify": "findAndModify", "mapreduce": "mapReduce"}
-OPERATION_COMMANDS = frozenset({*_OPTIONS, *_SPELLINGS, "insert", "mapReduce", "bulkWrite"})
+OPERATION_COMMANDS = frozenset({*_OPTIONS, *_SPELLINGS, "insert", "mapReduce", "bulkWrite", "filemd5"})
 
 
 def command_of(operation: Operation, name: str | None = None) -> Document:
@@ -64,6 +64,9 @@ def operations_in(command: Document, database: str, **known: Any) -> list[Operat
     known = {"comment": as_label(command.get("comment"))} | known
     if name == "bulkWrite":
         return list(_bulk_statements(command, known))
+    if name == "filemd5":  # It reads the chunks of one GridFS file, and so counts as a find with a mark.
+        chunks, query = f"{database}.{command.get('root') or 'fs'}.chunks", {"files_id": command[name]}
+        return [Operation(collection=chunks, kind="find", filter=query, options={"filemd5": True}, **known)]
     if name == "insert":
         documents = command.get("documents", ())
         return [Operation(collection=collection, kind="insert", document=one, **known) for one in documents]

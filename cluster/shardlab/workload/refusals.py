@@ -22,6 +22,7 @@ _NOT_ONE_VALUE = 54
 _NOT_IN_A_PIPELINE = (2, 5626500)
 # From here on, mongos finds the one document first and then writes to its shard.
 WRITES_WITHOUT_KEY = (7, 1)
+_GRIDFS_KEYS = ((("files_id", 1),), (("files_id", 1), ("n", 1)))
 _JOINS_IN_TRANSACTIONS = (8, 0)
 # Adding the key to `on` is not enough: the fields of `on` then need a unique index of their own.
 MERGE_REMEDY = "leave out `on`, so that it matches on _id and the shard key"
@@ -49,6 +50,8 @@ def refusal_of(
     """Of several, one that is certain."""
     if operation.kind == "insert":
         return _of_insert(operation, key)
+    if "filemd5" in operation.options and key.parts not in _GRIDFS_KEYS:
+        return Refusal("filemd5 needs the key files_id:1 or files_id:1,n:1", codes=(20,))
     if operation.transaction and operation.kind == "distinct":
         return Refusal("a transaction cannot run distinct on a sharded collection")
     if operation.transaction and operation.via and version < _JOINS_IN_TRANSACTIONS:

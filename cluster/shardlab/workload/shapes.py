@@ -59,6 +59,8 @@ def detail_of(operation: Operation, mask: Mask = masked_path) -> str:
         parts.append(f"collation {operation.collation.get('locale')}")
     if operation.via == "mapReduce":
         parts.append("mapReduce")
+    if "filemd5" in operation.options:
+        parts.append("filemd5")
     stages = [(name, body) for stage in operation.pipeline for name, body in stage.items()]
     while stages and stages[0][0] == "$match":
         del stages[0]

@@ -4,20 +4,18 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from random import Random
-from typing import IO
 
 import bson
 from bson.raw_bson import RawBSONDocument
 from pymongo.errors import OperationFailure
 
-from shardlab.advisor.inputs.sample import CODEC, DocumentStream, Sample, sample_of
+from shardlab.advisor.inputs.sample import CODEC, LAB_BYTES, DocumentStream, KeptDocuments, Sample, sample_of
 from shardlab.advisor.inputs.sources import collection_source
 from shardlab.common.connections import Client, Document, Namespace
-from shardlab.common.reservoir import Reservoir
 from shardlab.common.wording import did_you_mean
 from shardlab.data.destinations import bucket_sink
 from shardlab.data.readers.dumps import is_servers_own, open_dump
@@ -28,10 +26,12 @@ from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.keys.times import moment
 from shardlab.progress import Progress
-from shardlab.sharding.catalog import users_sharded
+from shardlab.sharding.catalog import server_version, users_sharded
 from shardlab.sharding.plan_file import Together
 from shardlab.sharding.schemas import NOT_ALLOWED, create_like, read_schema
 from shardlab.sharding.steps.laying_out import ZONE_PREFIX
+from shardlab.sharding.zones import stored_ranges
+from shardlab.workload.refusals import Version
 
 MAX_COLLECTIONS = 500
 # However many collections share the sample, each needs this much to tell 16 shards apart.
@@ -44,11 +44,24 @@ Scratch = Callable[[str], tuple[Client, Namespace]]
 
 @dataclass(frozen=True)
 class Sampled:
+    """One collection of the source: its rules, its size, and a sample of its documents."""
+
     schema: CollectionSchema
     documents: int = 0
     bytes: int = 0
-    picks: list[Document] = field(default_factory=list)  # Few enough to keep in memory.
     sample: Sample | None = None  # None for a view, and with no documents.
+    index_entries: int = 0  # In each index: one for each document, or for each bucket of a time series.
+    picks: list[Document] = field(default_factory=list)  # Few enough to keep in memory.
+
+    @classmethod
+    def of(cls, sample: Sample, size: int | None = None, buckets: int | None = None) -> "Sampled":
+        """`size` is in bytes, where the source tells it."""
+        size = size or sample.bytes * sample.source_documents // len(sample)
+        picks = [sample.document(place) for place in sample.some(_PICKS, LAB_BYTES)]
+        Random(0).shuffle(picks)
+        return cls(
+            sample.schema, sample.source_documents, size, sample, buckets or sample.source_documents, picks
+        )
 
     def arrivals(self) -> list[datetime]:
         """When some of the documents were made, if they tell."""
@@ -60,6 +73,7 @@ class Sampled:
 class Source:
     def __init__(self, name: str, schemas: dict[Namespace, CollectionSchema], database: str | None) -> None:
         self.name, self.notes = name, list[str]()
+        self.version: Version | None = None  # Of the source's server, where it is known.
         self.schemas = {
             str(each): schemas[each]
             for each in sorted(schemas)
@@ -85,12 +99,8 @@ class Source:
         real = [name for name, each in found.items() if not each.schema.is_view]
         most = max(min(total, _LEAST_SAMPLE), total // max(1, len(real)))
         for name, stream, size in self._streams(real, most, scratch, progress):
-            stream = replace(stream, find_order=False)  # The workload has a say in that.
             sample = stack.enter_context(sample_of(stream, 1, least=1))
-            size = size or sample.bytes * sample.source_documents // len(sample)
-            overview = sample.overview()
-            picks = Random(0).sample(overview, min(_PICKS, len(overview)))
-            found[name] = Sampled(stream.schema, sample.source_documents, size, picks, sample)
+            found[name] = Sampled.of(sample, size, stream.buckets)
         self.notes += dict.fromkeys(note for each in found.values() for note in each.schema.unseen)
         return found
 
@@ -125,6 +135,7 @@ class ServerSource(Source):
             ) from error
         schemas = {each: read_schema(client, each) for each in namespaces if not is_servers_own(each)}
         super().__init__(name, {each: schema for each, schema in schemas.items() if schema}, database)
+        self.version = server_version(client)
 
     def _streams(
         self, names: list[str], most: int, scratch: Scratch, progress: Progress
@@ -141,9 +152,10 @@ class ServerSource(Source):
         with suppress(OperationFailure):  # Sampling has said what this user may not read.
             found = (each for each in users_sharded(self._client) if str(each.namespace) in self.schemas)
             keys = {str(each.namespace): each.key for each in found}
-            for each in self._client.config.tags.find({"ns": {"$in": list(keys)}}).sort("min"):
-                if each["tag"].startswith(ZONE_PREFIX):
-                    starts[each["ns"]].append(next(iter(each["min"].values())))
+            for name in keys:
+                for pinned in stored_ranges(self._client, Namespace(*name.split(".", 1))):
+                    if pinned["tag"].startswith(ZONE_PREFIX):
+                        starts[name].append(next(iter(pinned["min"].values())))
         groups = {sort_key(own): [name for name in starts if starts[name] == own] for own in starts.values()}
         return keys, [
             Together(collections=names, split_at=[] if keys[names[0]].starts_hashed else starts[names[0]][1:])
@@ -163,32 +175,24 @@ class DumpSource(Source):
     ) -> Iterator[tuple[str, DocumentStream, int | None]]:
         wanted = {Namespace(*name.split(".", 1)) for name in names}
         with tempfile.TemporaryFile(prefix="shardlab-") as file:
-            kept: dict[Namespace, Reservoir[tuple[int, int]]] = defaultdict(
-                lambda: Reservoir(most, Random(1))
-            )
+            kept: dict[Namespace, KeptDocuments] = defaultdict(lambda: KeptDocuments(file, most, Random(1)))
             sizes = Counter[Namespace]()
             with progress.bar(f"Sampling {self.name}", self._dump.disk_bytes, "bytes") as advance:
                 for namespace, raw in self._dump.documents(wanted, advance, buckets=True):
                     sizes[namespace] += len(raw)
                     if kept[namespace].admits():
-                        kept[namespace].keep((file.tell(), file.write(raw)))
-            for namespace, each in kept.items():
-                name, total = str(namespace), each.seen
+                        kept[namespace].keep(raw)
+            for namespace, own in kept.items():
+                name, total, buckets = str(namespace), own.seen, None
                 schema = self.schemas[name]
-                documents: Iterator[Document] = (bson.decode(raw, CODEC) for raw in _read(file, each))
+                documents: Iterator[Document] = (bson.decode(raw, CODEC) for raw in own)
                 if schema.time_field:
-                    documents, count = _unpacked(_read(file, each), schema, most, *scratch(name))
-                    total = count * each.seen // len(each.items())
+                    documents, count = _unpacked(iter(own), schema, most, *scratch(name))
+                    total, buckets = count * own.seen // len(own.table()), own.seen
                 stream = DocumentStream(
-                    name, documents, most, total, schema=schema, order_by=schema.time_field
+                    name, documents, most, total, schema=schema, order_by=schema.time_field, buckets=buckets
                 )
                 yield name, stream, sizes[namespace]
-
-
-def _read(file: IO[bytes], kept: Reservoir[tuple[int, int]]) -> Iterator[bytes]:
-    for offset, size in kept.items():
-        file.seek(offset)
-        yield file.read(size)
 
 
 def _unpacked(

@@ -43,9 +43,7 @@ def examples_for(shape: Shape, sample: Sample, count: int = RUNS) -> list[Operat
             else [with_values(each, sample.document(0)) for each in given]
         )
     # A document that lacks a field would ask for null. A log's fields may be absent for good: look less far.
-    places = (
-        sample.shuffled if shape.name else Random(0).sample(range(len(sample)), min(len(sample), 4 * count))
-    )
+    places = sample.shuffled if shape.name else sample.shuffled[: 4 * count]
     having = (each for each in map(sample.document, places) if _has(each, fields))
     found = list(islice(having, count))
     if not found and shape.name:

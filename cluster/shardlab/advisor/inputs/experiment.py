@@ -1,8 +1,10 @@
 """One experiment, whether a scenario file or `compare`'s flags described it."""
 
+import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,16 +12,21 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from shardlab.advisor.inputs.expectations import Expectation
-from shardlab.advisor.inputs.goal import Goal
+from shardlab.advisor.inputs.goal import FRESH_SHARE, Goal
 from shardlab.advisor.inputs.spellings import ScenarioZone
 from shardlab.common.connections import Namespace
+from shardlab.common.wording import counted, did_you_mean
 from shardlab.errors import ShardlabError
 from shardlab.keys.indexes import Index
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
+from shardlab.workload.joins import Schemas, on_collections
+from shardlab.workload.operation import Shape, Workload
+from shardlab.workload.refusals import Version
 
 MAX_KEYS = 12
 MAX_OPERATIONS = 100
+_MOST_LOGGED_SHAPES = 200
 
 Placement = Literal["by-hand", "balancer"]
 
@@ -51,15 +58,18 @@ class Experiment:
     title: str
     owner: str  # Marks the collections it makes; a later run with the same owner replaces them.
     database: str
-    keys: dict[
-        str, ShardKey
-    ]  # By the name of the collection that tries the key. Empty to have some proposed.
-    goal: Goal = field(default_factory=Goal)
+    collection: str  # As the workload names it.
+    keys: dict[str, ShardKey]  # By the name of the collection that tries each. Empty to have some proposed.
+    searches: bool = False  # Whether to look for other keys too.
+    workload: Workload = field(default_factory=Workload)
+    views: Schemas = field(default_factory=dict)  # Through which the workload may reach the collection.
+    version: Version | None = None  # Of the source's server. Without one, the lab's counts.
+    keeps_copies: bool = True  # Whether the trials' collections stay, to be explored.
     destination: RealCollection
     lesson: str = ""
     indexes: list[Index] = field(default_factory=list)  # Beside the destination's own.
     zones: list[ScenarioZone] = field(default_factory=list)
-    fresh_share: float = 0.2
+    fresh_share: float = FRESH_SHARE
     chunk_size_mb: int | None = None
     placement: Placement = "by-hand"
     populated: bool = False
@@ -77,6 +87,17 @@ class Experiment:
         more = {index.parts: index.spec() for index in self.indexes if index.parts not in present}
         return replace(own, indexes=[*own.indexes, *more.values()])
 
+    def goal(self, asked: Goal, lab_version: Version) -> Goal:
+        """`asked` gives the number of shards and the size."""
+        return dataclasses.replace(
+            asked,
+            version=self.version or lab_version,
+            only=self.collection,
+            keys={self.collection: list(self.keys.values())},
+            search=self.searches,
+            fresh_share=self.fresh_share,
+        )
+
     def indexes_to_build(self, key: ShardKey) -> list[Index]:
         """The secondary indexes that the trials had, and that the destination still lacks."""
         present = {key.parts, (("_id", 1),), *(index.parts for index in self.destination.schema.all_indexes)}
@@ -87,6 +108,69 @@ class Experiment:
 
     def can_zone(self, key: ShardKey) -> bool:
         return all(zone.fits(key) for zone in self.zones)
+
+
+def workload_of_one(
+    origin: Namespace | Path,
+    namespace: Namespace,
+    written: Sequence[Shape],
+    logged: Workload | None,
+    views: Schemas,
+) -> tuple[str, Workload, list[str]]:
+    """The name under which a workload knows the collection, the operations that reach it, and notes on them.
+
+    Beside a log, a written-down query's weight counts as so many operations.
+    """
+    if logged is None:
+        return str(namespace), Workload(shapes=[_on(str(namespace), shape) for shape in written]), []
+    reached = [
+        [part.collection for part in on_collections(shape.examples[0], views)] for shape in logged.shapes
+    ]
+    name = _logged_name(list(dict.fromkeys(chain.from_iterable(reached))), origin)
+    shapes = [shape for shape, own in zip(logged.shapes, reached, strict=True) if name in own]
+    count = sum(shape.count for shape in shapes)
+    notes = [
+        f"The workload holds {counted(round(count), 'operation')} on {name}, in "
+        f"{counted(len(shapes), 'shape')}."
+    ]
+    if rare := shapes[_MOST_LOGGED_SHAPES:]:
+        share = sum(shape.count for shape in rare) / count
+        notes.append(f"The {len(rare):,} rarest shapes, {share:.1%} of it, were left out.")
+    # A transaction that uses other collections too can be judged only together with them, by `plan`.
+    transactions = [
+        kind
+        for kind in logged.transactions
+        if all(operation.collection == name for example in kind.examples for operation in example)
+    ]
+    shapes = [*(_on(name, shape) for shape in written), *shapes[:_MOST_LOGGED_SHAPES]]
+    return name, replace(logged, shapes=shapes, transactions=transactions), [*notes, *logged.warnings]
+
+
+def _on(name: str, shape: Shape) -> Shape:
+    return replace(shape, collection=name, examples=[replace(one, collection=name) for one in shape.examples])
+
+
+def _logged_name(logged: list[str], source: Namespace | Path) -> str:
+    """A file stands for the collection that it is named after, or else for the only one in the workload."""
+    listing = f"It has operations on {', '.join(logged[:10])}." if logged else "It has none at all."
+    if isinstance(source, Namespace):
+        if str(source) in logged:
+            return str(source)
+        raise ShardlabError(
+            f"--workload has no operation on {source}.{did_you_mean(str(source), logged)} {listing}"
+        )
+    whole = [
+        name
+        for name in logged
+        if f"{source.parent.name}.{source.name}".startswith(f"{name}.") or source.name.startswith(f"{name}.")
+    ]
+    by_collection = [name for name in logged if source.name.startswith(f"{name.partition('.')[2]}.")]
+    if len(matches := whole or by_collection or logged) == 1:
+        return matches[0]
+    raise ShardlabError(
+        f"--workload does not tell which collection {source.name} holds. {listing} "
+        "Name the file after it, as in DATABASE.COLLECTION.json."
+    )
 
 
 def check_keys(keys: list[ShardKey]) -> None:

@@ -1,33 +1,56 @@
-"""What the model is asked: for which workload, how many shards, and how much data."""
+"""What the model is asked: for how many shards, how much data, and which keys."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from shardlab.errors import ShardlabError
 from shardlab.keys.shard_key import ShardKey
-from shardlab.workload.joins import Schemas
-from shardlab.workload.operation import Shape
+from shardlab.sharding.balancer import DEFAULT_CHUNK_SIZE_MB
+from shardlab.workload.refusals import Version
 
 GB = 1024**3
 DEFAULT_SHARDS, MOST_SHARDS = 16, 64
-# With no size given, a key must hold to the first, and is warned of unless it holds to the second.
-DEFAULT_SIZE, DEFAULT_HORIZON = 100 * GB, 2048 * GB
+# With no size given, one collection is judged for the first of these, and a whole database for the second.
+COLLECTION_SIZE, DATABASE_SIZE = 100 * GB, 2048 * GB
 ONE_SERVER = 256 * GB  # So much is easy for one server to hold, back up and copy.
+FRESH_SHARE = 0.2
 _UNITS = "KMGTP"
 _SIZE = re.compile(rf"\s*(\d{{1,9}}(?:\.\d+)?)\s*([{_UNITS}])(?:i?B)?\s*", re.IGNORECASE)
 
 
+class GivenSizes(NamedTuple):
+    """In bytes, as --size gives them."""
+
+    total: int | None
+    by_collection: dict[str, int]
+
+    @classmethod
+    def parse(cls, given: str | int | Sequence[str | int] | Mapping[str, str | int] | None) -> "GivenSizes":
+        if isinstance(given, Mapping):
+            pairs = list(given.items())
+        else:
+            words = [given] if isinstance(given, str | int) else given or []
+            pairs = [word.rpartition("=")[::2] if isinstance(word, str) else ("", word) for word in words]
+        sizes: dict[str, int] = {}
+        for name, size in pairs:
+            if name.strip() in sizes:
+                raise ShardlabError(f"--size gives the size of {name or 'the database'} twice. Give it once.")
+            sizes[name.strip()] = parse_size(size)
+        return cls(sizes.pop("", None), sizes)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Goal:
-    collection: str = "data.documents"  # As the shapes name it.
-    shapes: Sequence[Shape] = ()  # Those of other collections and views count where they reach this one.
-    schemas: Schemas = field(default_factory=dict)  # Of those others.
-    keys: Sequence[ShardKey] = ()  # Judged whether or not the search comes upon them.
-    search: bool = True
-    most_searched: int = 120
     for_shards: int = DEFAULT_SHARDS
-    size: int | None = None  # Of the collection in production, in bytes.
+    sizes: GivenSizes = field(default_factory=lambda: GivenSizes(None, {}))
+    version: Version = (8, 0)  # What MongoDB refuses depends on it.
+    only: str | None = None  # The one collection that is asked about. Work on others then does not count.
+    keys: Mapping[str, Sequence[ShardKey]] = field(default_factory=dict)  # To judge in any case.
+    search: bool = True  # Whether to look for other keys too.
+    chunk_size_mb: int = DEFAULT_CHUNK_SIZE_MB
+    fresh_share: float = FRESH_SHARE  # The newest part of each sample, which stands for future inserts.
 
     def __post_init__(self) -> None:
         if not 2 <= self.for_shards <= MOST_SHARDS:

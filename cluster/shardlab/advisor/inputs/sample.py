@@ -1,23 +1,27 @@
 """The data of an experiment, read once into a temporary file and replayed under each key."""
 
+import os
+import struct
 import tempfile
-import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from itertools import pairwise
+from math import inf
 from random import Random
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import bson
+import numpy as np
 from bson.binary import UuidRepresentation
 from bson.codec_options import CodecOptions, DatetimeConversion
 from bson.errors import BSONError
 from bson.raw_bson import RawBSONDocument
+from numpy.typing import NDArray
 
-from shardlab.advisor.inputs.arrival import Arrival, find_arrival
+from shardlab.advisor.inputs.arrival import NO_USE, Arrival, LoggedUse, find_arrival
 from shardlab.common.connections import Document
 from shardlab.common.reservoir import Reservoir
 from shardlab.common.wording import counted, did_you_mean
@@ -33,14 +37,15 @@ from shardlab.progress import SILENT, Progress
 MIN_DOCUMENTS = 20
 MAX_DOCUMENTS = 1_000_000
 DEFAULT_SAMPLE = 50_000
-MAX_BYTES = 2 * 1024**3
+MAX_BYTES = 2 * 1024**3  # Of generated documents, which are all kept.
+SAMPLE_BYTES = 256 * 1024**2  # Of one collection's sample.
+LAB_BYTES = 20 * 1024**2  # Of the part of a sample that is kept in memory, or loaded for a replay.
 MAX_DOCUMENT_BYTES = 16 * 1024**2
 _ID_BYTES = slice(9, 21)  # Where a document that starts with an ObjectId _id holds it.
 _ID_TYPE, _OBJECT_ID = 4, 7
 _BATCH_DOCUMENTS = 2_000
 _BATCH_BYTES = 4 * 1024**2
 _OVERVIEW_DOCUMENTS = 1000
-_OVERVIEW_BYTES = 20 * 1024**2
 
 CODEC: CodecOptions[Document] = CodecOptions(datetime_conversion=DatetimeConversion.DATETIME_AUTO)
 _ENCODING = CODEC.with_options(uuid_representation=UuidRepresentation.STANDARD)
@@ -58,22 +63,56 @@ class DocumentStream:
     current_key: ShardKey | None = None
     repeats_ids: bool = False  # On different shards, which only the present key allows.
     order_by: str | None = None
-    find_order: bool = True  # False where they come in arrival order, or the caller will find that.
+    buckets: int | None = None  # How many hold the measurements of a time series.
+    in_arrival_order: bool = False  # Known to be so, because they were generated.
     stored: str | None = "the data"  # Whose order they come in; None for no order at all.
 
 
-class _Stored(NamedTuple):
-    offset: int
-    size: int
-    own_id: bool  # False where shardlab gave the document its _id.
+# Where a document lies in the temporary file. `own_id` is false where shardlab gave it its _id.
+_STORED = np.dtype([("offset", "i8"), ("size", "i8"), ("own_id", "?"), ("id_hash", "i8")])
+_STORED_ROW = struct.Struct("=qq?q")
+
+
+class KeptDocuments:
+    """A fair sample of encoded documents in a file. Of large documents it keeps fewer than `most`."""
+
+    def __init__(self, file: IO[bytes], most: int, random: Random, most_bytes: float = SAMPLE_BYTES) -> None:
+        self._file, self._most_bytes = file, most_bytes
+        self._kept = Reservoir[bytes](most, random)
+        self.bytes = 0
+        self.admits = self._kept.admits
+
+    @property
+    def seen(self) -> int:
+        return self._kept.seen
+
+    def keep(self, encoded: bytes, own_id: bool = True, id_hash: int = 0) -> None:
+        """Call only for a document that `admits` has let in."""
+        row = _STORED_ROW.pack(self._file.tell(), self._file.write(encoded), own_id, id_hash)
+        evicted = self._kept.keep(row)
+        self.bytes += len(encoded) - (_STORED_ROW.unpack(evicted)[1] if evicted else 0)
+        if self.bytes > self._most_bytes and len(self._kept) > MIN_DOCUMENTS:
+            self._kept.shrink(max(MIN_DOCUMENTS, len(self._kept) * 9 // 10))
+            self.bytes = int(self.table()["size"].sum())
+
+    def table(self) -> NDArray[Any]:
+        """In the order in which they came."""
+        return np.frombuffer(b"".join(self._kept.items()), _STORED)
+
+    def __iter__(self) -> Iterator[bytes]:
+        for offset, size, _, _ in self.table().tolist():
+            self._file.seek(offset)
+            yield self._file.read(size)
 
 
 class Sample:
     """Documents by their place in arrival order. Safe to read from several threads."""
 
-    def __init__(self, file: IO[bytes], stored: list[_Stored], source: DocumentStream, read: int) -> None:
-        self._file, self._stored, self._lock = file, stored, threading.Lock()
-        self.name, self.backlog, self._source = source.name, source.backlog, source
+    def __init__(self, file: IO[bytes], stored: NDArray[Any], source: DocumentStream, read: int) -> None:
+        file.flush()
+        self._descriptor, self._source = file.fileno(), source
+        self._arrange(stored)
+        self.name, self.backlog = source.name, source.backlog
         self.schema, self.current_key = source.schema, source.current_key
         self.repeats_ids = source.repeats_ids
         self.clock: str | None = None  # The field that tells when a document arrived.
@@ -82,40 +121,43 @@ class Sample:
         self.order_in_doubt = False
         self.notes = list(source.notes)
         self.source_documents = max(read, source.total or 0)
-        self.bytes = sum(each.size for each in stored)
+        self.bytes = int(self.sizes.sum())
+
+    def _arrange(self, stored: NDArray[Any]) -> None:
+        self._stored, self._offsets = stored, stored["offset"]
+        self.sizes: NDArray[np.int64] = stored["size"].copy()
 
     def __len__(self) -> int:
         return len(self._stored)
 
     def raw(self, place: int) -> bytes:
-        with self._lock:
-            self._file.seek(self._stored[place].offset)
-            return self._file.read(self._stored[place].size)
+        return os.pread(self._descriptor, self.sizes.item(place), self._offsets.item(place))
 
     def document(self, place: int) -> Document:
         return bson.decode(self.raw(place), CODEC)
-
-    def size(self, place: int) -> int:
-        return self._stored[place].size
 
     def arrived(self, place: int) -> datetime | None:
         return moment(field_value(self.document(place), self.clock)) if self.clock else None
 
     @cached_property
-    def shuffled(self) -> list[int]:
+    def shuffled(self) -> NDArray[np.int64]:
         """Every place, in an order that is the same in every run."""
-        return Random(0).sample(range(len(self)), len(self))
+        return np.random.default_rng(0).permutation(len(self))
+
+    def some(self, count: int, most_bytes: int) -> list[int]:
+        """Random places, in order: `count` of them, or as many as come to `most_bytes`."""
+        count = min(count, max(MIN_DOCUMENTS, most_bytes * len(self) // self.bytes))
+        return sorted(self.shuffled[:count].tolist())
 
     def overview(self) -> list[Document]:
         """Random documents, in order: enough to tell what the fields hold, and few enough to keep."""
-        count = max(MIN_DOCUMENTS, min(_OVERVIEW_DOCUMENTS, _OVERVIEW_BYTES * len(self) // self.bytes))
-        return [
-            self.document(place)
-            for place in sorted(Random(0).sample(range(len(self)), min(count, len(self))))
-        ]
+        return [self.document(place) for place in self.some(_OVERVIEW_DOCUMENTS, LAB_BYTES)]
 
-    def put_in_order(self, used: Collection[str] = ()) -> None:
-        source, overview = self._source, self.overview()
+    def put_in_order(self, use: LoggedUse = NO_USE) -> None:
+        """Sort the documents by arrival, unless they were generated in that order."""
+        if self._source.in_arrival_order:
+            return
+        source, overview, own_ids = self._source, self.overview(), bool(self._stored["own_id"].all())
         if field := source.order_by:
             if all(field_value(self.document(place), field) is None for place in range(len(self))):
                 close = did_you_mean(field, field_names(overview[0]))
@@ -124,24 +166,22 @@ class Sample:
                 )
             arrival = Arrival(field, False, f"Arrival order was taken to be the order of {field}.", (field,))
         else:
-            own_ids = all(each.own_id for each in self._stored)
             arrival = find_arrival(
-                overview, self.source_documents, own_ids=own_ids, stored=source.stored, used=used
+                overview, self.source_documents, own_ids=own_ids, stored=source.stored, use=use
             )
         self.clock, self.rising, self.order_in_doubt = arrival.field, arrival.rising, arrival.in_doubt
         if arrival.is_loaders:
-            self.rising += () if all(each.own_id for each in self._stored) else ("_id",)
+            self.rising += () if own_ids else ("_id",)
             self._sort([0] * len(self))
         elif arrival.field and not arrival.as_stored:
             keys = self._sort_keys(arrival.field)
             if any(one > other for one, other in pairwise(keys)):
                 self._sort(keys)
-                arrival = arrival._replace(
-                    note=arrival.note + " The documents were put in that order." * bool(source.stored)
-                )
+                if source.stored:
+                    arrival = arrival._replace(note=f"{arrival.note} The documents were put in that order.")
         self.arrival_note = arrival.note
         correction = " To name the field that tells when a document arrived, pass --order-by."
-        self.notes.append(arrival.note + correction * (not source.order_by))
+        self.notes.append(arrival.note if source.order_by else arrival.note + correction)
 
     def _sort_keys(self, field: str) -> list[Any]:
         places = range(len(self))
@@ -153,19 +193,19 @@ class Sample:
         return [(sort_key(moment(each) if is_identifier(each) else each), sort_key(each)) for each in values]
 
     def _sort(self, keys: list[Any]) -> None:
-        given = [self.raw(place)[_ID_BYTES] for place, each in enumerate(self._stored) if not each.own_id]
+        made_ids = [self.raw(place)[_ID_BYTES] for place in np.flatnonzero(~self._stored["own_id"]).tolist()]
         # Documents of one moment are shuffled: whatever else they were sorted by would look like bursts.
-        self._stored = [self._stored[place] for place in sorted(self.shuffled, key=keys.__getitem__)]
-        for each, identity in zip((each for each in self._stored if not each.own_id), given, strict=True):
-            self._file.seek(each.offset + _ID_BYTES.start)
-            self._file.write(identity)
+        self._arrange(self._stored[sorted(self.shuffled.tolist(), key=keys.__getitem__)])
+        # The ids that shardlab made must rise in the new order, as a driver's would.
+        for offset, identity in zip(self._offsets[~self._stored["own_id"]].tolist(), made_ids, strict=True):
+            os.pwrite(self._descriptor, identity, offset + _ID_BYTES.start)
 
     def batches(self, places: Iterable[int]) -> Iterator[list[RawBSONDocument]]:
         batch: list[RawBSONDocument] = []
         batch_bytes = 0
         for place in places:
             batch.append(RawBSONDocument(self.raw(place)))
-            batch_bytes += self.size(place)
+            batch_bytes += len(batch[-1].raw)
             if len(batch) == _BATCH_DOCUMENTS or batch_bytes >= _BATCH_BYTES:
                 yield batch
                 batch, batch_bytes = [], 0
@@ -180,16 +220,13 @@ def check_sample(sample: int) -> None:
 
 @contextmanager
 def sample_of(
-    source: DocumentStream,
-    seed: int,
-    progress: Progress = SILENT,
-    used: Collection[str] = (),
-    least: int = MIN_DOCUMENTS,
+    source: DocumentStream, seed: int, progress: Progress = SILENT, least: int = MIN_DOCUMENTS
 ) -> Iterator[Sample]:
-    """`used` are the fields of which a logged workload uses many values."""
+    """In the order in which the source gave them, until `put_in_order` is called."""
     with tempfile.TemporaryFile(prefix="shardlab-") as file:
         stored, read = _store(source, file, Random(seed), progress)
-        distinct = _without_repeated_ids(stored)
+        # Only a shard refuses a repeated _id, so each key would otherwise end up with different data.
+        distinct = stored[np.sort(np.unique(stored["id_hash"], return_index=True)[1])]
         if len(distinct) < least:
             repeats = " with an _id of their own" if len(distinct) < len(stored) else ""
             raise ShardlabError(
@@ -205,35 +242,29 @@ def sample_of(
         if repeated := len(stored) - len(distinct):
             sample.source_documents -= repeated
             sample.notes.append(f"Left out: {counted(repeated, 'document')} with an earlier document's _id.")
-        if source.find_order:
-            sample.put_in_order(used)
         sample.notes += source.schema.unseen
         yield sample
 
 
 def _store(
     source: DocumentStream, file: IO[bytes], random: Random, progress: Progress
-) -> tuple[list[tuple[_Stored, int]], int]:
-    """Each stored document comes with a hash of its _id."""
+) -> tuple[NDArray[Any], int]:
+    """Returns the table of the documents that were kept, and how many were read."""
     new_ids = ObjectIds().stream(Random(random.random()), 2**32)
-    kept = Reservoir[tuple[_Stored, int]](source.sample or MAX_DOCUMENTS, random)
-    offset = kept_bytes = 0
+    kept = KeptDocuments(file, source.sample or MAX_DOCUMENTS, random, SAMPLE_BYTES if source.sample else inf)
     with progress.bar(f"Reading {source.name}" if source.sample else "Generating documents", None) as advance:
         for read, document in enumerate(source.documents, start=1):
             if read % 1000 == 0:
                 advance(1000)
-            if not kept.admits():
-                continue
-            encoded, identity = _encoded(document, new_ids, f"{source.name}, document {read:,}")
-            evicted = kept.keep((_Stored(offset, len(encoded), "_id" in document), identity))
-            kept_bytes += len(encoded) - (evicted[0].size if evicted else 0)
-            if kept_bytes > MAX_BYTES:
+            if kept.admits():
+                encoded, id_hash = _encoded(document, new_ids, f"{source.name}, document {read:,}")
+                kept.keep(encoded, "_id" in document, id_hash)
+            if kept.bytes > MAX_BYTES:
                 raise ShardlabError(
-                    f"{source.name} comes to more than 2 GB after {len(kept.items()):,} documents, which is "
-                    "the limit for one run. Use fewer, with --sample, --scale or `documents`."
+                    f"{source.name} comes to more than 2 GB after {read:,} documents, which is the limit for "
+                    "one run. Use fewer, with --scale or `documents`."
                 )
-            offset += file.write(encoded)
-    return kept.items(), kept.seen
+    return kept.table(), kept.seen
 
 
 def _encoded(document: Document, new_ids: Iterator[object], where: str) -> tuple[bytes, int]:
@@ -251,11 +282,3 @@ def _encoded(document: Document, new_ids: Iterator[object], where: str) -> tuple
     # 1 and 1.0 are one _id to MongoDB.
     whole = isinstance(identity, float) and identity.is_integer()
     return encoded, hash(repr(int(identity) if whole or type(identity) is bson.Int64 else identity))
-
-
-def _without_repeated_ids(stored: list[tuple[_Stored, int]]) -> list[_Stored]:
-    """Only a shard refuses a repeated _id, so each key would otherwise end up with different data."""
-    first: dict[int, _Stored] = {}
-    for each, identity in stored:
-        first.setdefault(identity, each)
-    return list(first.values())

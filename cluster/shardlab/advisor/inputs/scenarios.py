@@ -15,7 +15,6 @@ from shardlab.advisor.inputs.experiment import (
     named_keys,
     safe_name,
 )
-from shardlab.advisor.inputs.goal import Goal
 from shardlab.advisor.inputs.sample import DEFAULT_SAMPLE, MAX_DOCUMENTS, MIN_DOCUMENTS, DocumentStream
 from shardlab.advisor.inputs.scenario_format import Scenario
 from shardlab.advisor.inputs.sources import file_source
@@ -32,7 +31,7 @@ from shardlab.keys.indexes import Index
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.scratch import SURVEY
+from shardlab.workload.operation import Workload
 
 DEFAULT_DOCUMENTS = 10_000
 
@@ -141,7 +140,8 @@ def _experiment(scenario: Scenario, path: Path) -> Experiment:
             namespace, schema=CollectionSchema(options=options), to_create=bool(options)
         ),
         indexes=list({index.parts: index for index in indexes + unique}.values()),
-        goal=Goal(collection=str(namespace), shapes=shapes, keys=list(keys.values()), search=False),
+        collection=str(namespace),
+        workload=Workload(shapes=shapes),
         zones=scenario.zones,
         fresh_share=scenario.fresh_share,
         chunk_size_mb=scenario.chunk_size_mb,
@@ -161,8 +161,6 @@ def _keys(scenario: Scenario, database: str) -> dict[str, ShardKey]:
         keys = {name: ShardKey.parse(key) for name, key in scenario.keys.items()}
     if not keys:
         raise ShardlabError("Give at least one key.")
-    if SURVEY in keys:
-        raise ShardlabError(f"shardlab itself uses the collection {SURVEY}. Choose another name.")
     for name in keys:
         Namespace.parse(f"{database}.{name}")
     check_keys(list(keys.values()))
@@ -228,5 +226,5 @@ def _generated(scenario: Scenario, path: Path, count: int, earlier: int) -> Docu
         generate(scenario.fields, count, scenario.seed),
     )
     return DocumentStream(
-        str(path), documents, sample=None, total=earlier + count, backlog=earlier, find_order=False
+        str(path), documents, sample=None, total=earlier + count, backlog=earlier, in_arrival_order=True
     )

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 from pymongo.errors import OperationFailure, PyMongoError
 
 from shardlab.advisor.inputs.arrival import find_arrival
-from shardlab.advisor.inputs.sample import CODEC, DocumentStream
+from shardlab.advisor.inputs.sample import CODEC, MIN_DOCUMENTS, SAMPLE_BYTES, DocumentStream
 from shardlab.common.connections import Client, Document, Documents, Namespace
 from shardlab.common.hints import hint
 from shardlab.data.readers.dumps import open_dump, schema_beside
@@ -27,6 +28,7 @@ _READ_MILLISECONDS = 30 * 60 * 1000
 _MOST_AT_ONCE = 0.04
 _READ_WHOLE_UP_TO = 3  # Times the sample.
 _PILOT = 300
+_FEW_ORPHANS = 0.05  # Of the documents: too few to bend a sample.
 _NO_NEW_DOCUMENT, _ATTEMPTS = 28799, 5
 
 
@@ -73,12 +75,20 @@ def collection_source(
     if computed := schema.time_field or "viewOn" in schema.options:
         kind = "time series" if schema.time_field else "view"
         progress.warn(f"{namespace} is a {kind}, so the server may read all of it to count and sample it.")
-    # The estimate counts orphans, so it stands for the source's size only when the source is sampled.
-    total = documents.estimated_document_count(maxTimeMS=_READ_MILLISECONDS)
+    held = _held(documents)
+    total = held.documents
+    if held.bytes > SAMPLE_BYTES:
+        sample = min(sample, max(MIN_DOCUMENTS, SAMPLE_BYTES * total // held.bytes))
     # A sharded collection keeps no order of its own.
     stored, sampled = None if key else "storage", total > _READ_WHOLE_UP_TO * sample
     if not sampled:
         found = _read(documents, [])
+    elif held.orphans > _FEW_ORPHANS * total:
+        progress.warn(
+            f"{namespace} has {held.orphans:,} orphans, and MongoDB's own sampling would favour the shards "
+            f"that hold them. So the server will scan all {total:,} documents."
+        )
+        found = _read(documents, [{"$match": {"$sampleRate": min(1, 1.1 * sample / total)}}])
     elif not computed and (order_by or key or _tells_its_order(documents, total)):
         found, stored = _random(documents, sample, total), None
     else:
@@ -98,7 +108,28 @@ def collection_source(
         repeats_ids=has_repeats,
         order_by=order_by,
         stored=stored,
+        buckets=held.buckets,
     )
+
+
+class _Held(NamedTuple):
+    documents: int  # Without the orphans.
+    orphans: int = 0
+    bytes: int = 0  # 0 where the server does not tell.
+    buckets: int | None = None  # Of a time series.
+
+
+def _held(documents: Documents) -> _Held:
+    """By the server's own counts, which takes no scan."""
+    count = documents.estimated_document_count(maxTimeMS=_READ_MILLISECONDS)
+    try:
+        shards = [row["storageStats"] for row in _read(documents, [{"$collStats": {"storageStats": {}}}])]
+    except OperationFailure:  # A view has no such figures, and a user may lack the right to them.
+        return _Held(count)
+    if series := [shard["timeseries"] for shard in shards if "timeseries" in shard]:
+        return _Held(count, buckets=sum(int(shard["bucketCount"]) for shard in series))
+    orphans = sum(int(shard.get("numOrphanDocs", 0)) for shard in shards)
+    return _Held(count - orphans, orphans, sum(int(shard["size"]) for shard in shards))
 
 
 def views_beside(path: Path) -> dict[str, CollectionSchema]:

@@ -1,166 +1,143 @@
-"""One collection's keys, ranked by the measure. Nothing here depends on the lab's shards, or on a seed."""
+"""The keys that one collection could have: what each gains on its own, and which limits it breaks. Pure.
 
-from collections.abc import Callable, Iterable, Sequence
+The search then chooses among the best of these, with all the other collections in view.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import cached_property
 
 import numpy as np
 
 from shardlab.advisor.inputs.arrival import SHORTEST_HISTORY
 from shardlab.advisor.inputs.examples import title_of
-from shardlab.advisor.inputs.goal import MOST_SHARDS, Goal
-from shardlab.advisor.judging.causes import Cause, causes_of, findings_of, is_poor
+from shardlab.advisor.judging.causes import explained
 from shardlab.advisor.judging.limits import REFUSED, Limits, Production
-from shardlab.advisor.judging.ranking import WORTH_A_COPY, Score, first_near, tolerance
-from shardlab.advisor.model import candidates
+from shardlab.advisor.judging.ranking import Score, first_near, is_poor, lasting_gain, lifetime, tolerance
+from shardlab.advisor.model import candidates, costs
 from shardlab.advisor.model.chance import at_least
-from shardlab.advisor.model.collection import CollectionModel, Work
+from shardlab.advisor.model.database import UNSHARDED, Database, KeyChoice
 from shardlab.advisor.model.demands import Demand
-from shardlab.advisor.model.layout import Layout
 from shardlab.advisor.model.survey import Sorter
 from shardlab.advisor.results import Finding, Rating, Reach, ScalePoint
 from shardlab.keys.indexes import Index
+from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
-from shardlab.workload.refusals import Version
 from shardlab.workload.updates import has_equality
 
-SCALE = (2, 4, 8, 16, 32, MOST_SHARDS)
-_COUNTS = sorted({*SCALE, *(count * 3 // 2 for count in SCALE[:-1])})
 
-
-def useful_shards(speedup: Callable[[int], float]) -> int:
-    """The fewest after which more would not be worth their cost."""
-    curve = {1: 1.0} | {shards: speedup(shards) for shards in _COUNTS}
-    return next(shards for shards, own in curve.items() if own * WORTH_A_COPY > max(curve.values()))
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Assessment:
     """No text holds a value from the data."""
 
     key: ShardKey
     limits: list[Finding]
-    causes: Sequence[Cause] = ()
-    speedup: float | None = None  # None for an impossible key.
-    has_room: bool = False  # Whether it still gains well on four times the shards.
-    fan_out: float = 0  # The mean number of shards that an operation reaches.
-    is_slow: bool = False  # Beside the best key.
+    gain: float | None = None  # Over the key's lifetime, for this collection alone. None if it is impossible.
 
-    @property
-    def findings(self) -> list[Finding]:
-        """Worst first."""
-        found = [*self.limits, *findings_of(list(self.causes), poor=self.is_slow)]
-        return sorted(found, key=lambda finding: ("problem", "warning", "note").index(finding.severity))
-
-    @property
-    def rating(self) -> Rating:
-        severities = {finding.severity for finding in self.findings}
-        if self.speedup is None:
-            return "impossible"
-        return "poor" if "problem" in severities else "fair" if "warning" in severities else "good"
-
-    @property
-    def recommendable(self) -> bool:
-        return self.rating in ("good", "fair")
-
-    @property
+    @cached_property
     def broken(self) -> list[Finding]:
-        return [each for each in self.limits if each.severity == "problem"]
+        return [finding for finding in self.limits if finding.severity == "problem"]
 
-    @property
+    @cached_property
     def score(self) -> Score:
-        problems = {each.kind for each in self.broken}
-        refusals = (REFUSED in problems) + 2 * (self.speedup is None)
-        return Score(self.speedup or 0, refusals, limits=len(problems))
-
-    def adding(self, findings: Iterable[Finding]) -> "Assessment":
-        return replace(self, limits=[*self.limits, *findings])
+        kinds = {finding.kind for finding in self.broken}
+        refusals = 2 if self.gain is None else int(REFUSED in kinds)
+        return Score(self.gain or 0, refusals, limits=len(kinds))
 
 
 class Advice:
     def __init__(
         self,
-        model: CollectionModel,
-        goal: Goal,
+        name: str,
+        database: Database,
+        production: Production,
         sorter: Sorter,
-        version: Version = (8, 0),
+        *,
+        keys: Sequence[ShardKey] = (),
+        most_searched: int,
         linked: Sequence[str] = (),
+        schema: CollectionSchema | None = None,
     ) -> None:
-        """`linked` are the fields by which transactions or joins tie the collection to others."""
-        sample, schema, overview = model.sample, model.schema, model.sample.overview()
-        self.model, self.present = model, sample.current_key
-        self.production = Production(goal.for_shards, goal.size, sample.bytes * model.stride, version)
-        self.limits = Limits(model, self.production)
-        self.named = candidates.named_fields(model, linked)
-        keys, fields = [*goal.keys, *filter(None, [self.present])], list[str]()
-        if goal.search:
-            fields = candidates.fields_to_search(overview, self.named, schema)
-            keys += [
-                *islice(candidates.searched_keys(fields, schema), goal.most_searched),
-                candidates.BASELINE,
-            ]
-            starts = [*((field,) for field in linked), *([self.present.fields] if self.present else [])]
-            longer = [(*start, "_id") for start in starts if "_id" not in start]
-            wanted = (key for order in (*starts, *longer) for key in candidates.variants(order))
-            keys += [key for key in wanted if not schema.obstacles(key)]
-        model.survey([*fields, *(field for key in keys for field in key.fields)], sorter)
-        self.arrays = list(candidates.with_arrays(model, overview, self.named))
-        found = [self._assess(key) for key in dict.fromkeys(keys)]
-        best = min(found, key=lambda each: each.score.order)
-        self._attainable = min(goal.for_shards, best.speedup or 0) if not best.score.limits else 0
-        self._assessed = {each.key: self._beside_the_best(each) for each in found}
-        self.ranked = self.rank(self._assessed.values())
+        """`keys` are judged whether or not the search comes upon them.
 
-    @property
-    def winner(self) -> Assessment | None:
-        return self.ranked[0] if self.ranked[0].recommendable else None
+        `linked` are the fields by which transactions or joins tie the collection to others. `schema`
+        replaces the collection's own, to see what a change of its indexes would allow.
+        """
+        self._name, self._database, self.production = name, database, production
+        self.model = model = database.models[name]
+        self.present, overview, schema = (
+            model.sample.current_key,
+            model.sample.overview(),
+            schema or model.schema,
+        )
+        self.limits = Limits(model, production, schema, overview)
+        self.named = candidates.wanted_fields(model, schema, linked)
+        fields = candidates.fields_to_search(overview, self.named, schema) if most_searched else []
+        searched = candidates.keys_to_judge(fields, schema, most_searched, linked, self.present)
+        wanted = list(dict.fromkeys([*keys, *([self.present] if self.present else []), *searched]))
+        model.survey([*fields, *(field for key in wanted for field in key.fields)], sorter)
+        self.arrays = list(candidates.with_arrays(model, overview, self.named))
+        self._assessed = {key: self._assess(key) for key in wanted}
+        self.ranked = self.rank(self._assessed.values())
 
     def of(self, key: ShardKey) -> Assessment:
         """Any key on fields that were surveyed."""
-        return self._assessed.get(key) or self._beside_the_best(self._assess(key))
+        if key not in self._assessed:
+            self._assessed[key] = self._assess(key)
+        return self._assessed[key]
+
+    def learn(self, key: ShardKey, findings: Iterable[Finding], *, is_possible: bool = True) -> None:
+        """Add what a trial on real shards found."""
+        before = self.of(key)
+        after = (
+            replace(before, limits=[*before.limits, *findings])
+            if is_possible
+            else Assessment(key, [*findings])
+        )
+        self._assessed[key] = after
+        self.ranked = self.rank(self.of(other.key) for other in self.ranked)
 
     def rank(self, assessments: Iterable[Assessment]) -> list[Assessment]:
-        """Best first. Of those that are about as good as the best, the simplest."""
-        ranked = sorted(
-            assessments, key=lambda each: (not each.recommendable, each.score.order, str(each.key))
-        )
+        """Best first. Of those that are about as good as the best, the simplest is the first."""
+        ranked = sorted(assessments, key=lambda option: (option.score.order, str(option.key)))
         if not ranked:
             return []
-        alike = (each for each in ranked if each.recommendable == ranked[0].recommendable)
         first = first_near(
-            sorted(alike, key=self.simplicity),
-            lambda each: each.score,
-            lambda each: tolerance(each.key, self.present),
+            sorted(ranked, key=self.simplicity),
+            lambda option: option.score,
+            lambda option: tolerance(option.key, self.present),
             ranked[0].score,
         )
-        return sorted(ranked, key=lambda each: each is not first)
+        return sorted(ranked, key=lambda option: option is not first)
 
-    def is_near(self, each: Assessment, best: Assessment) -> bool:
-        return each.recommendable and each.score.is_near(best.score, tolerance(each.key, self.present))
+    def simplicity(self, option: Assessment) -> tuple[object, ...]:
+        """What decides between keys that are about equal. Lower is simpler, or safer."""
+        key = option.key
+        upheaval = -tolerance(key, self.present), key != self.present  # Keep, then refine, then reshard.
+        warnings = sum(finding.severity == "warning" for finding in option.limits)
+        unnamed = len(set(key.fields) - set(self.named))  # Nothing shows how the application uses these.
+        return upheaval, warnings, unnamed, self._unserved(key), _plainness(key, self.model.schema)
 
-    def simplicity(self, each: Assessment) -> tuple[object, ...]:
-        """Lower is simpler, or safer."""
-        key = each.key
-        return (
-            -tolerance(key, self.present),
-            key != self.present,
-            sum(finding.severity == "warning" for finding in each.limits),
-            any(cause.kind == "hot-shard" for cause in each.causes),
-            round(np.log2(max(1, each.fan_out))),
-            len(set(key.fields) - set(self.named)),  # Nothing shows how these are used.
-            not each.has_room,
-            self._unserved(key),
-            len(key.parts),
-            len(key.parts) == 1 and not key.starts_hashed,  # A hash spreads new values too, in any order.
-            self.model.schema.index_to_build(key) is not None,
-            # A hash after the first field can spread a value that grows large, and one before it cannot.
-            (key.starts_hashed, key.hashed_field is None),
-            str(key),
-        )
+    def rating(self, key: ShardKey) -> Rating:
+        if self.of(key).gain is None:
+            return "impossible"
+        if self.of(key).broken or self._gains_little(key):
+            return "poor"
+        return "fair" if any(finding.severity == "warning" for finding in self.findings(key)) else "good"
+
+    def findings(self, key: ShardKey) -> list[Finding]:
+        """Its limits, and why it gains no more than it does. Worst first."""
+        found = list(self.of(key).limits)
+        if self.of(key).gain is not None:
+            work = self._database.work(self._name, KeyChoice(key), self.production.shards)
+            causes = explained(self.model, key, work, is_poor=self._gains_little(key))
+            said = ("hot-shard", "uneven-writes") if any(limit.kind == "hot-shard" for limit in found) else ()
+            found += [cause for cause in causes if cause.kind not in said]
+        return sorted(found, key=lambda finding: ("problem", "warning", "note").index(finding.severity))
 
     def shortlist(self) -> list[ShardKey]:
         """The best two, the key that first comes to mind, and the baseline."""
-        possible = [each.key for each in self.ranked if each.speedup is not None]
+        possible = [option.key for option in self.ranked if option.gain is not None]
         if not possible:
             return [candidates.BASELINE]
         runner_up = self.rank(self.of(key) for key in possible[1:] if not key.extends(possible[0]))[:1]
@@ -168,30 +145,28 @@ class Advice:
         clocks = [field for field in named if self.model.columns[field].direction]
         obvious = [*(((field, 1),) for field in clocks), *(((field, "hashed"),) for field in named)]
         first_idea = [key for parts in obvious for key in possible if key.parts == parts][:1]
-        keys = [possible[0], *(each.key for each in runner_up), *first_idea, candidates.BASELINE]
+        keys = [possible[0], *(option.key for option in runner_up), *first_idea, candidates.BASELINE]
         return [key for key in dict.fromkeys(keys) if key in possible]
 
-    def speedup(self, key: ShardKey, shards: int, zones: Layout | None = None) -> float:
-        return self._speedup(self.model.work(key, shards, zones))
-
-    def point(self, key: ShardKey, shards: int, zones: Layout | None = None) -> ScalePoint:
-        model = self.model
-        work, asked = model.work(key, shards, zones), [model.demands.index(each) for each in model.filters]
-        replayed = model.future(key).replayed(zones or model.order(key).earlier_layout(shards))
+    def point(self, choice: KeyChoice, shards: int) -> ScalePoint:
+        """The collection's own figures, as if it were alone on the cluster."""
+        assert choice.key
+        model, work = self.model, self._database.work(self._name, choice, shards)
+        layout = self._database.zone_layout(self._name, choice, shards)
+        writes = model.future(choice.key).replayed(layout or model.order(choice.key).earlier_layout(shards))
+        reads = shards_per_read = 0.0
+        if asked := [model.demands.index(demand) for demand in model.filters]:
+            alone = self._database.work(self._name, UNSHARDED, 1).load(asked).total
+            reads = min(1, work.load(asked).busiest() / alone)
+            shards_per_read = work.visits[asked].sum() / sum(demand.shape.count for demand in model.filters)
         return ScalePoint(
             shards=shards,
-            busiest_writes=round(replayed, 4),
-            peak_writes=round(work.inserts.peak if work.inserts else replayed, 4),
-            busiest_reads=round(min(1, work.busiest(asked) / sum(each.work for each in model.filters)), 4)
-            if asked
-            else 0,
+            busiest_writes=round(writes, 4),
+            peak_writes=round(work.inserts.peak if work.inserts else writes, 4),
+            busiest_reads=round(reads, 4),
             busiest_storage=round(float(work.storage.max()), 4),
-            shards_per_read=round(
-                float(work.visits[asked].sum() / sum(each.shape.count for each in model.filters)), 2
-            )
-            if asked
-            else 0,
-            speedup=round(self._speedup(work), 2),
+            shards_per_read=round(float(shards_per_read), 2),
+            speedup=round(self._alone() / work.load().busiest(), 2) if self._alone() else 1,
         )
 
     def reach(self, key: ShardKey) -> list[Reach]:
@@ -205,7 +180,7 @@ class Advice:
                 Reach(
                     name=title_of(demand.shape),
                     weight=self.model.weight(demand),
-                    scatter=round(float(((counts > max(2, layout.shards / 2)) | ~spans.narrows).mean()), 4),
+                    scatter=round(float((~spans.narrows).mean()), 4),
                     mean_shards=round(float(counts.mean()), 3),
                     shares={int(number): round(float(runs[number]), 4) for number in np.flatnonzero(runs)},
                 )
@@ -217,10 +192,8 @@ class Advice:
         sample, shards, doubts = self.model.sample, self.production.shards, {}
         fresh = max(1, len(sample) - self.model.history)
         draws = fresh * self.model.history / len(sample)
-        least = next(
-            (share for share in range(101) if at_least(share / 100, draws, shards) > 1 / shards), 100
-        )
-        if is_poor(100 / least, shards):
+        visible = (percent for percent in range(101) if at_least(percent / 100, draws, shards) > 1 / shards)
+        if is_poor(100 / (least := next(visible, 100)), shards):
             doubts["small"] = (
                 f"The sample is small: with {fresh:,} fresh writes, a hot shard among {shards} shows only "
                 f"if it takes {least}% of them. {more}"
@@ -232,38 +205,49 @@ class Advice:
             )
         return doubts
 
-    def _speedup(self, work: Work) -> float:
-        return self.model.one_server / work.busiest() if self.model.one_server else 1.0
-
     def _assess(self, key: ShardKey) -> Assessment:
         if obstacle := self.limits.obstacle(key):
-            return Assessment(key=key, limits=[Finding("impossible", "problem", obstacle)])
-        shards = self.production.shards
-        work = self.model.work(key, shards)
-        return Assessment(
-            key=key,
-            limits=self.limits.of(key),
-            causes=causes_of(self.model, key, work),
-            speedup=self._speedup(work),
-            has_room=self.speedup(key, min(MOST_SHARDS, 4 * shards)) >= 2 * self._speedup(work),
-            fan_out=float(
-                work.visits.sum() / max(1e-300, sum(each.shape.count for each in self.model.demands))
-            ),
-        )
+            return Assessment(key, [Finding("impossible", "problem", obstacle)])
+        # Not through the database, which would keep the work of every key that was ever looked at.
+        shards, alone = self.production.shards, sum(demand.work for demand in self.model.demands)
+        works = {count: self.model.work(key, count) for count in lifetime(shards)}
+        speedups = {
+            count: alone / work.load().unordered().busiest() if alone else 1 for count, work in works.items()
+        }
+        return Assessment(key, self.limits.of(key, works[shards]), lasting_gain(speedups, shards))
 
-    def _beside_the_best(self, each: Assessment) -> Assessment:
-        return replace(each, is_slow=is_poor(each.speedup or 0, self._attainable))
+    def _alone(self) -> float:
+        return self._database.work(self._name, UNSHARDED, 1).load().total
+
+    def _gains_little(self, key: ShardKey) -> bool:
+        """Whether it falls far behind the best key, or multiplies the work so that no layout could help."""
+        if not (alone := self._alone()):
+            return False
+        shards, best = self.production.shards, self.ranked[0]
+        load = self._database.work(self._name, KeyChoice(key), shards).load().unordered()
+        if is_poor(shards * costs.SHARDED * alone / load.total, min(shards, 3)):
+            return True
+        if best.broken:
+            return False
+        attainable = alone / self._database.work(self._name, KeyChoice(best.key), shards).load().busiest()
+        return is_poor(alone / load.busiest(), min(shards, attainable))
 
     def _unserved(self, key: ShardKey) -> float:
         """The share of operations for which another index is needed. A time series is read by bucket."""
-        indexes = [Index(key.parts), Index((("_id", 1),)), *self.model.schema.all_indexes]
-        unserved = (
-            each for each in self.model.filters if not any(self._serves(one, each) for one in indexes)
+        if self.model.schema.time_field:
+            return 0
+        index = Index(key.parts)
+        return round(
+            sum(self.model.weight(one) for one in self._without_index if not self._serves(index, one)), 1
         )
-        return 0 if self.model.schema.time_field else round(sum(map(self.model.weight, unserved)), 1)
+
+    @cached_property
+    def _without_index(self) -> list[Demand]:
+        indexes = [Index((("_id", 1),)), *self.model.schema.all_indexes]
+        return [one for one in self.model.filters if not any(self._serves(index, one) for index in indexes)]
 
     def _serves(self, index: Index, demand: Demand) -> bool:
-        """Equalities until few documents are left, or else until one ranged field gives the rest."""
+        """Its equalities must leave few documents, or else one ranged field must give the rest."""
         model, wanted = self.model, {*self.model.filters[demand].fields, *demand.example.sort}
         for field, kind in index.parts:
             if not has_equality(demand.example.filter, field):
@@ -272,3 +256,20 @@ class Advice:
                 return True
             wanted.discard(field)
         return not wanted
+
+
+def _plainness(key: ShardKey, schema: CollectionSchema) -> tuple[object, ...]:
+    """Few fields first, and then the form that is safest for values that have not come yet.
+
+    One field is best hashed, which spreads new values in whatever order they come. Of several, a later one
+    is best hashed, which can spread a first value that grows large. But an index that is there comes first.
+    """
+    if len(key.parts) == 1:
+        return 1, not key.starts_hashed, str(key)
+    return (
+        len(key.parts),
+        schema.index_to_build(key) is not None,
+        key.starts_hashed,
+        not key.hashed_field,
+        str(key),
+    )

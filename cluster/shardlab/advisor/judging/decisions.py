@@ -1,107 +1,132 @@
-"""A design that was chosen, and what it would carry with one decision made otherwise. Pure."""
+"""The design that the search chose, and what it would carry with one decision made otherwise. Pure."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
-from shardlab.advisor.judging.advice import SCALE, Assessment
+from shardlab.advisor.judging.advice import Assessment
+from shardlab.advisor.judging.draft import Draft
 from shardlab.advisor.judging.limits import REFUSED
 from shardlab.advisor.judging.measure import Measure
-from shardlab.advisor.judging.ranking import ABOUT_EQUAL, Score
-from shardlab.advisor.model.database import Design, KeyChoice, Zones
-from shardlab.advisor.plan.results import Action, OtherPlan, Problem, Speedup
+from shardlab.advisor.judging.ranking import ABOUT_EQUAL, SCALE, Score
+from shardlab.advisor.judging.search import best_design, options_of
+from shardlab.advisor.model.database import UNSHARDED, Design, KeyChoice, Zones
+from shardlab.advisor.model.work import Work
+from shardlab.advisor.results import Action
 from shardlab.common.wording import size
 from shardlab.keys.shard_key import ShardKey
+from shardlab.progress import SILENT, Progress
+
+
+class Alternative(NamedTuple):
+    """The whole design, with another key for one collection."""
+
+    key: ShardKey
+    score: Score
+    speedup: float
 
 
 class Decisions:
-    def __init__(self, measure: Measure, design: Design, pinned: Mapping[str, ShardKey], present: Design):
-        self.measure, self.design, self.present, self.pinned = measure, design, present, pinned
-        self.load, self.score = measure.load(design), measure.score(design)
+    def __init__(
+        self,
+        measure: Measure,
+        allowed: Mapping[str, Sequence[ShardKey]],
+        present: Design,
+        progress: Progress = SILENT,
+    ) -> None:
+        """Searches. A collection that `allowed` names takes one of those keys."""
+        self.measure, self.allowed, self.present = measure, allowed, present
+        self.options = options_of(measure, allowed, present)
         self.counts = sorted({*SCALE, measure.shards})
-        self.zones = list(dict.fromkeys(each.zones for each in design.values() if each.zones))
+        # A collection with no documents has no options, but may still have a pinned key.
+        unjudged = {name: KeyChoice(keys[0]) for name, keys in allowed.items() if name not in measure.advice}
+        self.adopt(best_design(measure, self.options, present, progress).design | unjudged)
+
+    def adopt(self, design: Design) -> None:
+        """Take this design, and score it by the model as that is now."""
+        self.draft = Draft(self.measure, design)
+        self.design = {name: choice for name, choice in self.draft.design.items() if choice.key}
+        self.score, self.speedup = self.draft.score(), self.draft.speedup()
+        self.zones = list(dict.fromkeys(choice.zones for choice in self.design.values() if choice.zones))
+
+    @property
+    def keys(self) -> dict[str, ShardKey]:
+        return {name: choice.key for name, choice in self.design.items() if choice.key}
 
     def choice(self, name: str) -> KeyChoice:
-        return self.design.get(name, KeyChoice())
+        return self.draft.choice(name)
 
     def action(self, name: str) -> Action:
-        key, now = self.choice(name).key, self.present.get(name, KeyChoice()).key
+        key, now = self.choice(name).key, self.present.get(name, UNSHARDED).key
         if not (key and now):
             return "shard" if key else "leave"
         return "keep" if key == now else "refine" if key.extends(now) else "reshard"
 
     def members(self, zones: Zones) -> dict[str, ShardKey]:
-        return {name: each.key for name, each in self.design.items() if each.zones == zones and each.key}
+        return {name: key for name, (key, own) in self.design.items() if key and own == zones}
 
-    def otherwise(self, changes: Design) -> Score:
-        return self.measure.score({**self.design, **changes})
+    def work(self, name: str) -> Work:
+        """Of the collection's own operations, on the planned number of shards."""
+        return self.measure.database.work(name, self.choice(name), self.measure.shards)
 
-    def with_key(self, name: str, key: ShardKey) -> Score:
+    def curve(self, design: Design) -> dict[int, float]:
+        """The speed-up by the number of shards."""
+        database = self.measure.database
+        return {shards: database.speedup(database.load(design, shards)) for shards in self.counts}
+
+    def with_key(self, name: str, key: ShardKey) -> Alternative:
         """In any zones that the key fits, if that is better."""
-        fitting = (each for each in self.zones if key.parts[0] == each.start(name))
-        scores = (self.otherwise({name: KeyChoice(key, zones)}) for zones in (None, *fitting))
-        return min(scores, key=lambda each: each.order)
+        fitting = [zones for zones in self.zones if key.parts[0] == zones.start(name)]
+        changes = [{name: KeyChoice(key, zones)} for zones in (None, *fitting)]
+        best = min(changes, key=lambda change: self.draft.score(change).order)
+        return Alternative(key, self.draft.score(best), self.draft.speedup(best))
 
-    def scored(self, design: Design) -> OtherPlan:
-        measure = self.measure
-        curve = [Speedup(each, round(measure.load(design, each).speedup, 4)) for each in self.counts]
-        limits = [f"{name}: {one.text}" for name, each in measure.assessed(design) for one in each.broken]
-        if (fullest := measure.database.fullest(measure.load(design))) > measure.most_stored:
-            limits.append(f"One shard holds {size(fullest)} of {size(measure.sizes.total)}.")
-        return OtherPlan(speedup=curve, limits=limits, differences=self._differences(design))
-
-    def _differences(self, other: Design) -> list[str]:
-        changes: dict[str, Design] = {
-            f"{name} {f'on {each.key}' if each.key else 'left unsharded'}": {name: each}
-            for name, each in self.design.items()
-            if not each.zones
-        }
-        for zones in self.zones:
-            members = self.members(zones)
-            named = ", ".join(f"{name} on {key}" for name, key in members.items())
-            changes[f"{named}, kept together by zones"] = {name: self.design[name] for name in members}
-        now = self.measure.load(other).speedup
-        gains = ((self.measure.load({**other, **each}).speedup, text) for text, each in changes.items())
-        return [
-            f"With {text}, it would carry {gain:.1f} times the load of one server, against {now:.1f}."
-            for gain, text in sorted(gains, reverse=True)
-            if gain > now * ABOUT_EQUAL
+    def runner_up(self, name: str) -> Alternative | None:
+        """The best of the other keys that were searched. For a collection that is left, the best of all."""
+        if name not in self.measure.advice:
+            return None
+        advice, chosen = self.measure.advice[name], self.choice(name).key
+        keys = [choice.key for choice in self.options[name]] + [option.key for option in advice.ranked[:2]]
+        others = [
+            key for key in dict.fromkeys(keys) if key and key != chosen and advice.of(key).gain is not None
         ]
+        return min(
+            (self.with_key(name, key) for key in others), key=lambda other: other.score.order, default=None
+        )
+
+    def broken_limits(self, design: Design) -> Iterator[tuple[str, str]]:
+        """Each with the collections that it concerns."""
+        measure = self.measure
+        for name, (key, _) in design.items():
+            if key and name in measure.advice:
+                yield from ((name, finding.text) for finding in measure.advice[name].of(key).broken)
+        for zones in dict.fromkeys(choice.zones for choice in design.values() if choice.zones):
+            if why := measure.outgrown(zones):
+                yield ", ".join(name for name, _ in zones.link.members), why
+        if (fullest := Draft(measure, design).fullest()) > measure.most_stored:
+            yield "the database", f"One shard holds {size(fullest)} of {size(measure.sizes.total)}."
 
     @cached_property
-    def blocked(self) -> dict[str, Problem]:
-        """For each collection that a unique index or a refusal holds back, what lifting that would gain."""
-        free = (name for name in self.measure.advice if name not in self.pinned)
-        return {name: found for name in free if (found := self._blocked(name))}
-
-    def _blocked(self, name: str) -> Problem | None:
-        measure, schema = self.measure, self.measure.schemas[name]
-        scores = {each.key: (self.with_key(name, each.key), each) for each in self._forbidden(name)}
-        if not scores:
-            return None
-        score, best = max(scores.values(), key=lambda each: each[0].speedup)
-        if score.speedup <= self.score.speedup * ABOUT_EQUAL and score.overflow >= self.score.overflow:
-            return None
-        blocking = {each.index for each in schema.obstacles(best.key)}
-        indexes = [each for each in schema.binding_indexes if each.name in blocking]
-        causes = [f"the unique index {each.name} forbids it." for each in indexes]
-        remedies = [
-            f"To keep {', '.join(each.fields)} unique, store each value as an _id in a collection of its "
-            f"own, in the same transaction, and make {each.name} a plain index. Any simpler change to it "
-            "loses that guarantee: MongoDB would accept the same value twice."
-            for each in indexes
-        ]
-        effect = f"{best.key} would be a better key, but {(causes or [best.broken[0].text])[0]}"
-        remedy = " ".join(remedies) or "Change that operation so that MongoDB accepts it, and plan again."
-        subject, gain = f"the key of {name}", round(score.speedup, 2)
-        return measure.problem("limit", subject, measure.origins([name]), effect, remedy, gain)
+    def blocked(self) -> dict[str, tuple[Assessment, Alternative]]:
+        """For each collection that a unique index or a refusal holds back, the key that it could have had."""
+        found = {}
+        for name in self.measure.advice.keys() - self.allowed.keys():
+            rivals = [(option, self.with_key(name, option.key)) for option in self._forbidden(name)]
+            if best := max(rivals, key=lambda rival: rival[1].speedup, default=None):
+                gains = best[1].speedup > self.speedup * ABOUT_EQUAL
+                if gains or best[1].score.overflow < self.score.overflow:
+                    found[name] = best
+        return dict(sorted(found.items()))
 
     def _forbidden(self, name: str) -> Iterator[Assessment]:
         """The best keys that only a unique index or a refusal rules out."""
         advice, schema, key = self.measure.advice[name], self.measure.schemas[name], self.choice(name).key
-        if key and advice.of(key).rating == "good" and not self.score.overflow:
+        if key and advice.rating(key) == "good" and not self.score.overflow:
             return
-        if schema.binding_indexes and (free := self.measure.without_unique_indexes(name).ranked[0]).speedup:
-            yield from [free] * bool(schema.obstacles(free.key))
+        if schema.binding_indexes:
+            free = self.measure.without_unique_indexes(name).ranked[0]
+            if free.gain and schema.obstacles(free.key):
+                yield free
         only = ({REFUSED}, {REFUSED, "changes-key"})
-        refused = [each for each in advice.ranked if {one.kind for one in each.broken} in only]
-        yield from {each.key.parts[0]: each for each in reversed(refused)}.values()
+        refused = [option for option in advice.ranked if {finding.kind for finding in option.broken} in only]
+        yield from {option.key.parts[0]: option for option in reversed(refused)}.values()

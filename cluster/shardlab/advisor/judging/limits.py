@@ -1,6 +1,6 @@
 """What speaks against a key, whatever its speed-up. A problem is a limit; a warning breaks a tie. Pure."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -9,17 +9,22 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from shardlab.advisor.inputs.examples import quoted_title
-from shardlab.advisor.inputs.goal import DEFAULT_HORIZON, DEFAULT_SIZE
+from shardlab.advisor.inputs.goal import DATABASE_SIZE
+from shardlab.advisor.judging.causes import uneven_writes
+from shardlab.advisor.judging.ranking import is_poor
 from shardlab.advisor.model.chance import RARE
 from shardlab.advisor.model.collection import CollectionModel
 from shardlab.advisor.model.demands import Demand
 from shardlab.advisor.model.growth import JUMBO_IN_CHUNKS, Growth, growth_of
 from shardlab.advisor.model.layout import KeyOrder, combined
+from shardlab.advisor.model.work import Work
 from shardlab.advisor.results import Finding, Limit
+from shardlab.common.connections import Document
 from shardlab.common.extended_json import short_text
 from shardlab.common.wording import counted, size
 from shardlab.keys.fields import field_names, field_value, overlap, why_absent
 from shardlab.keys.profile import TOO_FEW_VALUES, KeyProfile, profile_of, scarcity
+from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.balancer import DEFAULT_CHUNK_SIZE_MB, MB
 from shardlab.workload.operation import Operation
@@ -27,7 +32,6 @@ from shardlab.workload.refusals import Version
 from shardlab.workload.routing import route
 from shardlab.workload.updates import Change, shape_changes
 
-CHUNK_BYTES = DEFAULT_CHUNK_SIZE_MB * MB
 REFUSED = "refused-update"
 _ROOM_TO_GROW = 4  # Times the planned size: two doublings.
 
@@ -37,36 +41,48 @@ class Production:
     """What a key is judged for."""
 
     shards: int
-    given_size: int | None
+    size: int  # Of the collection, in bytes.
+    is_size_given: bool
     present_size: float  # Of the source.
     version: Version
+    chunk_size_mb: int = DEFAULT_CHUNK_SIZE_MB
 
     @property
-    def size(self) -> int:
-        return self.given_size or max(DEFAULT_SIZE, round(10 * self.present_size))
+    def most_movable(self) -> int:
+        """MongoDB will not move a value with more documents than so many bytes hold of average ones."""
+        return JUMBO_IN_CHUNKS * self.chunk_size_mb * MB
 
     @property
     def horizon(self) -> float:
-        return max(_ROOM_TO_GROW * self.size, 0 if self.given_size else DEFAULT_HORIZON)
+        """Up to this size, a jumbo chunk is warned of."""
+        return max(_ROOM_TO_GROW * self.size, 0 if self.is_size_given else DATABASE_SIZE)
 
     def jumbo_at(self, growth: Growth) -> int | None:
         """The collection's size when one value has more documents than MongoDB will move."""
-        if growth.held * self.present_size > JUMBO_IN_CHUNKS * CHUNK_BYTES:
-            return round(JUMBO_IN_CHUNKS * CHUNK_BYTES / growth.held)
-        return round(JUMBO_IN_CHUNKS * CHUNK_BYTES / growth.rate) if growth.rate else None
+        if growth.held * self.present_size > self.most_movable:
+            return round(self.most_movable / growth.held)
+        return round(self.most_movable / growth.rate) if growth.rate else None
 
 
 class Limits:
-    def __init__(self, model: CollectionModel, production: Production) -> None:
-        self._model, self._production, self._overview = model, production, model.sample.overview()
-        self._known = {name for each in self._overview for name in field_names(each)}
-        self._known |= {field for each in model.schema.binding_indexes for field in each.fields}
+    def __init__(
+        self,
+        model: CollectionModel,
+        production: Production,
+        schema: CollectionSchema,
+        overview: Sequence[Document],
+    ) -> None:
+        self._model, self._production, self._schema = model, production, schema
+        self._width = len(overview[0])  # How many fields a document has.
+        self._known = {name for document in overview for name in field_names(document)}
+        self._known |= {field for each in self._schema.binding_indexes for field in each.fields}
         self._writes = [each for each in model.demands if each.shape.kind != "find" and each.origin]
+        self._refusable = [*self._writes, *(one for one in model.filters if "filemd5" in one.example.options)]
         self._changes = cache(self._changes_of)
 
     def obstacle(self, key: ShardKey) -> str | None:
         """Why the schema or the data rules the key out, if one does."""
-        schema = self._model.schema
+        schema = self._schema
         if len(rivals := {index.fields[0]: index.name for index in schema.binding_indexes}) > 1:
             return (
                 f"The unique indexes {' and '.join(rivals.values())} begin differently, and each must "
@@ -86,12 +102,20 @@ class Limits:
                     f"first in document {column.first_array + 1:,}."
                 )
             if column.missing.all() and field not in self._known:
-                return f"No document has a value for {field}. {why_absent(field, self._overview)}"
+                return (
+                    f"No document has a value for {field}. {why_absent(field, self._model.sample.overview())}"
+                )
         return None
 
-    def of(self, key: ShardKey) -> list[Finding]:
+    def of(self, key: ShardKey, work: Work) -> list[Finding]:
         order = self._model.order(key)
-        return [*self._values(order), *self._jumbo(order), *self._operations(key), *self._doubts(order)]
+        return [
+            *self._values(order),
+            *self._jumbo(order),
+            *self._uncounted_inserts(key, work),
+            *self._operations(key),
+            *self._doubts(order),
+        ]
 
     def profile(self, key: ShardKey) -> KeyProfile:
         order = self._model.order(key)
@@ -104,7 +128,7 @@ class Limits:
         columns = (
             order.value_of,
             combined([each.ranks for each in order.columns]),
-            self._model.sizes,
+            self._model.sample.sizes,
             _missing(order),
         )
         places, values, sizes, missing = (each.tolist() for each in columns)
@@ -114,12 +138,12 @@ class Limits:
         if (limit := self._production.jumbo_at(growth_of(self._model.order(key)))) is not None:
             text = f"Its first limit is a jumbo chunk, when the collection reaches {size(limit)}."
             return Limit("jumbo", limit, text)
-        unique = [("_id",), *(each.fields for each in self._model.schema.binding_indexes if each.is_plain)]
+        unique = [("_id",), *(each.fields for each in self._schema.binding_indexes if each.is_plain)]
         if any(set(fields) <= set(key.fields) for fields in unique):
             text = "It has no limit of size: its values are unique, so any chunk can be split."
             return Limit("none", None, text)
         # A value with a smaller share may well show fewer than a handful of documents.
-        seen_to = round(JUMBO_IN_CHUNKS * CHUNK_BYTES * len(self._model.sample) / 10)
+        seen_to = round(self._production.most_movable * len(self._model.sample) / 10)
         text = f"No value keeps growing, so none is a jumbo chunk. The sample can tell up to {size(seen_to)}."
         return Limit("none-seen", seen_to, text)
 
@@ -156,9 +180,9 @@ class Limits:
             return
         text = (
             f"one value {'keeps receiving' if growth.rate else 'holds'} "
-            f"{float(f'{100 * JUMBO_IN_CHUNKS * CHUNK_BYTES / limit:.2g}'):g}% of the documents and "
+            f"{float(f'{100 * self._production.most_movable / limit:.2g}'):g}% of the documents and "
             "cannot be "
-            f"split. It fills a {DEFAULT_CHUNK_SIZE_MB} MB chunk when the collection reaches "
+            f"split. It fills a {production.chunk_size_mb} MB chunk when the collection reaches "
             f"{size(limit / JUMBO_IN_CHUNKS)}, and is too large to move from {size(limit)}."
         )
         if limit <= max(production.size, production.present_size):
@@ -166,19 +190,38 @@ class Limits:
         else:
             yield Finding("frequent-value", "warning", f"Jumbo risk: {text}")
 
-    def _operations(self, key: ShardKey) -> Iterator[Finding]:
-        model, changing, saving = self._model, list[Demand](), list[Demand]()
-        for each in self._writes:
-            changes = {self._changes(each, field) for field in key.fields}
+    def _uncounted_inserts(self, key: ShardKey, work: Work) -> Iterator[Finding]:
+        """Inserts that nobody counted may be any part of the work, so they must spread in their own right."""
+        model, inserts = self._model, work.inserts
+        if inserts is None or not is_poor(1 / inserts.peak, self._production.shards):
+            return
+        if any(demand.origin is None for demand in model.demands):
+            yield Finding("hot-shard", "problem", f"One hot shard: {uneven_writes(model, key, inserts)}")
+        elif all(demand in model.filters and not demand.example.upsert for demand in model.demands):
+            text = f"The workload shows no inserts here. When they come, {uneven_writes(model, key, inserts)}"
+            yield Finding("uneven-writes", "warning", text)
+
+    def refused(self, key: ShardKey) -> dict[str, str]:
+        """The operations that MongoDB would refuse under the key, by their titles, each with a sentence."""
+        found = {}
+        for demand in self._refusable:
             # Some are refused only in a transaction.
-            example = next((one for one in each.shape.examples if one.transaction), each.example)
-            example = example if "yes" in changes else _sparing(example, key)
-            routing = route(example, key, model.schema, self._production.version)
-            if routing.refusal and (routing.refusal.always or routing.changes_key == "no"):
-                when = "" if routing.refusal.always else ", once its documents lie on two shards"
-                text = f"MongoDB refuses {quoted_title(each.shape)}{when}: {routing.refusal.reason}."
-                yield Finding(REFUSED, "problem", text)
-            (changing if "yes" in changes else saving if "maybe" in changes else []).append(each)
+            example = next((one for one in demand.shape.examples if one.transaction), demand.example)
+            if not any(self._changes(demand, field) == "yes" for field in key.fields):
+                example = _sparing(example, key)
+            routing = route(example, key, self._schema, self._production.version)
+            if (refusal := routing.refusal) and (refusal.always or routing.changes_key == "no"):
+                title = quoted_title(demand.shape)
+                when = "" if refusal.always else ", once its documents lie on two shards"
+                found[title] = f"MongoDB refuses {title}{when}: {refusal.reason}."
+        return found
+
+    def _operations(self, key: ShardKey) -> Iterator[Finding]:
+        yield from (Finding(REFUSED, "problem", text) for text in self.refused(key).values())
+        model = self._model
+        changes = {demand: {self._changes(demand, field) for field in key.fields} for demand in self._writes}
+        changing = [demand for demand in self._writes if "yes" in changes[demand]]
+        saving = [demand for demand in self._writes if "maybe" in changes[demand]]
         if changing:
             yield Finding(
                 "changes-key",
@@ -195,7 +238,7 @@ class Limits:
                 yield Finding("may-change", "note", f"{unseen}: the workload shows no update here.")
 
     def _changes_of(self, demand: Demand, field: str) -> Change:
-        return shape_changes(demand.shape, field, len(self._overview[0]))
+        return shape_changes(demand.shape, field, self._width)
 
     def _doubts(self, order: KeyOrder) -> Iterator[Finding]:
         key, first, model = order.key, order.columns[0], self._model
@@ -212,10 +255,10 @@ class Limits:
                 "They go to one shard until the balancer has split and moved its chunk."
             )
             yield Finding("newcomer", "warning", text)
-        if (time := model.schema.time_field) in key.fields:
+        if (time := self._schema.time_field) in key.fields:
             text = f"MongoDB 8.0 deprecates a time series' time field, {time}, in a key."
             yield Finding("deprecated", "warning", text)
-        for index in model.schema.unenforced(key):
+        for index in self._schema.unenforced(key):
             if not index.is_id:
                 text = f"The unique index {index.name} would then be enforced only within each shard."
                 yield Finding("unenforced", "warning", text)

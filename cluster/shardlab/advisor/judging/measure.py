@@ -1,30 +1,43 @@
-"""The measure for one database: its collections' models and keys, and the score of any design."""
+"""The one model behind `compare`, `plan` and `diagnose`: from samples and a workload to each key's work.
 
-import math
+It needs no server. A lab can stand in for two of its parts: sorting values, and counting what an operation
+examines where no log tells that.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import copy
+from datetime import UTC
+from functools import cached_property
+from statistics import fmean
 
-from shardlab.advisor.advising import Replayed, least_effort, used_fields
+from msgspec.structs import replace
+
+from shardlab.advisor.inputs.arrival import LoggedUse, is_numbered
 from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.goal import ONE_SERVER, Goal
-from shardlab.advisor.judging.advice import Advice, Assessment
-from shardlab.advisor.judging.ranking import ABOUT_EQUAL, Score
+from shardlab.advisor.judging.advice import Advice
+from shardlab.advisor.judging.limits import Production
+from shardlab.advisor.judging.ranking import ABOUT_EQUAL
+from shardlab.advisor.model.chance import RARE
 from shardlab.advisor.model.collection import CollectionModel
-from shardlab.advisor.model.database import ClusterWork, Database, Design, KeyChoice
-from shardlab.advisor.model.demands import assumed_inserts, demands_of, work_to_assume
+from shardlab.advisor.model.costs import WRITES
+from shardlab.advisor.model.database import UNSHARDED, Database, Item, Zones
+from shardlab.advisor.model.demands import Demand, assumed_inserts, demands_of, least_effort, work_to_assume
 from shardlab.advisor.model.links import Linking
-from shardlab.advisor.model.sizes import GivenSizes, sizes_of
-from shardlab.advisor.model.survey import Sorter
+from shardlab.advisor.model.sizes import sizes_of
+from shardlab.advisor.model.survey import Sorter, local_sorter
 from shardlab.advisor.model.transactions import Commits
-from shardlab.advisor.plan.results import Problem, ProblemKind
-from shardlab.common.connections import Documents
-from shardlab.keys.schema import CollectionSchema
+from shardlab.keys.profile import FEW_VALUES
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
+from shardlab.workload.joins import Schemas
 from shardlab.workload.operation import Effort, Shape, Workload
-from shardlab.workload.refusals import Version
+from shardlab.workload.shapes import step_of
+from shardlab.workload.values import known_values
 
-_MOST_SEARCHED = 60  # The likeliest keys come first, and a plan has many collections to search.
+# The likeliest keys come first. Several collections get half as many each, since there is more to search.
+_MOST_SEARCHED = 120
+_SMALL_TABLE = 100 * 1024  # Bytes. Any application can keep so much in its own memory.
 
 
 class Measure:
@@ -32,58 +45,45 @@ class Measure:
         self,
         sampled: Mapping[str, Sampled],
         workload: Workload,
-        given: GivenSizes,
-        shards: int,
-        wanted: Mapping[str, Sequence[ShardKey]],
-        sorter: Sorter,
-        scratch: Callable[[str], Documents] | None = None,
-        version: Version = (8, 0),
+        goal: Goal,
+        sorter: Sorter = local_sorter,
+        effort_of: Callable[[Shape], Effort] = least_effort,
         progress: Progress = SILENT,
     ) -> None:
-        """`wanted` are keys to judge in any case. `scratch` gives an empty collection for each name."""
-        self.shards, self.workload, self._sorter, self._version = shards, workload, sorter, version
-        self.is_size_given = bool(given.total or given.by_collection)
-        self.sampled = {name: each for name, each in sampled.items() if not each.schema.is_view}
-        self.schemas = {name: each.schema for name, each in sampled.items()}
-        samples = {name: each.sample for name, each in self.sampled.items() if each.sample}
-        overviews = {name: each.overview() for name, each in samples.items()}
-        self.linking = Linking(workload.shapes, workload.transactions, self.schemas, overviews)
+        """`effort_of` tells what a shape examines, where the workload does not."""
+        self.goal, self.shards, self.workload, self._sorter = goal, goal.for_shards, workload, sorter
+        self.schemas: Schemas = {name: collection.schema for name, collection in sampled.items()}
+        self.sampled = {
+            name: collection for name, collection in sampled.items() if not collection.schema.is_view
+        }
+        samples = {name: collection.sample for name, collection in self.sampled.items() if collection.sample}
+        self.linking = Linking(workload.shapes, workload.transactions, self.schemas, samples)
         for name, sample in samples.items():
-            own = [each for each in workload.shapes if each.collection == name]
-            sample.put_in_order({*used_fields(own), *self.linking.fields(name)})
-        runs = {name: Replayed(each, scratch) for name, each in samples.items() if scratch}
+            sample.put_in_order(self._use_of(name))
 
-        def replayed(shape: Shape) -> Effort:
-            return runs.get(shape.collection, least_effort)(shape)
+        documents = {name: collection.documents for name, collection in self.sampled.items()}
+        demands = demands_of(workload.shapes, self.schemas, documents, effort_of)
+        if goal.only:
+            demands = {goal.only: demands[goal.only]}
+        self.sizes = sizes_of(self.sampled, demands, goal)
+        self.assumes_inserts = not workload.is_complete and not any(map(_adds_documents, demands.values()))
+        self._add_uncounted_inserts(demands)
 
-        documents = {name: each.documents for name, each in self.sampled.items()}
-        demands = demands_of(workload.shapes, self.schemas, documents, replayed)
-        self.sizes = sizes_of(self.sampled, demands, given)
-        self.assumes_inserts = not workload.is_complete and not any(
-            each.kind == "insert" or each.examples[0].upsert for each in workload.shapes
-        )
-        more = work_to_assume(demands) * self.assumes_inserts
-        for name in self.sampled:
-            share = more * self.sizes.growth.get(name, 0)
-            demands[name] += [assumed_inserts(name, len(self.schemas[name].indexes), share)] if share else []
-        counts = [each.count for each in workload.transactions]
+        all_work = sum(demand.work for own in demands.values() for demand in own)
+        counts = [transaction.count for transaction in workload.transactions]
         models: dict[str, CollectionModel] = {}
-        self.database = Database(
-            demands, models, Commits(counts, self.linking.examples, self.schemas), self.sizes.projected
+        self.database = Database(demands, models, Commits(counts, self.linking.examples, self.schemas))
+        left_alone = {*self._negligible(), *filter(self.is_small_table, samples)} - self._must_be_judged()
+        can_shard = (
+            name for name in samples if name == goal.only or not self.schemas[name].obstacles(None, name=name)
         )
+        judged = [name for name in can_shard if name not in left_alone]
         self.advice: dict[str, Advice] = {}
-        small = set(self._negligible(wanted))
-        judged = [
-            name
-            for name in samples
-            if name not in small and not self.schemas[name].obstacles(None, name=name)
-        ]
         with progress.bar("Judging the keys", len(judged)) as advance:
             for name in judged:
-                models[name] = CollectionModel(
-                    samples[name], demands[name], all_work=self.database.one_server
-                )
-                self.advice[name] = self._advise(name, models[name], wanted.get(name, ()))
+                size = self.sizes.projected[name]
+                models[name] = CollectionModel(samples[name], demands[name], size, all_work, goal.fresh_share)
+                self.advice[name] = self._advise(name, goal.keys.get(name, ()))
                 advance(1)
 
     @property
@@ -91,74 +91,158 @@ class Measure:
         """On one shard: twice an even share, which with few shards is too near to all of it."""
         return max(ONE_SERVER, self.sizes.total * min(2 / self.shards, 3 / 4))
 
-    def load(self, design: Design, shards: int | None = None) -> ClusterWork:
-        return self.database.load(design, shards or self.shards)
+    def work_share(self, name: str) -> float:
+        """The collection's part of one server's work."""
+        return self.database.work(name, UNSHARDED, 1).load().total / (self.database.one_server or 1)
 
-    def assessed(self, design: Design) -> list[tuple[str, Assessment]]:
-        keys = ((name, design.get(name, KeyChoice()).key) for name in self.advice)
-        return [(name, self.advice[name].of(key)) for name, key in keys if key]
-
-    def score(self, design: Design) -> Score:
-        load, scores = self.load(design), [each.score for _, each in self.assessed(design)]
-        # In steps, so that a search is led towards less of it.
-        overflow = math.ceil(max(0, self.database.fullest(load) / self.most_stored - 1))
-        refusals, limits = sum(each.refusals for each in scores), sum(each.limits for each in scores)
-        return Score(load.speedup, refusals, overflow, limits)
-
-    def origins(self, names: Sequence[str]) -> list[Shape]:
-        """The workload's shapes that reach these collections."""
-        demands = (each for name in names for each in self.database.demands[name])
-        return list({id(each.origin): each.origin for each in demands if each.origin}.values())
-
-    def problem(
-        self,
-        kind: ProblemKind,
-        subject: str,
-        shapes: Sequence[Shape],
-        effect: str,
-        remedy: str,
-        gain: float | None = None,
-    ) -> Problem:
-        """A modelled one, that concerns these shapes."""
-        count = sum(each.count for each in shapes)
-        return Problem(
-            kind=kind,
-            subject=subject,
-            count=round(count),
-            share=min(1, count / (sum(each.count for each in self.workload.shapes) or 1)),
-            evidence="modelled",
-            effect=effect,
-            remedy=remedy,
-            speedup_if_cured=gain,
-            applications=list(dict.fromkeys(name for each in shapes for name in each.applications)),
-            comments=list(dict.fromkeys(comment for each in shapes for comment in each.comments)),
+    def in_transactions(self, shape: Shape) -> float:
+        """The part of its operations that belong to one of the workload's kinds of transaction."""
+        return (
+            fmean(bool(example.transaction) for example in shape.examples)
+            if self.workload.transactions
+            else 0
         )
 
-    def work_share(self, name: str) -> float:
-        return sum(each.work for each in self.database.demands[name]) / (self.database.one_server or 1)
+    @cached_property
+    def transaction_items(self) -> list[dict[Item, float]]:
+        """For each kind of transaction: its commits, and its part of each demand that it sends.
+
+        A statement is counted by its shape, whichever transaction sent it.
+        """
+        demands_by_step: dict[str, dict[Item, float]] = defaultdict(dict)
+        for shape, demands in self.database.by_shape():
+            demands_by_step[step_of(shape.examples[0])] |= dict.fromkeys(demands, self.in_transactions(shape))
+        sent: list[dict[str, float]] = []  # For each kind, how often it sends each step.
+        totals: dict[str, float] = defaultdict(float)
+        for kind in self.workload.transactions:
+            examples = kind.examples[:100]
+            steps = Counter(step_of(operation) for example in examples for operation in example)
+            sent.append({step: count * kind.count / len(examples) for step, count in steps.items()})
+            for step, count in sent[-1].items():
+                totals[step] += count
+        return [
+            {number: 1.0}
+            | {
+                demand: inside * count / totals[step]
+                for step, count in steps_sent.items()
+                for demand, inside in demands_by_step[step].items()
+            }
+            for number, steps_sent in enumerate(sent)
+        ]
+
+    def is_written(self, name: str) -> bool:
+        return any(demand.origin and demand.shape.kind in WRITES for demand in self.database.demands[name])
+
+    def is_small_table(self, name: str) -> bool:
+        """Such as one of tax rates: read, never written, and a tiny part of the data.
+
+        A cache serves it best.
+        """
+        is_tiny = (
+            self.sampled[name].bytes < _SMALL_TABLE and self.sizes.projected[name] < RARE * self.sizes.total
+        )
+        return is_tiny and not self.is_written(name)
+
+    def outgrown(self, zones: Zones) -> str | None:
+        """Why these zones cannot last, if they cannot.
+
+        The balancer never moves a zone's bound, so all values that are numbered after today's would pile up
+        in the last zone. A few values, such as eight warehouses, can only be placed by hand in any case.
+        """
+        for name, field in () if zones.hashed else zones.link.members:
+            column = self.advice[name].model.columns.get(field) if name in self.advice else None
+            if (
+                column
+                and len(column.values) >= FEW_VALUES
+                and (column.direction or is_numbered(column.values))
+            ):
+                return (
+                    f"New values of {field} are numbered after today's, so the last zone would get them all."
+                )
+        return None
 
     def without_unique_indexes(self, name: str) -> Advice:
-        schema, model = self.schemas[name], copy(self.advice[name].model)
-        lax = [
-            {k: v for k, v in spec.items() if k not in ("unique", "prepareUnique")} for spec in schema.indexes
+        schema = self.schemas[name]
+        plain = [
+            {option: value for option, value in spec.items() if option not in ("unique", "prepareUnique")}
+            for spec in schema.indexes
         ]
-        model.schema = CollectionSchema(options=schema.options, indexes=lax)
-        return self._advise(name, model, (), _MOST_SEARCHED // 2)
+        production, linked = self.advice[name].production, self.linking.fields(name)
+        return Advice(
+            name,
+            self.database,
+            production,
+            self._sorter,
+            most_searched=_MOST_SEARCHED // 6,
+            linked=linked,
+            schema=replace(schema, indexes=plain),
+        )
 
-    def _advise(
-        self, name: str, model: CollectionModel, keys: Sequence[ShardKey], most: int = _MOST_SEARCHED
-    ) -> Advice:
-        goal = Goal(keys=keys, for_shards=self.shards, size=self.sizes.projected[name], most_searched=most)
-        return Advice(model, goal, self._sorter, self._version, self.linking.fields(name))
+    def _advise(self, name: str, keys: Sequence[ShardKey]) -> Advice:
+        goal, collection = self.goal, self.sampled[name]
+        is_given = bool(goal.sizes.total or name in goal.sizes.by_collection)
+        production = Production(
+            self.shards,
+            self.sizes.projected[name],
+            is_given,
+            collection.bytes,
+            goal.version,
+            goal.chunk_size_mb,
+        )
+        most = 0 if not goal.search else _MOST_SEARCHED if len(self.sampled) == 1 else _MOST_SEARCHED // 2
+        linked = self.linking.fields(name)
+        return Advice(
+            name, self.database, production, self._sorter, keys=keys, most_searched=most, linked=linked
+        )
 
-    def _negligible(self, wanted: Mapping[str, object]) -> Iterator[str]:
+    def _use_of(self, name: str) -> LoggedUse:
+        logged = [shape for shape in self.workload.shapes if shape.collection == name and not shape.name]
+        examples = [example for shape in logged for example in shape.examples[:100]]
+        first: dict[str, object] = {}
+        varying = {
+            field
+            for example in examples
+            for field, value in known_values(example).items()
+            if first.setdefault(field, value) != value
+        }
+        times = [example.time for example in examples if example.time]
+        began = min(
+            (time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time for time in times),
+            default=None,
+        )
+        return LoggedUse({*varying, *self.linking.fields(name)}, began)
+
+    def _add_uncounted_inserts(self, demands: dict[str, list[Demand]]) -> None:
+        """A collection that grows has inserts, and its key must spread them, whether or not they were logged.
+
+        Where the workload counts no inserts at all, they are taken to be a fixed part of the work. Where it
+        only misses one collection's, those get a token amount: enough to rank that collection's keys. A log
+        of every operation that shows a collection being only read is believed.
+        """
+        assumed = work_to_assume(demands)
+        for name, collection in self.sampled.items():
+            own, growth = demands.setdefault(name, []), self.sizes.growth.get(name, 0)
+            if growth and not _adds_documents(own) and not (own and self.workload.is_complete):
+                work = assumed * (growth if self.assumes_inserts else RARE**3)
+                own.append(assumed_inserts(name, len(collection.schema.indexes), work))
+
+    def _must_be_judged(self) -> set[str]:
+        """Those that the user asks about, that are sharded already, or that a transaction writes."""
+        sharded = {name for name, own in self.sampled.items() if own.sample and own.sample.current_key}
+        in_transactions = set(filter(self.is_written, self.database.commits.steps.keys() & self.sampled))
+        return {*self.goal.keys, *([self.goal.only] if self.goal.only else []), *sharded, *in_transactions}
+
+    def _negligible(self) -> Iterator[str]:
         """Those that any search would leave, since together they add nothing to the primary shard."""
         work = stored = 0.0
-        for name in sorted(self.sampled, key=self.work_share):
-            sample = self.sampled[name].sample
-            if name in wanted or name in self.database.commits.steps or (sample and sample.current_key):
-                continue
+        for name in sorted(
+            self.sampled.keys() - self._must_be_judged(), key=lambda name: (self.work_share(name), name)
+        ):
             work, stored = work + self.work_share(name), stored + self.sizes.projected[name]
             if max(work * self.shards, stored / self.most_stored) > (ABOUT_EQUAL - 1) / 2:
                 return
             yield name
+
+
+def _adds_documents(demands: Sequence[Demand]) -> bool:
+    return any(demand.shape.kind == "insert" or demand.example.upsert for demand in demands)

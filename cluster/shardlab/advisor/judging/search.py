@@ -1,107 +1,150 @@
 """The search for the best design: every collection's key, or none, and the zones, all together. Pure.
 
 As in Horticulture (Pavlo, Curino and Zdonik, SIGMOD 2012), a good first design is improved by changing a few
-collections at a time. Here those are one collection, or all that a link ties together.
+collections at a time. Here those are one collection, or all that a link ties together. Each try costs the
+same however many collections there are, so the time grows in step with their number.
 """
 
-from collections.abc import Iterator, Mapping
-from functools import cache
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from shardlab.advisor.judging.advice import Assessment
+from shardlab.advisor.judging.draft import Draft
 from shardlab.advisor.judging.measure import Measure
 from shardlab.advisor.judging.ranking import Score, first_near, tolerance
-from shardlab.advisor.model.database import Design, KeyChoice, Zones
+from shardlab.advisor.model.database import UNSHARDED, Design, KeyChoice, Zones
 from shardlab.keys.shard_key import ShardKey
+from shardlab.progress import SILENT, Progress
 
-_MOST_STARTS = 6  # Of one collection's keys, and of the links. Both come best first.
+Options = Mapping[str, Sequence[KeyChoice]]  # By collection, the simplest first.
+_MOST_STARTS = 6  # Of one collection's keys, and of its links. Both come best first.
+_BETTER = 1.0001  # A smaller gain may be only the rounding of the running sums.
 
 
-def best_design(measure: Measure, pinned: Mapping[str, ShardKey], present: Design) -> dict[str, KeyChoice]:
-    options = {name: list(dict.fromkeys(_options(measure, name, pinned, present))) for name in measure.advice}
-    by_work = sorted(options, key=measure.work_share)
-    scored = cache(lambda choices: measure.score(_as_written(dict(zip(options, choices, strict=True)))))
+def options_of(measure: Measure, allowed: Mapping[str, Sequence[ShardKey]], present: Design) -> Options:
+    """A collection that `allowed` names must take one of those keys."""
+    return {name: list(dict.fromkeys(_options(measure, name, allowed, present))) for name in measure.advice}
 
-    def score(design: Design) -> Score:
-        return scored(tuple(design[name] for name in options))
 
-    def improved(design: dict[str, KeyChoice]) -> dict[str, KeyChoice]:
-        while True:
-            before = score(design)
-            for name in reversed(by_work):
-                design = min(
-                    (design, *(design | {name: each} for each in options[name])),
-                    key=lambda each: score(each).order,
-                )
-            if score(design) == before:
-                return design
-
+def best_design(measure: Measure, options: Options, present: Design, progress: Progress = SILENT) -> Draft:
+    busiest_first = sorted(options, key=measure.work_share, reverse=True)
+    groups: dict[Zones, dict[str, KeyChoice]] = defaultdict(dict)
+    for name in busiest_first:
+        for choice in options[name]:
+            if choice.zones:
+                groups[choice.zones][name] = choice
+    groups = {zones: members for zones, members in groups.items() if len(members) > 1}
     simplest = {name: own[0] for name, own in options.items()}
-    alone = {name: _best_alone(measure, name, own) for name, own in options.items()}
-    best = min(improved(simplest), improved(alone), key=lambda each: score(each).order)
-    whole_groups = []
-    for zones in dict.fromkeys(each.zones for own in options.values() for each in own if each.zones):
-        members = {name: each for name, own in options.items() for each in own if each.zones == zones}
-        whole_groups.append(best | members)
-        best = min(best, improved(best | members), key=lambda each: score(each).order)
-    # Of the designs that are about as good, take the one that does least.
-    top = score(best)
-    near = (each for each in (best, *whole_groups) if score(each).is_near(top))
-    best = min(near, key=lambda each: measure.load(_as_written(each)).by_shard.sum())
-    for zones in dict.fromkeys(each.zones for each in best.values() if each.zones):
-        kept = [name for name, each in present.items() if each.zones == zones]
-        loose = best | {name: KeyChoice(each.key) for name, each in best.items() if each.zones == zones}
-        best = loose if not kept and score(loose).is_near(top) else best
-    for name in sorted(by_work, key=lambda name: name in present):
-        now = present.get(name, KeyChoice()).key
-        found = first_near(
-            (
-                best | {name: each}
-                for each in options[name]
-                if each in (options[name][0], KeyChoice(each.key, best[name].zones))
-            ),
-            score,
-            lambda design: tolerance(design[name].key, now),  # noqa: B023
-            top,
-        )
-        best = found or best
-    return {**present, **{name: KeyChoice(key) for name, key in pinned.items()}, **_as_written(best)}
+    best_alone = {name: _best_alone(measure, name, own) for name, own in options.items()}
+    with progress.bar("Searching for the best plan", 2 + len(groups)) as advance:
+        drafts = [Draft(measure, {**present, **start}) for start in (simplest, best_alone)]
+        for draft in drafts:
+            _improve(draft, options, busiest_first)
+            advance(1)
+        best = min(drafts, key=lambda draft: draft.score().order)
+        for members in groups.values():
+            best = _with_group(best, members, options)
+            advance(1)
+        _improve(best, options, busiest_first)
+    _simplify(best, options, busiest_first, groups, present)
+    return best
 
 
-def _as_written(design: Design) -> Design:
-    """A plan has no zones for one collection alone, so the search must not count on them."""
-    zoned = [each.zones for each in design.values()]
-    return {
-        name: each if zoned.count(each.zones) > 1 else KeyChoice(each.key) for name, each in design.items()
-    }
+def _improve(draft: Draft, options: Options, names: Sequence[str]) -> None:
+    """Give each of these collections its best choice in turn, until no change helps."""
+    improved = True
+    while improved:
+        improved = False
+        for name in names:
+            scores = {choice: draft.score({name: choice}) for choice in options[name]}
+            best = min(scores, key=lambda choice: scores[choice].order)
+            if not draft.score().is_near(scores[best], _BETTER):
+                draft.change({name: best})
+                improved = True
+
+
+def _with_group(best: Draft, members: Design, options: Options) -> Draft:
+    """Zones help only when several collections take them at once, which no single change can show."""
+    draft = best.copy()
+    draft.change(members)
+    _improve(draft, options, list(members))
+    return min(best, draft, key=lambda option: option.score().order)
+
+
+def _simplify(
+    best: Draft,
+    options: Options,
+    busiest_first: Sequence[str],
+    groups: Mapping[Zones, Design],
+    present: Design,
+) -> None:
+    """Of the designs that are about as good as the best, turn it into the one that does least."""
+    top = best.score()
+    for members in groups.values():  # Zones for a whole group may save work that is on no busiest shard.
+        if best.score(members).is_near(top) and best.load(members).total * _BETTER < best.load().total:
+            best.change(members)
+    kept = {choice.zones for choice in present.values()}
+    for zones in groups.keys() - kept:
+        loose = {
+            name: KeyChoice(best.choice(name).key)
+            for name in groups[zones]
+            if best.choice(name).zones == zones
+        }
+        if best.score(loose).is_near(top):
+            best.change(loose)
+    # Those that are sharded already go last, since their greater tolerance would leave none for the others.
+    idlest_first = busiest_first[::-1]
+    for name in sorted(idlest_first, key=lambda name: name in present):
+        _take_simplest(best, name, options[name], present.get(name, UNSHARDED).key, top)
+
+
+def _take_simplest(
+    best: Draft, name: str, options: Sequence[KeyChoice], present: ShardKey | None, top: Score
+) -> None:
+    same_zones = (
+        choice for choice in options if choice == options[0] or choice.zones == best.choice(name).zones
+    )
+    simplest = first_near(
+        same_zones,
+        lambda choice: best.score({name: choice}),
+        lambda choice: tolerance(choice.key, present),
+        top,
+    )
+    if simplest is not None:
+        best.change({name: simplest})
 
 
 def _options(
-    measure: Measure, name: str, pinned: Mapping[str, ShardKey], present: Design
+    measure: Measure, name: str, allowed: Mapping[str, Sequence[ShardKey]], present: Design
 ) -> Iterator[KeyChoice]:
-    """The simplest first."""
     advice = measure.advice[name]
-    if name in pinned:
-        keys = [advice.of(pinned[name])]
+    if name in allowed:
+        keys = [advice.of(key) for key in allowed[name] if advice.of(key).gain is not None]
     else:
-        yield present.get(name, KeyChoice())
-        by_start: dict[object, list[Assessment]] = {}
-        for each in (each for each in advice.ranked if each.speedup is not None):
-            by_start.setdefault(each.key.parts[0], []).append(each)
+        by_start: dict[object, list[Assessment]] = defaultdict(list)
+        for option in advice.ranked:
+            if option.gain is not None:
+                by_start[option.key.parts[0]].append(option)
         best = [advice.rank(alike)[0] for alike in by_start.values()]
-        linked = [each for each in best if each.key.fields[0] in measure.linking.fields(name)]
-        keys = sorted([*best[:_MOST_STARTS], *linked], key=advice.simplicity)
-    yield from (KeyChoice(each.key) for each in keys)
+        linked = [option for option in best if option.key.fields[0] in measure.linking.fields(name)]
+        keys = [*best[:_MOST_STARTS], *linked]
+    # `compare` asks which key is best, and not whether to shard.
+    if not keys or (name not in allowed and (name in present or name != measure.goal.only)):
+        yield present.get(name, UNSHARDED)
+    keys.sort(key=advice.simplicity)
+    yield from (KeyChoice(option.key) for option in keys)
     if advice.model.schema.time_field:  # MongoDB pins its buckets, under names of its own.
         return
-    groups = (
-        Zones(link, hashed) for link in measure.linking.links[:_MOST_STARTS] for hashed in (True, False)
-    )
-    for zones in dict.fromkeys([*(each.zones for each in present.values() if each.zones), *groups]):
-        fitting = [each.key for each in keys if each.key.parts[0] == zones.start(name)]
-        if fitting and measure.database.zone_starts(zones, measure.shards):
+    links = [link for link in measure.linking.links if link.field(name)][:_MOST_STARTS]
+    new = (Zones(link, hashed) for link in links for hashed in (True, False))
+    zones_now = present.get(name, UNSHARDED).zones
+    for zones in [*([zones_now] if zones_now else []), *new]:
+        fitting = [option.key for option in keys if option.key.parts[0] == zones.start(name)]
+        lasts = zones == zones_now or not measure.outgrown(zones)
+        if fitting and lasts and measure.database.zone_starts(zones, measure.shards):
             yield KeyChoice(fitting[0], zones)
 
 
-def _best_alone(measure: Measure, name: str, options: list[KeyChoice]) -> KeyChoice:
+def _best_alone(measure: Measure, name: str, options: Sequence[KeyChoice]) -> KeyChoice:
     advice = measure.advice[name]
-    return min(options, key=lambda each: (advice.of(each.key).score if each.key else Score(1)).order)
+    return min(options, key=lambda choice: (advice.of(choice.key).score if choice.key else Score(1)).order)

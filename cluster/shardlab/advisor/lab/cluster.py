@@ -1,66 +1,155 @@
-"""Where trials run: a lab of shardlab's own, or scratch databases on a cluster that --lab-uri names."""
+"""Where things are tried: a lab of shardlab's own, or scratch databases on a cluster that --lab-uri names."""
 
 import secrets
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Any
 
-from filelock import FileLock, Timeout
+import pymongo
+from pymongo.errors import PyMongoError
 
-from shardlab.advisor.inputs.experiment import safe_name
 from shardlab.cluster import Cluster
 from shardlab.common.changes.making import scratch_database
 from shardlab.common.changes.undoing import undo_left_changes
-from shardlab.common.connections import APPLICATION_NAME, Client, connect
-from shardlab.common.hints import DEFAULT_CLUSTER, hints_for
+from shardlab.common.connections import APPLICATION_NAME, Client, Documents, connect
+from shardlab.common.hints import DEFAULT_CLUSTER, hint, hints_for
 from shardlab.common.versions import require_version
+from shardlab.common.waiting import brief
 from shardlab.errors import ShardlabError
-from shardlab.lifecycle.state import cluster_folder
+from shardlab.harness.throw_away_lab import throw_away_lab
+from shardlab.harness.work_meter import MEASURED_SHARDS
+from shardlab.lifecycle.observing.health import node_health
 from shardlab.progress import Progress
-from shardlab.sharding.catalog import shard_names
+from shardlab.sharding.catalog import server_version, shard_names
+from shardlab.workload.refusals import Version
+
+SCRATCH_PREFIX = "shardlab_plan_"
+_ELECTION_SECONDS = 15
+# Retryable writes would add a session history to every loaded document, and so to every migration.
+_CLIENT_OPTIONS: dict[str, Any] = {"retryWrites": False, "appname": APPLICATION_NAME}
+
+
+class LabLostError(ShardlabError):
+    """A shard stopped answering, so nothing more can be learnt there."""
+
+
+class RunningLab:
+    """A running sharded cluster. What is made in it is undone when `stack` closes."""
+
+    def __init__(self, client: Client, cluster: Cluster | None, stack: ExitStack, *, is_kept: bool) -> None:
+        """`cluster` is None for one that --lab-uri names. One that is not kept needs no cleaning."""
+        self.client, self.cluster, self.stack, self._is_kept = client, cluster, stack, is_kept
+        self.shards = shard_names(client)
+        self.version: Version = server_version(client)
+        self._is_lost = False
+
+    def new_databases(self) -> Callable[[str], str]:
+        """A function that gives a scratch database for each of the user's, all on the first shard."""
+        prefix = f"{SCRATCH_PREFIX}{secrets.token_hex(4)}"
+
+        @cache
+        def scratch_for(name: str) -> str:
+            scratch = f"{prefix}_{scratch_for.cache_info().currsize}"
+            if self._is_kept:
+                self.stack.enter_context(scratch_database(self.client, scratch))
+            self.client.admin.command("enableSharding", scratch, primaryShard=self.shards[0])
+            return scratch
+
+        return scratch_for
+
+    @cached_property
+    def desk(self) -> Documents:
+        """An empty scratch collection, for asking the server to sort values or to parse a query."""
+        return self.client[self.new_databases()("desk")].create_collection("desk")
+
+    def check(self) -> None:
+        """Raise if a shard has stopped answering.
+
+        Its errors would otherwise pass for slow or refused work.
+        """
+        if self._is_lost:
+            return
+        try:
+            with pymongo.timeout(_ELECTION_SECONDS):
+                self.client.admin.command("listDatabases", filter={"name": "admin"})  # Asks every shard.
+        except PyMongoError as error:
+            self._is_lost = True
+            # Dropping the scratch databases would wait minutes for that shard. The next command drops them.
+            self.client.close()
+            raise LabLostError(self._why_lost(error)) from error
+
+    def _why_lost(self, error: PyMongoError) -> str:
+        nodes = node_health(self.cluster.state) if self.cluster else []
+        faults = [f"{node.name} {node.problem or f'is {node.condition}'}" for node in nodes if not node.role]
+        why = "; ".join(fault.rstrip(".") for fault in faults) or brief(error)
+        again = (
+            f"Start it again with `{hint('up')}`, and run this again."
+            if self.cluster and self._is_kept
+            else ""
+        )
+        return f"A shard of the lab stopped answering: {why}. {again or 'Run this again.'}"
+
+
+@contextmanager
+def _lab_on(client: Client, cluster: Cluster | None, *, is_kept: bool) -> Iterator[RunningLab]:
+    with client, ExitStack() as stack:
+        lab = RunningLab(client, cluster, stack, is_kept=is_kept)
+        try:
+            yield lab
+        except PyMongoError:
+            lab.check()
+            raise
+        except ShardlabError as error:
+            if isinstance(error.__cause__, PyMongoError):
+                lab.check()
+            raise
 
 
 @dataclass(frozen=True)
 class TrialCluster:
+    """The lab, as the user's flags name it."""
+
     name: str = DEFAULT_CLUSTER
     settings: Mapping[str, Any] = field(default_factory=dict)  # For a lab that has to be started.
     uri: str | None = None
 
     @contextmanager
-    def database(self, wanted: str, progress: Progress) -> Iterator[tuple[Client, str]]:
-        """A client, and a database that no other run is using. In a lab that is `wanted`, and it stays."""
-        # Retryable writes would add a session history to every insert and every migration.
+    def open(self, progress: Progress) -> Iterator[RunningLab]:
         if self.uri:
             if self.settings:
-                progress.say(
-                    f"--lab-uri names a cluster that runs, so these are not used: {', '.join(self.settings)}"
-                )
-            name = f"shardlab_trial_{secrets.token_hex(4)}"
-            options: dict[str, Any] = {
-                "retryWrites": False,
-                "readPreference": "primary",
-                "appname": APPLICATION_NAME,
-                "serverSelectionTimeoutMS": 5000,
-            }
-            with connect(self.uri, "--lab-uri", **options) as client, hints_for(None):
-                shard_names(client)  # Refuses a server that is not a mongos.
+                unused = ", ".join(self.settings)
+                progress.say(f"--lab-uri names a cluster that runs, so these are not used: {unused}")
+            options = _CLIENT_OPTIONS | {"readPreference": "primary", "serverSelectionTimeoutMS": 5000}
+            cluster, client = None, connect(self.uri, "--lab-uri", **options)
+        else:
+            cluster = Cluster.up(self.name, progress=progress, **self.settings)
+            client = cluster.client(**_CLIENT_OPTIONS)
+        with hints_for(self.name if cluster else None), _lab_on(client, cluster, is_kept=True) as lab:
+            if self.uri:
                 require_version(client, "apply", "--lab-uri")
                 undo_left_changes(client, progress)
-                with scratch_database(client, name):
-                    yield client, name
-            return
-        cluster = Cluster.up(self.name, progress=progress, **self.settings)
-        lock = FileLock(cluster_folder(self.name) / f"{safe_name(wanted)}.experiment.lock")
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise ShardlabError(
-                f"Another experiment is using the database {wanted} on this cluster. "
-                "Let it finish, or use another cluster with --name."
-            ) from None
-        try:
-            with cluster.client(retryWrites=False, appname=APPLICATION_NAME) as client, hints_for(self.name):
-                yield client, wanted
-        finally:
-            lock.release()
+            if len(lab.shards) < 2:
+                raise ShardlabError(
+                    "This cluster has one shard, so every key would look the same. Add another with "
+                    f"`{hint('add-shard')}`, or use a new cluster: --name NAME --shards 2"
+                )
+            yield lab
+
+
+@contextmanager
+def measuring_lab(lab: RunningLab, version: Version, progress: Progress) -> Iterator[RunningLab]:
+    """Four shards of this version whose CPU time can be read: `lab` if it is that, or else a throw-away
+    one."""
+    like = lab.cluster if lab.version == version else None
+    if like and len(lab.shards) == MEASURED_SHARDS:
+        yield lab
+        return
+    progress.say(f"Starting {MEASURED_SHARDS} shards to measure on")
+    spelled = ".".join(map(str, version))
+    with (
+        throw_away_lab(spelled, like=like, shards=MEASURED_SHARDS, progress=progress) as cluster,
+        _lab_on(cluster.client(**_CLIENT_OPTIONS), cluster, is_kept=False) as own,
+    ):
+        yield own

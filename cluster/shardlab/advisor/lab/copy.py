@@ -1,184 +1,170 @@
-"""The user's collections as scratch databases in the lab: the only place where anything is replayed."""
+"""A scratch copy of the user's collections: create it, apply a plan, load a sample, run operations, observe.
 
-import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from random import Random
+Every trial of the advisor goes through here. `apply`'s rehearsal is the first two steps, with no data.
+"""
 
-from bson import ObjectId
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from itertools import count
+
+from bson import Int64, ObjectId
 from msgspec.structs import replace
 from pymongo.client_session import ClientSession
-from pymongo.errors import BulkWriteError, DuplicateKeyError, ExecutionTimeout, OperationFailure
+from pymongo.errors import ExecutionTimeout, OperationFailure
 
 from shardlab.advisor.inputs.collections import Sampled
-from shardlab.advisor.trials.probes import error_name
-from shardlab.common.changes.making import scratch_database
-from shardlab.common.connections import Client, Document, Documents, Namespace
+from shardlab.advisor.inputs.sample import LAB_BYTES
+from shardlab.advisor.lab.cluster import RunningLab
+from shardlab.common.connections import Document, Namespace
 from shardlab.common.waiting import side_by_side
-from shardlab.keys.fields import field_value
 from shardlab.sharding.applying import apply_plan
-from shardlab.sharding.chunks import list_chunks
-from shardlab.sharding.explain import shards_reached
+from shardlab.sharding.explain import Explanation, explain_command, shards_reached
 from shardlab.sharding.plan_file import PlanFile
-from shardlab.sharding.schemas import create_like
+from shardlab.sharding.scratch import ScratchCopy
 from shardlab.workload.commands import command_of
-from shardlab.workload.joins import in_databases
+from shardlab.workload.joins import in_databases, on_collections
 from shardlab.workload.operation import Operation
-from shardlab.workload.routing import routed_filter
-from shardlab.workload.values import matching_values, overlaid
 
 DUPLICATE_KEY = 11000
-_OPERATION_MILLISECONDS = 3000
-# These cost a query or a write for each document, and a few show as much as all.
-_COSTLY_STAGES, _FEW_DOCUMENTS = {"$lookup", "$graphLookup", "$facet", "$merge"}, 10
-_ATTEMPTS = 4
+OPERATION_MILLISECONDS = 3000
+_TIMED_OUT = 50
 
 
-class LabCopy:
-    """Takes the user's names, and uses its own. Its databases are dropped when `stack` closes."""
+class LabCopy(ScratchCopy):
+    """Its methods take the user's names for collections, and use the copy's own."""
 
-    def __init__(self, client: Client, stack: ExitStack, sampled: Mapping[str, Sampled]) -> None:
-        self.client, self._stack, self._sampled = client, stack, sampled
-        self._prefix, self._names = f"shardlab_plan_{uuid.uuid4().hex[:8]}", dict[str, str]()
-        self._random = Random(0)
+    def __init__(
+        self,
+        lab: RunningLab,
+        sampled: Mapping[str, Sampled],
+        database_for: Callable[[str], str] | None = None,
+        renamed: Mapping[str, str] | None = None,
+    ) -> None:
+        """It lies in new scratch databases, unless `database_for` names others.
+
+        `renamed` is by collection.
+        """
+        super().__init__(lab.client)
+        self.lab, self.sampled = lab, sampled
+        self.schemas = {name: collection.schema for name, collection in sampled.items()}
+        self._database_for, self._renamed = database_for or lab.new_databases(), renamed or {}
         self.unbuilt: dict[str, str] = {}  # Why the lab's server would not create a collection.
-        self.holders: dict[str, int] = {}  # How many shards hold a sharded collection's chunks.
-
-    def database(self, name: str) -> str:
-        if name not in self._names:
-            scratch = f"{self._prefix}_{len(self._names)}"
-            self._stack.enter_context(scratch_database(self.client, scratch))
-            self._names[name] = scratch
-        return self._names[name]
+        self.loaded: dict[str, list[int]] = {}  # The places in each sample of the documents that it holds.
+        self._transaction_numbers = count(2**32)  # Above any that the driver has used in the session.
 
     def namespace(self, name: str) -> Namespace:
         database, _, collection = name.partition(".")
-        return Namespace(self.database(database), collection)
+        return Namespace(self._database_for(database), self._renamed.get(name, collection))
 
-    def create(self) -> None:
-        """Every collection and view, empty and unsharded."""
+    def create_all(self, names: Iterable[str]) -> None:
+        """Empty and unsharded. One that the lab's server refuses is noted in `unbuilt`."""
 
         def create_one(name: str) -> None:
-            each = self._sampled[name]
-            # Made-up documents need not pass a validator, which has no bearing on sharding.
-            unchecked = {"validationLevel": "off"} if "validator" in each.schema.options else {}
             try:
-                create_like(self.client, places[name], each.schema, **unchecked)
+                self.create(name, self.schemas[name])
             except OperationFailure as error:
                 self.unbuilt[name] = error_name(error)
 
-        places = {name: self.namespace(name) for name in self._sampled}
-        side_by_side(create_one, list(places))
+        _a_few_at_once(create_one, [name for name in names if self.namespace(name)])
 
-    def apply(self, plan: PlanFile) -> None:
+    def apply(self, plan: PlanFile, *, spread: bool = True) -> None:
         """Zones belong to the whole cluster, so none is made. The chunks go where zones would hold them."""
-        names = {name: str(self.namespace(name)) for name in plan.collections if name not in self.unbuilt}
-        sharded = [name for name in names if plan.collections[name].key]
+        names = {
+            name: str(self.namespace(name))
+            for name, planned in plan.collections.items()
+            if planned.key and name not in self.unbuilt
+        }
         groups = [
             replace(group, collections=members)
             for group in plan.together
-            if (members := [names[name] for name in group.collections if name in names])
+            if len(members := [names[name] for name in group.collections if name in names]) > 1
         ]
-        if sharded:
-            collections = {names[name]: plan.collections[name] for name in sharded}
-            apply_plan(self.client, PlanFile(collections=collections, together=groups), for_tests=True)
-        for name in sharded:
-            self.holders[name] = len(
-                {chunk.shard for chunk in list_chunks(self.client, self.namespace(name))}
+        if collections := {names[name]: plan.collections[name] for name in names}:
+            apply_plan(
+                self.client, PlanFile(collections=collections, together=groups), for_tests=spread, is_lab=True
             )
 
-    def load(self) -> None:
+    def load_samples(self, counts: Mapping[str, int]) -> None:
+        """So many random documents of each collection. Every copy gets the same ones."""
+
         def load_one(name: str) -> None:
-            each = self._sampled[name]
-            # A sample of a live collection may hold two documents with one unique value.
-            with suppress(BulkWriteError):
-                if each.sample:
-                    self.documents(name).insert_many(each.sample.overview(), ordered=False)
+            if (sample := self.sampled[name].sample) and name not in self.unbuilt:
+                self.loaded[name] = sample.some(counts[name], LAB_BYTES)
+                for batch in sample.batches(self.loaded[name]):
+                    self.load(name, batch)
 
-        side_by_side(load_one, [name for name in self._sampled if name not in self.unbuilt])
+        _a_few_at_once(load_one, list(counts))
 
-    def documents(self, name: str) -> Documents:
-        return self.namespace(name).on(self.client)
+    def why_not(self, operation: Operation) -> str:
+        """Why the operation cannot be run here, as a phrase. Empty if it can."""
+        parts = on_collections(operation, self.schemas)
+        if not parts:
+            return "reads no documents, so no key bears on it"
+        inputs = [part.collection for part in parts if part.via not in ("out", "merge")]
+        for name in (operation.collection, *inputs):
+            if name not in self.sampled:
+                return f"uses {name}, which is not in the data"
+            if name in self.unbuilt:
+                return f"uses {name}, which the lab could not create: {self.unbuilt[name]}"
+        return ""
 
-    def provide(self, operation: Operation, holding: Document | None = None) -> bool:
-        """Make a document for the operation to find, unless there is one with the values of `holding`."""
-        documents, query = self.documents(operation.collection), routed_filter(operation)
+    def command_for(self, operation: Operation) -> tuple[str, Document]:
+        """The database and the command that run it on this copy."""
+        here = in_databases(operation, self._database_for)
+        command = command_of(here, self._renamed.get(operation.collection))
+        command.pop("filemd5", None)  # Only the find that it amounts to can be explained.
+        return here.database, command
 
-        def has_match() -> bool:
-            wanted = {"$and": [query, *({field: {"$eq": value}} for field, value in (holding or {}).items())]}
-            options = {"collation": operation.collation, "max_time_ms": _OPERATION_MILLISECONDS}
-            return documents.find_one(wanted, {"_id": 1}, **options) is not None
+    def run(
+        self,
+        operation: Operation,
+        session: ClientSession | None = None,
+        *,
+        batch: list[Document] | None = None,
+        to_the_end: bool = False,
+    ) -> None:
+        """As a driver would send it. Raises OperationFailure for a refusal, also one that is a write error.
 
-        with suppress(OperationFailure):  # The replay itself tells what is wrong with the filter.
-            if has_match():
-                return True
-            values = matching_values(query) | (holding or {})
-            self._put(documents, self.document_with(operation.collection, values))
-            return has_match()
-        return False
-
-    def document_with(self, name: str, values: Document) -> Document:
-        """A sampled document that had as many of the values as any, or at least their fields."""
-
-        def agreement(document: Document) -> float:
-            held = [(field_value(document, field), value) for field, value in values.items()]
-            return sum(2 if own == value else own is not None for own, value in held) + self._random.random()
-
-        return overlaid(max(self._sampled[name].picks or [{}], key=agreement), values)
-
-    def make_room(self, operation: Operation) -> None:
-        """Delete the documents whose unique values the insert would repeat."""
-        documents, new = (
-            self.documents(operation.collection),
-            {"_id": ObjectId(), **(operation.document or {})},
-        )
-        with suppress(OperationFailure):
-            if not self._sampled[operation.collection].schema.time_field and self._put(documents, new):
-                documents.delete_many({"_id": {"$eq": new["_id"]}})
-
-    def _put(self, documents: Documents, document: Document) -> bool:
-        for _ in range(_ATTEMPTS):
-            try:
-                return documents.insert_one(document).acknowledged
-            except DuplicateKeyError as error:
-                if not (taken := (error.details or {}).get("keyValue")):
-                    break
-                documents.delete_many({field: {"$eq": value} for field, value in taken.items()})
-        return False
-
-    def run(self, operation: Operation, session: ClientSession | None = None) -> None:
-        """Raises OperationFailure for a refusal, also one that the reply holds as a write error."""
-        here = in_databases(operation, self.database)
-        if here.update is not None and not self._sampled[operation.collection].schema.time_field:
-            here = replace(here, update=_never_idle(here.update))
-        stages = here.pipeline
-        if costly := [place for place, stage in enumerate(stages) if stage.keys() & _COSTLY_STAGES]:
-            here = replace(
-                here, pipeline=[*stages[: costly[0]], {"$limit": _FEW_DOCUMENTS}, *stages[costly[0] :]]
-            )
-        database, command = self.client[here.database], command_of(here)
-        command["maxTimeMS"] = _OPERATION_MILLISECONDS
-        reply = database.command(command, session=session, codec_options=self.client.codec_options)
-        if errors := reply.get("writeErrors"):
-            failure = ExecutionTimeout if errors[0]["code"] == 50 else OperationFailure
-            raise failure(errors[0].get("errmsg", ""), errors[0]["code"], errors[0])
-        if cursor := reply.get("cursor", {}).get("id"):
-            database.command("killCursors", next(iter(command.values())), cursors=[cursor], session=session)
-
-    def reached(self, operation: Operation) -> int | None:
-        """How many shards mongos would ask, or None if it does not say."""
-        reading = [stage for stage in operation.pipeline if not stage.keys() & {"$out", "$merge"}]
-        here = in_databases(replace(operation, pipeline=reading), self.database)
-        with suppress(OperationFailure):
-            return len(shards_reached(self.client, here.database, command_of(here))) or None
-        return None
+        An insert writes `batch` if that is given. A read fetches its first batch, unless `to_the_end`.
+        """
+        if operation.update is not None and not self.schemas[operation.collection].time_field:
+            operation = replace(operation, update=_never_idle(operation.update))
+        name, command = self.command_for(operation)
+        if "filemd5" in operation.options:
+            command = {
+                "filemd5": operation.filter["files_id"],
+                "root": command["find"].removesuffix(".chunks"),
+            }
+        command["maxTimeMS"] = OPERATION_MILLISECONDS
+        if operation.kind == "insert":
+            command |= {"documents": batch or command["documents"], "ordered": operation.ordered}
+        elif "pipeline" in command or ("find" in command and self.schemas[operation.collection].is_view):
+            # A debug build writes a $group to disk whenever it may, at five times the cost. No sample needs
+            # to.
+            command["allowDiskUse"] = not to_the_end
+        if session is None and _is_retryable(operation):
+            session, command["txnNumber"] = self._session, Int64(next(self._transaction_numbers))
+        with self._watched():
+            self._send(name, command, session or self._session, to_the_end=to_the_end)
 
     @contextmanager
     def transaction(self) -> Iterator[ClientSession]:
-        """It is aborted at the end, and so leaves the sample as it was."""
+        """It is aborted at the end, unless the block commits it."""
         with self.client.start_session() as session:
             session.start_transaction()
             yield session
+
+    def explain(self, operation: Operation) -> Explanation:
+        """What it examines and where. It reads as the operation would, and writes nothing."""
+        with self._watched():
+            return explain_command(self.client, *self.command_for(operation))
+
+    def reached(self, operation: Operation) -> int | None:
+        """How many shards mongos would ask, or None if it does not say."""
+        with suppress(OperationFailure), self._watched():
+            return len(shards_reached(self.client, *self.command_for(without_output(operation)))) or None
+        return None
 
     def participants(self, session: ClientSession) -> list[Document]:
         """The shards in an open transaction, as its mongos lists them."""
@@ -190,14 +176,58 @@ class LabCopy:
                 return list(found["transaction"].get("participants", ()))
         return []
 
-    def takes_an_id_twice(self, name: str) -> bool:
-        """Whether two documents were stored with one _id."""
-        documents, identity = self.documents(name), ObjectId()
-        for document in self._sampled[name].picks[:_FEW_DOCUMENTS]:
-            with suppress(OperationFailure):
-                documents.delete_many({"_id": {"$eq": document.get("_id")}})
-                documents.insert_one(document | {"_id": identity})
-        return documents.count_documents({"_id": identity}) > 1
+    @cached_property
+    def _session(self) -> ClientSession:
+        """For retryable writes. It is never ended, so the driver cannot reuse it with lower numbers."""
+        return self.client.start_session(causal_consistency=False)
+
+    def _send(self, name: str, command: Document, session: ClientSession, *, to_the_end: bool) -> None:
+        database, collection = self.client[name], next(iter(command.values()))
+        reply = database.command(command, session=session, codec_options=self.client.codec_options)
+        if errors := reply.get("writeErrors"):
+            failure = ExecutionTimeout if errors[0]["code"] == _TIMED_OUT else OperationFailure
+            raise failure(errors[0].get("errmsg", ""), errors[0]["code"], errors[0])
+        while cursor := reply.get("cursor", {}).get("id"):
+            more = {"getMore": cursor, "collection": collection}
+            request = more if to_the_end else {"killCursors": collection, "cursors": [cursor]}
+            with suppress(OperationFailure):  # With several routers, another than the cursor's may be asked.
+                reply = {}
+                reply = database.command(request, session=session, codec_options=self.client.codec_options)
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        """An error may come from the operation, or from a shard that has died."""
+        try:
+            yield
+        except OperationFailure as error:
+            if error.code != DUPLICATE_KEY:
+                self.lab.check()
+            raise
+
+
+def without_output(operation: Operation) -> Operation:
+    return replace(
+        operation, pipeline=[stage for stage in operation.pipeline if not stage.keys() & {"$out", "$merge"}]
+    )
+
+
+def server_words(error: OperationFailure) -> str:
+    details = error.details or {}
+    message = str((details.get("writeErrors") or [details])[0].get("errmsg", error))
+    return message.rpartition(":: caused by ::")[2].strip().rstrip(".")[:400] + "."
+
+
+def error_name(error: OperationFailure) -> str:
+    """For what is shared, since the server's own words may quote the user's values."""
+    details = error.details or {}
+    details = (details.get("writeErrors") or [details])[0]
+    return f"{details.get('codeName', 'an error')} (code {details.get('code', error.code)})"
+
+
+def _is_retryable(operation: Operation) -> bool:
+    """Drivers make every write of single documents retryable, unless the log shows that this one did not."""
+    is_write = operation.kind in ("insert", "update", "delete", "findAndModify")
+    return is_write and not operation.multi and operation.retryable is not False
 
 
 def _never_idle(update: Document | list[Document]) -> Document | list[Document]:
@@ -208,3 +238,8 @@ def _never_idle(update: Document | list[Document]) -> Document | list[Document]:
     if any(name.startswith("$") for name in update):
         return update | {"$set": update.get("$set", {}) | mark}
     return update | mark
+
+
+def _a_few_at_once(work: Callable[[str], None], names: list[str]) -> None:
+    for first in range(0, len(names), 8):
+        side_by_side(work, names[first : first + 8])

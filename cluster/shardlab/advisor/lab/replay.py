@@ -2,20 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache
 from itertools import cycle, islice, zip_longest
 
+from bson import ObjectId
 from msgspec.structs import replace
-from pymongo.errors import ExecutionTimeout, OperationFailure
+from pymongo.errors import DuplicateKeyError, ExecutionTimeout, OperationFailure
 
-from shardlab.advisor.inputs.collections import Sampled
-from shardlab.advisor.lab.copy import DUPLICATE_KEY, LabCopy
-from shardlab.advisor.trials.probes import error_name
-from shardlab.common.connections import Document
+from shardlab.advisor.lab.copy import DUPLICATE_KEY, OPERATION_MILLISECONDS, LabCopy, error_name
+from shardlab.advisor.lab.documents import DocumentMaker
+from shardlab.common.connections import Document, Documents
 from shardlab.keys.fields import field_value
 from shardlab.keys.shard_key import ShardKey
+from shardlab.sharding.chunks import holders
 from shardlab.workload.joins import on_collections
 from shardlab.workload.operation import Operation, Shape
 from shardlab.workload.refusals import Version
@@ -29,10 +30,10 @@ from shardlab.workload.updates import (
     shape_changes,
     written_value,
 )
-from shardlab.workload.values import with_values
+from shardlab.workload.values import matching_values, with_values
 
 WORST_FIRST: tuple[Outcome, ...] = ("refused", "scatter", "not-judged", "targeted", "unsharded")
-_ATTEMPTS = 3
+_ATTEMPTS, _FEW_DOCUMENTS = 3, 10
 
 
 @dataclass
@@ -61,23 +62,15 @@ class ReplayedExample:
 
 class Replayer:
     def __init__(
-        self,
-        copy: LabCopy,
-        stack: ExitStack,
-        sampled: Mapping[str, Sampled],
-        keys: Mapping[str, ShardKey],
-        version: Version,
+        self, copy: LabCopy, unsharded: Callable[[], LabCopy], keys: Mapping[str, ShardKey], version: Version
     ) -> None:
-        self.copy, self.sampled, self.keys, self.version = copy, sampled, keys, version
-        self.schemas = {name: each.schema for name, each in sampled.items()}
-        self._stack = stack
-
-    @cached_property
-    def unsharded(self) -> LabCopy:
-        """What fails here as well is not refused because of sharding."""
-        twin = LabCopy(self.copy.client, self._stack, self.sampled)
-        twin.create()
-        return twin
+        """What fails on the `unsharded` copy as well is not refused because of sharding."""
+        self.copy, self._unsharded, self.keys, self.version = copy, unsharded, keys, version
+        self.sampled, self.schemas = copy.sampled, copy.schemas
+        self._maker = cache(lambda name: DocumentMaker(self.sampled[name]))
+        self._holders = cache(
+            lambda name: len(holders(copy.client, copy.namespace(name))) if name in keys else 1
+        )
 
     def replay(self, shape: Shape, count: int) -> list[ReplayedExample]:
         """Some operations are refused only in a transaction, so both kinds of example take turns."""
@@ -92,55 +85,67 @@ class Replayer:
             self._one(each, changed) for each in islice(examples if has_values else cycle(examples), count)
         ]
 
-    def why_not(self, operation: Operation) -> str:
-        """Why the operation cannot be replayed, if it cannot."""
-        parts = on_collections(operation, self.schemas)
-        if not parts:
-            return "reads no documents, so no key bears on it"
-        for name in (
-            operation.collection,
-            *(part.collection for part in parts if part.via not in ("out", "merge")),
-        ):
-            if name not in self.sampled:
-                return f"uses {name}, which is not in the data"
-            if name in self.copy.unbuilt:
-                return f"uses {name}, which the lab could not create: {self.copy.unbuilt[name]}"
-        return ""
-
     def filled(self, operation: Operation, given: Document | None = None) -> Operation:
         name = on_collections(operation, self.schemas)[0].collection
-        return with_values(operation, self.copy.document_with(name, given or {}), self.sampled[name].picks)
+        return with_values(operation, self._maker(name).like(given or {}), self.sampled[name].picks)
 
     def prepare(self, copy: LabCopy, operation: Operation, given: Document | None = None) -> bool:
-        """Returns whether the operation has a document to find."""
+        """Make sure that it has a document to find, or room for the one it inserts.
+
+        Returns whether it has.
+        """
         own = on_collections(operation, self.schemas)[0]
-        if own.kind != "insert":
-            return copy.provide(own, (given or {}) | self._key_before(own))
-        copy.make_room(own)
-        return True
+        documents = copy.documents(own.collection)
+        with suppress(OperationFailure):  # The replay itself tells what is wrong with the operation.
+            if own.kind != "insert":
+                return self._provide(documents, own, (given or {}) | self._key_before(own))
+            new = {"_id": ObjectId(), **(own.document or {})}
+            if not self.schemas[own.collection].time_field and _put(documents, new):
+                documents.delete_many({"_id": {"$eq": new["_id"]}})
+        return own.kind == "insert"
+
+    def takes_an_id_twice(self, name: str) -> bool:
+        """Whether the lab stores two documents with one _id."""
+        documents, identity = self.copy.documents(name), ObjectId()
+        for document in self.sampled[name].picks[:_FEW_DOCUMENTS]:
+            with suppress(OperationFailure):
+                documents.delete_many({"_id": {"$eq": document.get("_id")}})
+                documents.insert_one(document | {"_id": identity})
+        return documents.count_documents({"_id": identity}) > 1
+
+    def _provide(self, documents: Documents, operation: Operation, holding: Document) -> bool:
+        """The document must match the filter, and have the values of `holding`."""
+        query = routed_filter(operation)
+        wanted = {"$and": [query, *({name: {"$eq": value}} for name, value in holding.items())]}
+
+        def has_match() -> bool:
+            options = {"collation": operation.collation, "max_time_ms": OPERATION_MILLISECONDS}
+            return documents.find_one(wanted, {"_id": 1}, **options) is not None
+
+        if has_match():
+            return True
+        _put(documents, self._maker(operation.collection).like(matching_values(query) | holding))
+        return has_match()
 
     def failure(self, attempt: Callable[[LabCopy], object]) -> tuple[OperationFailure | None, bool]:
         """The error under the plan, if any, and whether it comes without the plan too."""
         if (error := _error_of(lambda: attempt(self.copy))) is None:
             return None, False
-        return error, _error_of(lambda: attempt(self.unsharded)) is not None
+        return error, _error_of(lambda: attempt(self._unsharded())) is not None
 
     def _one(self, example: Operation, changed: set[Change]) -> ReplayedExample:
-        if why := self.why_not(example):
+        if why := self.copy.why_not(example):
             return ReplayedExample(unjudged=why)
         operation, run = self.filled(example), ReplayedExample()
 
         def attempt(copy: LabCopy) -> None:
             run.found |= self.prepare(copy, operation)
             with copy.transaction() if operation.transaction else nullcontext() as session:
-                copy.run(operation, session)
+                copy.run(cut_short(operation), session)
 
         own = on_collections(operation, self.schemas)[0]
         key = self.keys.get(own.collection)
         run.changes_key = "yes" in changed
-        if changed - {"no"} and not operation.multi and not operation.transaction:
-            # Drivers send it as a retryable write, which may change a key just as a transaction may.
-            operation = replace(operation, transaction="retryable")
         run.shards = self.copy.reached(operation) if key and own.kind != "insert" else None
         error, anyway = self.failure(attempt)
         if error and anyway:
@@ -159,7 +164,7 @@ class Replayer:
         routing = route(part, self.keys.get(name), self.schemas.get(name), self.version)
         if error and routing.refusal:
             return replace(routing, outcome="refused", reason=routing.refusal.reason)
-        return routing.observed(shards, self.copy.holders.get(name, 1))
+        return routing.observed(shards, self._holders(name))
 
     def _join_reach(self, join: Operation) -> int | None:
         """A shard routes a join's query as mongos would route the same query."""
@@ -215,3 +220,24 @@ def _error_of(attempt: Callable[[], object]) -> OperationFailure | None:
             return None if error.code == DUPLICATE_KEY else error
         break
     return None
+
+
+def cut_short(operation: Operation) -> Operation:
+    """Some stages cost a query or a write for each document, and a few documents show as much as all."""
+    stages = operation.pipeline
+    for place, stage in enumerate(stages):
+        if stage.keys() & {"$lookup", "$graphLookup", "$facet", "$merge"}:
+            return replace(operation, pipeline=[*stages[:place], {"$limit": _FEW_DOCUMENTS}, *stages[place:]])
+    return operation
+
+
+def _put(documents: Documents, document: Document) -> bool:
+    """Insert it, and delete the documents whose unique values stand in its way."""
+    for _ in range(_ATTEMPTS + 1):
+        try:
+            return documents.insert_one(document).acknowledged
+        except DuplicateKeyError as error:
+            if not (taken := (error.details or {}).get("keyValue")):
+                break
+            documents.delete_many({name: {"$eq": value} for name, value in taken.items()})
+    return False

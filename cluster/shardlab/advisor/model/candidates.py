@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import permutations
+from itertools import islice, permutations
 from typing import Any
 
 from bson import ObjectId
@@ -12,10 +12,15 @@ from shardlab.advisor.inputs.arrival import columns_of
 from shardlab.advisor.model.collection import CollectionModel
 from shardlab.common.connections import Document
 from shardlab.keys.fields import field_value
+from shardlab.keys.indexes import Index
 from shardlab.keys.profile import TOO_FEW_VALUES
+from shardlab.keys.ranges import named_fields
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import KeyKind, ShardKey
 from shardlab.keys.times import moment
+from shardlab.workload.operation import Operation
+from shardlab.workload.routing import routed_filter
+from shardlab.workload.updates import has_equality
 
 BASELINE = ShardKey((("_id", "hashed"),))  # It spreads any data, so the others have to beat it.
 # Each field takes a sort by the server. Those that nothing names only fill up to the first number.
@@ -23,13 +28,13 @@ _MOST_FIELDS, _MOST_NAMED = 6, 8
 _LONGEST_VALUE = 200  # Longer text is content, and would bloat every chunk's bounds.
 
 
-def named_fields(model: CollectionModel, linked: Sequence[str] = ()) -> list[str]:
+def wanted_fields(model: CollectionModel, schema: CollectionSchema, linked: Sequence[str]) -> list[str]:
     """Those that a unique index, a link or the workload names, the most worked first, and _id."""
     weights: Counter[str] = Counter()
     for demand, filters in model.filters.items():
         fields, mask = [*filters.fields, *demand.example.sort], (demand.origin or demand.shape).mask
         weights.update({field: demand.work for field in fields if mask(field) == field})  # No map's keys.
-    unique = [field for index in model.schema.binding_indexes for field in index.fields]
+    unique = [field for index in schema.binding_indexes for field in index.fields]
     return list(dict.fromkeys([*unique, *linked, *(field for field, _ in weights.most_common()), "_id"]))
 
 
@@ -49,7 +54,24 @@ def fields_to_search(overview: Sequence[Document], named: list[str], schema: Col
     return [*first, *["_id"] * (not schema.time_field), *others[: max(0, _MOST_FIELDS - len(first) - 1)]]
 
 
-def searched_keys(fields: Sequence[str], schema: CollectionSchema) -> Iterator[ShardKey]:
+def keys_to_judge(
+    fields: Sequence[str],
+    schema: CollectionSchema,
+    most: int,
+    linked: Sequence[str],
+    present: ShardKey | None,
+) -> list[ShardKey]:
+    """The `most` likeliest keys, the baseline, and those that start with a link's field or the present
+    key."""
+    if not most:
+        return []
+    starts = [*((field,) for field in linked), *([present.fields] if present else [])]
+    longer = [(*start, "_id") for start in starts if "_id" not in start]
+    wanted = [key for order in (*starts, *longer) for key in _variants(order) if not schema.obstacles(key)]
+    return [*islice(_likeliest_keys(fields, schema), most), BASELINE, *wanted]
+
+
+def _likeliest_keys(fields: Sequence[str], schema: CollectionSchema) -> Iterator[ShardKey]:
     """Ranged and hashed, of up to three fields, the likeliest first. Only keys that the schema allows."""
     if unique := schema.binding_indexes:
         orders = [unique[0].fields[:length] for length in range(1, len(unique[0].fields) + 1)]
@@ -59,13 +81,23 @@ def searched_keys(fields: Sequence[str], schema: CollectionSchema) -> Iterator[S
             each for length in (1, 2, 3) for each in permutations(fields, length) if "_id" not in each[:-1]
         ]
         orders.sort(key=lambda order: _priority(order, fields))
-    return (key for order in orders for key in variants(order) if not schema.obstacles(key))
+    return (key for order in orders for key in _variants(order) if not schema.obstacles(key))
 
 
-def variants(order: Sequence[str]) -> Iterator[ShardKey]:
+def _variants(order: Sequence[str]) -> Iterator[ShardKey]:
     for hashed in (None, *order):
         kinds: Mapping[bool, KeyKind] = {True: "hashed", False: 1}
         yield ShardKey(tuple((field, kinds[field == hashed]) for field in order))
+
+
+def index_for(query: Operation) -> Index | None:
+    """By the usual rule: the fields with one value first, then those of the sort, then those with a range."""
+    named = list(named_fields(routed_filter(query)))
+    equal = [field for field in named if has_equality(query.filter, field)]
+    directions = {**dict.fromkeys(equal, 1), **query.sort}
+    parts = tuple((field, directions.get(field, 1)) for field in dict.fromkeys([*directions, *named]))
+    is_plain = all(direction in (1, -1) for _, direction in parts)
+    return Index(parts) if parts and is_plain and parts[0][0] != "_id" else None
 
 
 def with_arrays(model: CollectionModel, overview: Sequence[Document], named: Sequence[str]) -> Iterator[str]:

@@ -11,20 +11,27 @@ RARE = 0.01  # Of documents or operations: too few to shape a result.
 _ODDS = 50  # Luck passes for a finding in under one sample of this many.
 
 
-def without_chance(seen: Shares, expected: Shares, variance: float) -> Shares:
+def without_chance(seen: Shares, expected: Shares, variance: float, skew: float = 0) -> Shares:
     """`seen`, with each shard moved to `expected` unless it differs by more than luck would make it.
 
-    A plain difference is kept almost whole. This is Breiman's garrote, at the Gaussian bound for so many
-    shards. `variance` is that of one shard's figure.
+    `variance` and `skew` are the second and third moments of one shard's figure. Luck is Bernstein's bound.
+    It needs the skew because many shards get few examples each, and three of 16 examples may then well fall
+    on one of 64 shards. A difference far beyond luck is kept almost whole, as in Breiman's garrote.
     """
-    difference = seen - expected
-    luck = 2 * math.log(_ODDS * len(seen)) * variance
-    kept = difference * (
-        1 - np.divide(luck, difference**2, out=np.ones(len(seen)), where=difference**2 > luck)
-    )
+    if variance <= 0:
+        return seen
+    difference, surprise = seen - expected, math.log(_ODDS * len(seen))
+    one_example = max(0, skew) / variance * surprise / 3
+    luck = one_example + math.sqrt(one_example**2 + 2 * surprise * variance)
+    stands_out = np.abs(difference) > luck
+    if not stands_out.any():
+        return expected
+    kept = np.zeros(len(seen))
+    kept[stands_out] = difference[stands_out] - luck**2 / difference[stands_out]
     # What the other shards gave up to a busy one may be too little to show on any of them.
-    rest = expected * (kept == 0)
-    found: Shares = expected + kept - (kept.sum() * rest / rest.sum() if rest.sum() > kept.sum() > 0 else 0)
+    others = np.where(stands_out, 0, expected)
+    given_up = kept.sum() * others / others.sum() if others.sum() > kept.sum() > 0 else 0
+    found: Shares = expected + kept - given_up
     return found
 
 

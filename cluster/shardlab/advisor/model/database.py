@@ -1,26 +1,31 @@
-"""The measure: a whole database's work on each shard under a design, and the speed-up that follows. Pure."""
+"""A whole database's work on each shard under a design. Pure.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+The work is a sum of terms: one for each collection, each join and each kind of transaction. A term depends
+on the keys of only a few collections.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardlab.advisor.model import costs
-from shardlab.advisor.model.chance import without_chance
-from shardlab.advisor.model.collection import CollectionModel, Work
+from shardlab.advisor.model.collection import CollectionModel, unsharded_work
 from shardlab.advisor.model.demands import Demand
 from shardlab.advisor.model.layout import Layout
 from shardlab.advisor.model.links import Link
 from shardlab.advisor.model.survey import Shares
 from shardlab.advisor.model.transactions import Commits, Participants
+from shardlab.advisor.model.work import Load, Work
 from shardlab.keys.cuts import even_cuts, hash_cuts
 from shardlab.keys.order import sort_key
 from shardlab.keys.shard_key import ShardKey
+from shardlab.workload.operation import Shape
 
-COMMITS = "commits"  # Stands beside the collections' names, which all hold a dot.
 _CUT_BY = 2000  # Documents of each collection, which give 64 zones some 30 each.
 
 
@@ -36,7 +41,7 @@ class Zones(NamedTuple):
         return self.link.field(collection), "hashed" if self.hashed else 1
 
     def __hash__(self) -> int:
-        return hash((self.link, self.hashed, sort_key(self.split_at)))
+        return hash((self.link, self.hashed, len(self.split_at)))
 
 
 class KeyChoice(NamedTuple):
@@ -44,37 +49,37 @@ class KeyChoice(NamedTuple):
     zones: Zones | None = None
 
 
-Design = Mapping[str, KeyChoice]  # By collection. One that is not named is left.
+UNSHARDED = KeyChoice()
+Design = Mapping[str, KeyChoice]  # By collection. One that is not named is left unsharded.
+Choices = tuple[KeyChoice, ...]  # For the collections of one term.
+# What a row of work is spent on: a demand, or the commits of the kind of transaction with this number.
+Item = Demand | int
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    collections: tuple[str, ...]
+    items: Sequence[Item]  # One for each row of its work.
+    work: Callable[[Choices, int], Work]  # Takes the number of shards too.
+
+    def choices(self, design: Design) -> Choices:
+        return tuple(design.get(name, UNSHARDED) for name in self.collections)
 
 
 @dataclass(frozen=True)
-class ClusterWork:
-    """A design's work, at one number of shards."""
+class Corrections:
+    """What real shards showed, as factors on the modelled work. An item with no entry has the factor 1."""
 
-    parts: dict[str, Work]  # By collection, and for the commits.
-    one_server: float
-    crossing: Shares  # For each kind of transaction, the share that reaches several shards.
+    alone: Mapping[Item, float] = field(default_factory=dict)  # Under any design.
+    # On top of that, under the very keys that were measured.
+    spread: Mapping[tuple[Item, Choices], float] = field(default_factory=dict)
+    usual_spread: float = 1  # In its place, under other keys.
+    rest: float = 1  # On the busiest shard's work: what those three leave unexplained.
 
-    @cached_property
-    def by_shard(self) -> Shares:
-        """At the moment when what moves from shard to shard is on the busiest."""
-        parts = self.parts.values()
-        seen, expected = sum(each.rows.sum(axis=0) for each in parts), sum(each.expected() for each in parts)
-        found = without_chance(seen, expected, sum(each.variances.sum() for each in parts))  # type: ignore[arg-type]
-        found[found.argmax()] += sum(each.roaming.sum() for each in parts)
-        return found
-
-    @property
-    def speedup(self) -> float:
-        return self.one_server / float(self.by_shard.max()) if self.one_server else 1.0
-
-    def by_collection(self) -> dict[str, Shares]:
-        """Each shard's work, as shares of one server's. They add up to `by_shard`."""
-        seen = {name: each.rows.sum(axis=0) for name, each in self.parts.items()}
-        for name, each in self.parts.items():
-            seen[name][self.by_shard.argmax()] += each.roaming.sum()
-        scale = self.by_shard / np.maximum(sum(seen.values()), 1e-300) / (self.one_server or 1)
-        return {name: each * scale for name, each in seen.items()}
+    def factor(self, item: Item, choices: Choices) -> float:
+        is_sharded = any(choice.key for choice in choices)
+        spread = self.spread.get((item, choices), self.usual_spread) if is_sharded else 1
+        return self.alone.get(item, 1) * spread
 
 
 class Database:
@@ -83,87 +88,138 @@ class Database:
         demands: Mapping[str, Sequence[Demand]],
         models: Mapping[str, CollectionModel],
         commits: Commits,
-        sizes: Mapping[str, int],
     ) -> None:
-        """A collection with no model, such as one that the data lacks, counts as left."""
-        self.demands, self.models, self.commits, self.sizes = demands, models, commits, sizes
-        self.one_server = commits.one_server + sum(each.work for own in demands.values() for each in own)
-        self._joins = [
-            (each, each.outer) for own in demands.values() for each in own if each.outer is not None
-        ]
-        self._work, self._participants = cache(self._work_of), cache(self._participants_of)
+        """A collection with no model, such as one that the data lacks, counts as unsharded."""
+        self.demands, self.models, self.commits = demands, models, commits
+        self._modelled, self._participants = cache(self._work_of), cache(self._participants_of)
         self.zone_starts = cache(self._zone_starts)
-
-    def load(self, design: Design, shards: int) -> ClusterWork:
-        chosen = {
-            name: design.get(name, KeyChoice()) if name in self.models else KeyChoice()
-            for name in self.demands
+        self._own_terms = {
+            name: Term((name,), own, partial(self._collection_work, name)) for name, own in demands.items()
         }
-        parts = {name: self._work(name, choice, shards) for name, choice in chosen.items()}
-        for join, outer in self._joins:
-            self._place_join(join, outer, chosen, parts)
-        reached = (
-            self._participants(name, chosen.get(name, KeyChoice()), shards) for name in self.commits.steps
-        )
-        parts[COMMITS], crossing = self.commits.work(
-            reached,
-            shards,
-            costs.SHARDED if any(chosen.get(name, KeyChoice()).key for name in self.commits.steps) else 1,
-        )
-        return ClusterWork(parts, self.one_server, crossing)
+        self.terms = [*self._own_terms.values(), *self._join_terms(), *self._commit_terms()]
+        self.terms_of: dict[str, list[Term]] = defaultdict(list)
+        for term in self.terms:
+            for name in dict.fromkeys(term.collections):
+                self.terms_of[name].append(term)
+        self.correct(Corrections())
 
-    def fullest(self, load: ClusterWork) -> float:
-        """The most bytes on one shard, at the planned size."""
-        return float(np.max(sum(load.parts[name].storage * size for name, size in self.sizes.items())))
+    def correct(self, corrections: Corrections) -> None:
+        self.corrections = corrections
+        self.term_load = cache(lambda term, choices, shards: self.term_work(term, choices, shards).load())
+        self.one_server = self.load({}, 1).total
+
+    def by_shape(self) -> Iterable[tuple[Shape, list[Demand]]]:
+        """Each shape that the application sends, or is taken to send, with what it asks of the
+        collections."""
+        found: dict[int, tuple[Shape, list[Demand]]] = {}
+        for demand in (demand for own in self.demands.values() for demand in own):
+            shape = demand.origin or demand.shape
+            found.setdefault(id(shape), (shape, []))[1].append(demand)
+        return found.values()
+
+    def term_work(self, term: Term, choices: Choices, shards: int) -> Work:
+        return term.work(choices, shards).times(
+            [self.corrections.factor(item, choices) for item in term.items]
+        )
+
+    def work(self, name: str, choice: KeyChoice, shards: int) -> Work:
+        """Of one collection's own operations."""
+        return self.term_work(self._own_terms[name], (choice,), shards)
+
+    def storage(self, name: str, choice: KeyChoice, shards: int) -> Shares:
+        """Each shard's share of the collection's bytes."""
+        return self._modelled(name, choice, shards).storage
+
+    def load(self, design: Design, shards: int) -> Load:
+        loads = (self.term_load(term, term.choices(design), shards) for term in self.terms)
+        return sum(loads, Load.none(shards))
+
+    def speedup(self, load: Load) -> float:
+        """One unsharded server's work, divided by the busiest shard's."""
+        if not self.one_server or not (load.seen[1:].any() or load.roaming):
+            return self.one_server / load.total if self.one_server else 1.0
+        return self.one_server / load.busiest() / self.corrections.rest
+
+    def crossing(self, kind: int, design: Design, shards: int) -> float:
+        """The share of a kind of transaction that reaches several shards."""
+        choices = tuple(design.get(name, UNSHARDED) for name in self.commits.collections[kind])
+        reached = self._participants_in(kind, choices, shards).reached
+        return float((reached.sum(axis=1) > 1).mean())
 
     def zone_layout(self, name: str, choice: KeyChoice, shards: int) -> Layout | None:
         if choice.key is None or choice.zones is None:
             return None
-        starts = [{choice.key.fields[0]: each} for each in self.zone_starts(choice.zones, shards)]
+        starts = [{choice.key.fields[0]: start} for start in self.zone_starts(choice.zones, shards)]
         return Layout.in_turn(self.models[name].order(choice.key).ranks_of(starts), shards)
 
+    def _collection_work(self, name: str, choices: Choices, shards: int) -> Work:
+        return self._modelled(name, choices[0], shards)
+
     def _work_of(self, name: str, choice: KeyChoice, shards: int) -> Work:
-        if choice.key is None:
-            return Work.unsharded(self.demands[name], shards)
+        if choice.key is None or name not in self.models:
+            return unsharded_work(self.demands[name], shards)
         return self.models[name].work(choice.key, shards, self.zone_layout(name, choice, shards))
 
-    def _participants_of(self, name: str, choice: KeyChoice, shards: int) -> Participants:
-        if choice.key is None:
-            return self.commits.unsharded(name, shards)
-        return self.commits.sharded(
-            name, self.models[name], choice.key, shards, self.zone_layout(name, choice, shards)
-        )
+    def _join_terms(self) -> Iterable[Term]:
+        for own in self.demands.values():
+            for join in own:
+                if join.outer and join.outer.shape.collection in self.demands:
+                    names = join.shape.collection, join.outer.shape.collection
+                    yield Term(names, [join], partial(self._join_work, join, join.outer))
 
-    def _place_join(self, join: Demand, outer: Demand, chosen: Design, parts: dict[str, Work]) -> None:
-        """A sharded collection's own work has each join come from another shard. That one pays too."""
-        names = join.shape.collection, outer.shape.collection
-        own, other = (chosen[name] for name in names)
-        row, outer_row = self.demands[names[0]].index(join), self.demands[names[1]].index(outer)
-        visits, senders = parts[names[0]].visits[row], parts[names[1]].visits[outer_row]
-        on, zones = join.example.options["on"], own.zones if own.zones == other.zones else None
-        is_local = zones is not None and on.get(zones.link.field(names[0])) == zones.link.field(names[1])
-        rows = parts[names[0]].rows.copy()
-        queries = visits * join.cost.as_queries
-        if is_local:
-            rows[row] += costs.SHARDED * (queries - costs.REMOTE_JOIN * visits)
-        elif own.key:
-            rows[row] += costs.SHARDED * costs.REMOTE_JOIN * visits.sum() * senders / senders.sum()
-        elif other.key:  # The other shards send their documents to the one that holds the joined collection.
-            rows[row, 0] += queries[0] + costs.PIPELINE * senders[1:].sum()
-        parts[names[0]] = replace(parts[names[0]], rows=rows)
+    def _join_work(self, join: Demand, outer: Demand, choices: Choices, shards: int) -> Work:
+        """What a $lookup adds to its collection's own term, in which every query comes from another shard."""
+        joined, source = join.shape.collection, outer.shape.collection
+        joined_choice, source_choice = choices
+        visits = self._modelled(joined, joined_choice, shards).visits[self.demands[joined].index(join)]
+        senders = self._modelled(source, source_choice, shards).visits[self.demands[source].index(outer)]
+        zones = joined_choice.zones if joined_choice.zones == source_choice.zones else None
+        row, queries = np.zeros(shards), visits * join.cost.as_queries
+        if zones and join.example.options["on"].get(zones.link.field(joined)) == zones.link.field(source):
+            # Zones keep both sides on one shard, so no query crosses the network after all.
+            row = costs.SHARDED * (queries - costs.REMOTE_JOIN * visits)
+        elif joined_choice.key:  # The shards that send the queries pay too.
+            row = costs.SHARDED * costs.REMOTE_JOIN * visits.sum() * senders / senders.sum()
+        elif (
+            source_choice.key
+        ):  # The other shards send their documents to the one with the joined collection.
+            row[0] = queries[0] + costs.PIPELINE * senders[1:].sum()
+        work = Work.of_rows(row[None], np.zeros((1, shards)), np.zeros(shards))
+        return replace(work, reading=np.array([float(join.grows_with_data)]))
+
+    def _commit_terms(self) -> Iterable[Term]:
+        for kind, names in enumerate(self.commits.collections):
+            yield Term(names, [kind], partial(self._commit_work, kind))
+
+    def _commit_work(self, kind: int, choices: Choices, shards: int) -> Work:
+        work = self.commits.work(kind, self._participants_in(kind, choices, shards))
+        return work.times([costs.SHARDED if any(choice.key for choice in choices) else 1])
+
+    def _participants_in(self, kind: int, choices: Choices, shards: int) -> Participants:
+        pairs = zip(self.commits.collections[kind], choices, strict=True)
+        parts = [self._participants(name, choice, shards)[kind] for name, choice in pairs]
+        return Participants(*np.any(parts, axis=0))
+
+    def _participants_of(self, name: str, choice: KeyChoice, shards: int) -> dict[int, Participants]:
+        if choice.key is None or name not in self.models:
+            return self.commits.unsharded(name, shards)
+        zones = self.zone_layout(name, choice, shards)
+        return self.commits.sharded(name, self.models[name], choice.key, shards, zones)
 
     def _zone_starts(self, zones: Zones, shards: int) -> list[Any]:
+        """The values at which the second and later zones begin, so that all hold equally much."""
         if zones.hashed or zones.split_at:
             return list(zones.split_at or hash_cuts(shards))
-        weights: dict[Any, float] = {}
+        weights: dict[Any, float] = defaultdict(float)
         values = {}
-        for name, field in zones.link.members:
-            if name in self.models and (column := self.models[name].columns.get(field)):
+        for name, linked in zones.link.members:
+            if (model := self.models.get(name)) and (column := model.columns.get(linked)):
                 drawn = np.random.default_rng(0).permutation(column.ranks)[:_CUT_BY]
                 for rank, count in zip(*np.unique(drawn, return_counts=True), strict=True):
-                    place = sort_key(column.values[rank // 2])
-                    values[place] = column.values[rank // 2]
-                    weights[place] = weights.get(place, 0) + count / len(drawn) * self.sizes[name]
-        order = sorted(weights)
-        cuts = even_cuts([0, *accumulate(weights[each] for each in order)], shards)
-        return [values[order[cut]] for cut in cuts if not isinstance(values[order[cut]], Mapping)]
+                    value = column.value_at(rank, hashed=False)
+                    values[sort_key(value)] = value
+                    weights[sort_key(value)] += count / len(drawn) * model.projected_bytes
+        places = sorted(weights)
+        cuts = even_cuts([0, *accumulate(weights[place] for place in places)], shards)
+        starts = (values[places[cut]] for cut in cuts)
+        return [start for start in starts if not isinstance(start, Mapping)]

@@ -38,14 +38,16 @@ class Demand:
     def example(self) -> Operation:
         return self.shape.examples[0]
 
-    def cost_of_order(self, inserts: Inserts) -> float:
-        """What its batches would cost the shards beyond the model's work, which takes them to be unordered.
+    @property
+    def grows_with_data(self) -> bool:
+        """A join runs once for each document that it starts from, so all its work grows with a scan."""
+        return self.outer is not None and self.outer.cost.needed > 1
 
-        That is one word to change in the application, and must not decide a key.
-        """
-        ordered = self.shape.count * fmean(each.ordered for each in self.shape.examples)
+    def cost_of_order(self, inserts: Inserts) -> float:
+        """What its ordered batches cost the shards beyond unordered ones."""
+        ordered = self.shape.count * fmean(example.ordered for example in self.shape.examples)
         more = inserts.runs_per_command(self.cost.needed) - inserts.shards_per_command(self.cost.needed)
-        return costs.SHARDED * ordered * max(0, more) * (self.cost.fixed + self.cost.commit)
+        return ordered * max(0, more) * (self.cost.fixed + self.cost.commit)
 
 
 def demands_of(
@@ -156,3 +158,17 @@ def _matches(join: Shape, outer_documents: int, documents: Mapping[str, int]) ->
         return 0
     by_id = "_id" in join.examples[0].options.get("on", ())
     return 1 if by_id else max(1, documents.get(join.collection, 0) / max(1, outer_documents))
+
+
+def least_effort(shape: Shape) -> Effort:
+    """Of an operation on one document, or of an insert."""
+    if shape.kind not in costs.WRITES:
+        return Effort(operations=1, examined=1, keys_examined=1, returned=1)
+    found, written = int(shape.kind != "insert"), round(max(1, shape.documents / shape.count))
+    return Effort(operations=1, examined=found, keys_examined=found, written=written)
+
+
+def limit_of(operation: Operation) -> int:
+    """The most documents that it asks for, or 0 if it names no limit."""
+    limits = [operation.limit, *(stage.get("$limit") for stage in operation.pipeline)]
+    return next((limit for limit in limits if isinstance(limit, int)), 0)

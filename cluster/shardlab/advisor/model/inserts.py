@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardlab.advisor.inputs.arrival import correlation
 from shardlab.advisor.model.chance import at_least, busiest_share, shares_of
 from shardlab.advisor.model.layout import KeyOrder, Layout, Points, combined, packed
-from shardlab.advisor.model.survey import HIGHEST, LOWEST, Integers, Shares
+from shardlab.advisor.model.survey import HIGHEST, LOWEST, Shares
 from shardlab.keys.profile import trend
 from shardlab.keys.times import is_period
 
@@ -22,7 +21,7 @@ MOMENT = 32
 class Inserts(NamedTuple):
     shares: Shares  # By shard. With `roaming` they make 1.
     roaming: float  # The share that goes to one shard at a time, and so at some time to the busiest.
-    shards: Integers  # Of each fresh write.
+    shards: NDArray[np.int16]  # Of each fresh write.
 
     @property
     def peak(self) -> float:
@@ -42,14 +41,14 @@ class Inserts(NamedTuple):
 class Future:
     def __init__(self, order: KeyOrder, stride: float) -> None:
         """One document in `stride` was sampled."""
-        self._order, self._stride = order, stride
+        self.order, self._stride = order, stride
         self._fresh = np.arange(min(order.history, len(order) - 1), len(order))
         self.clock = next((place for place, each in enumerate(order.columns) if each.direction), None)
 
     def under(self, layout: Layout) -> Inserts:
-        shards, even = layout.shard_of(self._points), 1 / layout.shards
+        shards, even = layout.shard_of(self._points).astype(np.int16), 1 / layout.shards
         counts = np.bincount(shards, minlength=layout.shards).astype(float)
-        if self.clock == 0 and not self._order.key.starts_hashed:  # That leaves nothing to chance.
+        if self.clock == 0 and not self.order.key.starts_hashed:  # That leaves nothing to chance.
             return Inserts(counts / counts.sum(), 0, shards)
         # Where sources take turns, the fresh writes may be only a part of one round.
         shares = layout.even if self.takes_turns else shares_of(counts, self._draws, layout.even)
@@ -62,8 +61,8 @@ class Future:
 
     def replayed(self, layout: Layout, places: Sequence[int] = ()) -> float:
         """The busiest shard's share of the fresh writes as they are, which is what a live trial counts."""
-        values = self._order.value_of[list(places) or self._fresh]
-        return busiest_share(np.bincount(layout.shard_of(self._order.points[values])))
+        values = self.order.value_of[list(places) or self._fresh]
+        return busiest_share(np.bincount(layout.shard_of(self.order.points[values])))
 
     @cached_property
     def _points(self) -> Points:
@@ -71,7 +70,7 @@ class Future:
 
         A day that began in the history is spread over chunks already. The next day will not be.
         """
-        order, places = self._order, self._fresh
+        order, places = self.order, self._fresh
         if self.newcomer is not None:
             places = places[~self.newcomer]
         ranks = order.ranks[order.value_of[places]]
@@ -80,12 +79,15 @@ class Future:
             ranks[dated, clock + 1 :] = LOWEST
             if order.key.parts[clock][1] != "hashed":
                 ranks[dated, clock] = HIGHEST if order.columns[clock].direction > 0 else LOWEST
+            elif order.columns[clock].counts_periods and dated.any():
+                # A hash spreads the days, but all of one day's documents still have one hash.
+                ranks[dated, clock] = ranks[dated, clock][-1]
         return packed(ranks)
 
     @cached_property
     def _draws(self) -> float:
         """How many separate draws the fresh writes amount to. All of one new value's are a single draw."""
-        order = self._order
+        order = self.order
         fresh = np.bincount(order.value_of[self._fresh], minlength=len(order.counts))
         surprise = fresh / len(self._fresh) - (order.counts - fresh) / order.history
         # The cuts are as uncertain as the writes, since both come from the sample.
@@ -94,7 +96,7 @@ class Future:
     @cached_property
     def _at_one_place(self) -> tuple[float, float]:
         """The largest share of new documents that no layout can divide, and of how many draws that is."""
-        order = self._order
+        order = self.order
         is_old = order.history_bytes > 0
         known = order.points[is_old]
         # New values in a row fall into one gap between old ones.
@@ -107,7 +109,7 @@ class Future:
 
         History gives it no chunks yet. The balancer will, once it has grown.
         """
-        order = self._order
+        order = self.order
         if len(order.parts) < 2 or self.clock == 0:
             return None
         fresh = order.parts[0][self._fresh]
@@ -118,7 +120,7 @@ class Future:
             return None
         # Where one value after another has had its turn, the latest is one more burst.
         is_burst = np.count_nonzero(np.diff(fresh[~own])) < (~own).sum() / 2
-        rises = trend(correlation(places.argsort().argsort(), np.arange(len(places))))
+        rises = trend(places.data)
         return None if is_burst or rises or len(np.unique(places)) < len(places) / 2 else own
 
     @cached_property
@@ -127,7 +129,7 @@ class Future:
 
         That passes over the shards like a burst, but production's devices do not wait for each other.
         """
-        order = self._order
+        order = self.order
         for length, (column, (_, kind)) in enumerate(zip(order.columns, order.key.parts, strict=True), 1):
             if kind == "hashed" or column.direction or is_period(column.values[-1]):
                 return False
@@ -140,7 +142,7 @@ class Future:
         return False
 
 
-def _in_bursts(writes: Integers, shards: int, stride: float) -> float:
+def _in_bursts(writes: NDArray[np.int16], shards: int, stride: float) -> float:
     """What the shard that is busiest at one moment takes a moment later.
 
     Choosing the shard on some writes and measuring it on others leaves chance no part in the mean.

@@ -75,6 +75,7 @@ class KeyOrder:
         self.history_bytes = np.bincount(self.value_of[:history], sizes[:history], len(self.starts))
         self.ranks = np.stack([part[self.places[self.starts]] for part in self.parts], axis=1)  # By value.
         self.points = packed(self.ranks)
+        self._layouts: dict[int, Layout] = {}
         # Before each value, and at the end.
         self._documents = np.append(self.starts, len(codes))
         self._bytes = np.concatenate([[0], np.cumsum(sizes[self.places])])[self._documents]
@@ -95,8 +96,10 @@ class KeyOrder:
 
     def layout(self, shards: int) -> Layout:
         """One range for each shard, of equal size. A cut takes no more of the key's fields than it needs."""
+        if shards in self._layouts:
+            return self._layouts[shards]
         for length in range(1, len(self.parts) + 1):
-            firsts = np.flatnonzero(np.diff(self.ranks[:, :length], axis=0, prepend=LOWEST).any(axis=1))
+            firsts = np.flatnonzero(self._differs_at < length)
             before = self._bytes[np.append(firsts, len(self.ranks))]
             cuts = np.array(even_cuts(before.data, shards), np.int64)
             held = np.diff(before[[0, *cuts, -1]]).astype(float)
@@ -104,7 +107,13 @@ class KeyOrder:
                 break
         starts = self.ranks[firsts[cuts]]
         starts[:, length:] = LOWEST
-        return Layout.in_turn(starts, shards)
+        self._layouts[shards] = Layout.in_turn(starts, shards)
+        return self._layouts[shards]
+
+    @cached_property
+    def _differs_at(self) -> Integers:
+        """For each value, the first of the key's fields in which it differs from the value before it."""
+        return np.array((np.diff(self.ranks, axis=0, prepend=LOWEST) != 0).argmax(axis=1))
 
     def storage(self, layout: Layout) -> Shares:
         """Each shard's share of the bytes."""

@@ -4,11 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import cache
 from itertools import combinations
 from random import Random
 from typing import Any, NamedTuple
 
 from shardlab.advisor.inputs.arrival import columns_of
+from shardlab.advisor.inputs.sample import Sample
 from shardlab.advisor.model.survey import ENOUGH
 from shardlab.common.connections import Document
 from shardlab.keys.order import sort_key
@@ -45,11 +47,13 @@ class Linking:
         shapes: Sequence[Shape],
         transactions: Sequence[TransactionShape],
         schemas: Schemas,
-        overviews: Mapping[str, Sequence[Document]],
+        samples: Mapping[str, Sample],
     ) -> None:
-        self._schemas, self._overviews, self._random = schemas, overviews, Random(0)
-        self._columns = {name: _lasting_columns(documents) for name, documents in overviews.items()}
-        self._named = {name: {index.fields[0] for index in schemas[name].all_indexes} for name in overviews}
+        self._schemas, self._samples, self._random = schemas, samples, Random(0)
+        self._columns_of = cache(
+            lambda name: _lasting_columns(samples[name].overview()) if name in samples else {}
+        )
+        self._named = {name: {index.fields[0] for index in schemas[name].all_indexes} for name in samples}
         self.assumed: dict[Field, Field] = {}  # An inserted document's field, and whose value it was given.
         pairs: Counter[tuple[Field, Field]] = Counter()
         for shape in shapes:
@@ -68,7 +72,7 @@ class Linking:
         self.links = _merged(
             (pair, count)
             for pair, count in pairs.items()
-            if all(field in self._columns.get(name, ()) for name, field in pair)
+            if all(field in self._columns_of(name) for name, field in pair)
         )
 
     def fields(self, collection: str) -> list[str]:
@@ -90,7 +94,7 @@ class Linking:
 
         for number, example in enumerate(found):
             for step in example:
-                if (name := self.collection_of(step.operation)) in self._overviews:
+                if (name := self.collection_of(step.operation)) in self._samples:
                     by_collection[name].append((number, step))
                     learn(number, name, step.values)
         for name, steps in by_collection.items():
@@ -105,9 +109,10 @@ class Linking:
                             self.assumed.setdefault((name, field), source)
                 if is_bare:
                     turns[number] += 1
-                    drawn = self._random.randrange(len(self._overviews[name]))
-                    for field in sorted(self._named[name] & self._columns[name].keys() - {"_id"}):
-                        values.setdefault(field, self._columns[name][field][drawn])
+                    drawn = self._random.random()
+                    for field in sorted(self._named[name] & self._columns_of(name).keys() - {"_id"}):
+                        column = self._columns_of(name)[field]
+                        values.setdefault(field, column[int(drawn * len(column))])
                     learn(number, name, values)
         return found, seen
 
@@ -117,7 +122,7 @@ class Linking:
         The likeliest comes first. An example that skips its step takes the next.
         """
         found = []
-        columns = {field: values for field, values in self._columns[name].items() if field != "_id"}
+        columns = {field: values for field, values in self._columns_of(name).items() if field != "_id"}
         distinct = {field: set(filter(_is_plain, values)) for field, values in columns.items()}
         for source, given in sorted(seen.items(), key=lambda each: each[0]):
             values = {value for each in given for value in each if _is_plain(value)}

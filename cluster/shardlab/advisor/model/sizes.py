@@ -5,33 +5,11 @@ from typing import NamedTuple
 
 from shardlab.advisor.inputs.arrival import spans_a_history
 from shardlab.advisor.inputs.collections import Sampled
-from shardlab.advisor.inputs.goal import DEFAULT_HORIZON, parse_size
+from shardlab.advisor.inputs.goal import COLLECTION_SIZE, DATABASE_SIZE, Goal
 from shardlab.advisor.model.demands import Demand
 from shardlab.common import wording
-from shardlab.errors import ShardlabError
 
 _ENOUGH_INSERTS = 30  # With so many, the log weighs as much as the data. Fewer are the usual small sample.
-
-
-class GivenSizes(NamedTuple):
-    total: int | None
-    by_collection: dict[str, int]
-
-    @classmethod
-    def parse(cls, given: str | int | Sequence[str | int] | Mapping[str, str | int] | None) -> "GivenSizes":
-        words = [given] if isinstance(given, str | int) else given or []
-        if isinstance(words, Mapping):
-            words = [
-                f"{name}={each}" if isinstance(each, str) else f"{name}={each / 1024}K"
-                for name, each in words.items()
-            ]
-        sizes: dict[str, int] = {}
-        for each in words:
-            name, _, size = each.rpartition("=") if isinstance(each, str) else ("", "", each)
-            if name.strip() in sizes:
-                raise ShardlabError(f"--size gives the size of {name or 'the database'} twice. Give it once.")
-            sizes[name.strip()] = parse_size(size)
-        return cls(sizes.pop("", None), sizes)
 
 
 class Sizes(NamedTuple):
@@ -44,10 +22,9 @@ class Sizes(NamedTuple):
         return sum(self.projected.values())
 
 
-def sizes_of(
-    sampled: Mapping[str, Sampled], demands: Mapping[str, Sequence[Demand]], given: GivenSizes
-) -> Sizes:
+def sizes_of(sampled: Mapping[str, Sampled], demands: Mapping[str, Sequence[Demand]], goal: Goal) -> Sizes:
     """Each keeps what it has, and gets its share of what the database has yet to gain."""
+    given = goal.sizes
     base = {name: max(each.bytes, given.by_collection.get(name, 0)) for name, each in sampled.items()}
     free = {
         name: each
@@ -60,13 +37,13 @@ def sizes_of(
         total = least
         notes.append("The collections that --size does not name were taken to stay as they are.")
     elif total is None:
-        total = max(DEFAULT_HORIZON, 10 * least)
+        total = max(COLLECTION_SIZE if goal.only else DATABASE_SIZE, 10 * least)
         notes.append(f"No --size was given, so the keys were chosen for {wording.size(total)}.")
     elif total < least:
         notes.append(
             f"The collections already exceed --size, so the plan is for their {wording.size(least)}."
         )
-    if total > least:
+    if total > least and len(sampled) > 1:
         notes.append(
             f"Growth was shared among the collections by {basis}. To correct one: --size DB.COLL=500GB"
         )

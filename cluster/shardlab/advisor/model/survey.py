@@ -5,7 +5,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -20,7 +20,8 @@ from shardlab.common.connections import Document, Documents
 from shardlab.common.waiting import side_by_side
 from shardlab.keys.fields import field_value
 from shardlab.keys.order import hashed, sort_key
-from shardlab.keys.times import is_period
+from shardlab.keys.profile import Trend, trend
+from shardlab.keys.times import is_period, moment
 
 Integers: TypeAlias = NDArray[np.int64]
 Shares: TypeAlias = NDArray[np.float64]
@@ -44,7 +45,7 @@ class Column:
     ranks: Integers  # One for each document, in arrival order.
     hash_ranks: Integers
     first_array: int | None
-    rises: bool = False
+    rises: bool = False  # It is taken to, where the order of the sample cannot be trusted to show that.
     _constants: dict[object, int] = field(default_factory=dict)
 
     @cached_property
@@ -57,18 +58,27 @@ class Column:
         return len(self.values) == 1 and is_period(self.values[0])
 
     @cached_property
+    def trend(self) -> Trend | None:
+        """As the sample's own order shows it."""
+        return trend(self.ranks[~self.missing].data)
+
+    @cached_property
     def direction(self) -> int:
         """1 for a clock or a counter, whose present values will not come back; -1 if it falls; else 0."""
-        ranks = self.ranks[~self.missing]
-        # Pairs far apart are in order even if some arrive late, and at random they fall in with no cycle.
-        one, other = np.sort(
-            np.random.default_rng(0).integers(0, max(1, len(ranks)), (2, len(ranks))), axis=0
+        if self.trend:
+            return 1 if self.trend == "rises" else -1
+        return int(self.constant_period or self.rises)
+
+    @cached_property
+    def counts_periods(self) -> bool:
+        """Whether it is a clock that stands still for a minute or more, as a day or an hour does."""
+        if not self.direction or 2 * len(self.values) > len(self.ranks):
+            return False
+        last = self.values[-2:]
+        times = [time for value in last if (time := moment(value))]
+        return all(map(is_period, last)) and (
+            len(times) < 2 or abs(times[1] - times[0]) >= timedelta(minutes=1)
         )
-        steps = (ranks[other] - ranks[one])[other - one >= len(ranks) / ENOUGH]
-        up, down = int((steps > 0).sum()), int((steps < 0).sum())
-        if max(up, down) < ENOUGH * max(1, min(up, down)):
-            return int(self.constant_period or self.rises)
-        return 1 if up > down else -1
 
     def of(self, kind: object) -> Integers:
         return self.hash_ranks if kind == "hashed" else self.ranks

@@ -2,20 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import reduce
+from dataclasses import replace
 from typing import NamedTuple
 from zlib import crc32
 
+import msgspec
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from shardlab.advisor.model import costs
-from shardlab.advisor.model.collection import CollectionModel, Work
+from shardlab.advisor.model.collection import CollectionModel
 from shardlab.advisor.model.filters import Filters
 from shardlab.advisor.model.layout import Layout
 from shardlab.advisor.model.links import Statement
-from shardlab.advisor.model.survey import Shares
+from shardlab.advisor.model.work import Work
 from shardlab.keys.fields import field_value
 from shardlab.keys.indexes import SIMPLE_COLLATION
 from shardlab.keys.shard_key import ShardKey
@@ -23,100 +23,102 @@ from shardlab.workload.joins import Schemas, on_collections
 from shardlab.workload.operation import Operation
 from shardlab.workload.values import overlaid, with_values
 
+Flags = NDArray[np.bool_]
+
 
 class Participants(NamedTuple):
-    """A row for each example of a transaction, and a column for each shard."""
+    """A row for each example of one kind of transaction, and a column for each shard."""
 
-    reached: NDArray[np.bool_]
-    written: NDArray[np.bool_]
-    first: NDArray[np.bool_]  # One of these coordinates the commit.
+    reached: Flags
+    written: Flags
+    first: Flags  # One of these coordinates the commit.
 
 
-class _Steps(NamedTuple):
-    """One collection's part in all the examples."""
+class _Step(NamedTuple):
+    """What one example of a transaction does to one collection."""
 
-    examples: list[int]
-    writes: list[bool]
-    opens: list[bool]
-    statements: list[Statement]
+    kind: int
+    example: int
+    is_first: bool
+    statement: Statement
 
 
 class Commits:
     def __init__(
         self, counts: Sequence[int], examples: Sequence[Sequence[Sequence[Statement]]], schemas: Schemas
     ) -> None:
-        """Both hold an entry for each kind of transaction."""
-        self.counts = np.array(counts, float)
-        self._kinds = np.repeat(np.arange(len(counts)), np.array([len(each) for each in examples], int))
-        self._mean = (
-            np.eye(len(counts))[self._kinds].T / np.bincount(self._kinds, minlength=len(counts))[:, None]
-        )
-        self.steps: dict[str, _Steps] = defaultdict(lambda: _Steps([], [], [], []))
+        """`counts` and `examples` have an entry for each kind of transaction."""
+        self.counts, self.examples = counts, examples
+        self.steps: dict[str, list[_Step]] = defaultdict(list)  # By collection.
+        self.collections: list[tuple[str, ...]] = []  # Those that each kind uses.
         self._filters: dict[str, tuple[Filters, Filters]] = {}
-        for number, example in enumerate(each for kind in examples for each in kind):
-            for step, (operation, values) in enumerate(example):
-                for place, part in enumerate(on_collections(operation, schemas)):
-                    on = part.options.get("on", {}) if part.kind != "insert" else {}
-                    joined = {inner: values[outer] for inner, outer in on.items() if outer in values}
-                    steps = self.steps[part.collection]
-                    steps.examples.append(number)
-                    steps.writes.append(part.kind in costs.WRITES)
-                    steps.opens.append(not step and not place)
-                    steps.statements.append(Statement(part, joined if place else values))
+        for kind, own in enumerate(examples):
+            names = {}
+            for number, example in enumerate(own):
+                statements = (part for statement in example for part in _parts(statement, schemas))
+                for place, statement in enumerate(statements):
+                    names[statement.operation.collection] = True
+                    self.steps[statement.operation.collection].append(
+                        _Step(kind, number, not place, statement)
+                    )
+            self.collections.append(tuple(names))
 
-    @property
-    def one_server(self) -> float:
-        return float(self.counts.sum() * costs.COMMIT)
-
-    def unsharded(self, name: str, shards: int) -> Participants:
-        primary = np.tile(np.arange(shards) == 0, (len(self.steps[name].examples), 1))
-        return self._by_example(name, primary, primary)
+    def unsharded(self, name: str, shards: int) -> dict[int, Participants]:
+        """The collection's part in each kind of transaction, while it lies on the primary shard."""
+        primary = np.tile(np.arange(shards) == 0, (len(self.steps[name]), 1))
+        return self._by_kind(name, primary, primary)
 
     def sharded(
         self, name: str, model: CollectionModel, key: ShardKey, shards: int, zones: Layout | None
-    ) -> Participants:
+    ) -> dict[int, Participants]:
         order = model.order(key)
         layout = zones or order.layout(shards)
-        asked, located = (each.spans(order) for each in self._filters_of(name, model))
+        asked, located = (filters.spans(order) for filters in self._filters_of(name, model))
         reached = asked.reached(layout)
-        written = np.where(asked.narrows[:, None], reached, located.reached(layout))
-        found = self._by_example(name, reached, written)
+        # A write without the key asks every shard, but writes only where its document lies.
+        found = self._by_kind(
+            name, reached, np.where(asked.narrows[:, None], reached, located.reached(layout))
+        )
         if zones:
             return found
-        # MongoDB places each collection's chunks on their own, so two share a shard only by luck.
-        turns = np.random.default_rng(crc32(name.encode())).integers(0, shards, (len(self._kinds), 1))
-        moved = (np.arange(shards) + turns) % shards
-        return Participants(*(np.take_along_axis(each, moved, axis=1) for each in found))
+        # MongoDB places each collection's chunks on their own, so two collections share a shard only by luck.
+        random = np.random.default_rng(crc32(name.encode()))
+        for kind, own in found.items():
+            turned = (np.arange(shards) + random.integers(0, shards, (len(own.reached), 1))) % shards
+            found[kind] = Participants(*(np.take_along_axis(flags, turned, axis=1) for flags in own))
+        return found
 
-    def work(self, parts: Iterable[Participants], shards: int, factor: float) -> tuple[Work, Shares]:
-        """A row for each kind of transaction, and the share of each kind that crosses shards."""
-        reached, written, first = reduce(
-            np.logical_or, map(np.array, parts), np.zeros((3, len(self._kinds), shards), bool)
+    def work(self, kind: int, participants: Participants) -> Work:
+        """One row: what all the commits of this kind cost."""
+        reached, written, first = participants
+        coordinates = first / first.sum(axis=1, keepdims=True).clip(1)
+        two_phase = written * costs.PREPARE + coordinates * costs.COORDINATE
+        cost = reached * costs.COMMIT + np.where(written.sum(axis=1, keepdims=True) > 1, two_phase, 0)
+        count, used = self.counts[kind], reached.any(axis=0)
+        work = Work.of_rows(
+            count * cost.mean(axis=0)[None], count * reached.mean(axis=0)[None], used / used.sum()
         )
-        two_phase = written * costs.PREPARE + first * costs.COORDINATE / first.sum(
-            axis=1, keepdims=True
-        ).clip(1)
-        cost = reached * costs.COMMIT + (written.sum(axis=1, keepdims=True) > 1) * two_phase
-        mean, counts = self._mean @ cost, self.counts[:, None]
-        spread = (self._mean @ (cost - mean[self._kinds]) ** 2).mean(axis=1).round(6)
-        variances = self.counts**2 * spread * self._mean.max(axis=1, initial=0)
-        even = np.array(reached.any(axis=0) / max(1, reached.any(axis=0).sum()))
-        work = Work(factor * counts * mean, counts * (self._mean @ reached), 0 * self.counts, variances, even)
-        return work, self._mean @ (reached.sum(axis=1) > 1)
+        return replace(work, variances=np.array([count**2 * cost.var(axis=0).mean().round(6) / len(cost)]))
 
-    def _by_example(self, name: str, reached: NDArray[np.bool_], written: NDArray[np.bool_]) -> Participants:
+    def _by_kind(self, name: str, reached: Flags, written: Flags) -> dict[int, Participants]:
+        """From a row for each of the collection's steps."""
         steps = self.steps[name]
-        found = np.zeros((3, len(self._kinds), reached.shape[1]), bool)
-        np.logical_or.at(found[0], steps.examples, reached)
-        np.logical_or.at(found[1], steps.examples, written & np.array(steps.writes)[:, None])
-        np.logical_or.at(found[2], steps.examples, reached & np.array(steps.opens)[:, None])
-        return Participants(*found)
+        kinds, examples, is_first = np.array([step[:3] for step in steps]).T
+        writes = np.array([step.statement.operation.kind in costs.WRITES for step in steps])
+        by_step = np.stack([reached, written & writes[:, None], reached & (is_first[:, None] > 0)], axis=1)
+        found = {}
+        for kind in np.unique(kinds).tolist():
+            by_example = np.zeros((len(self.examples[kind]), *by_step.shape[1:]), bool)
+            np.logical_or.at(by_example, examples[kinds == kind], by_step[kinds == kind])
+            found[kind] = Participants(*by_example.swapaxes(0, 1))
+        return found
 
     def _filters_of(self, name: str, model: CollectionModel) -> tuple[Filters, Filters]:
         """What each step asks for, and a filter for just the document that it writes."""
         if name not in self._filters:
             asked, located, sample = [], [], model.sample
-            for number, (operation, values) in enumerate(self.steps[name].statements):
+            for number, step in enumerate(self.steps[name]):
+                operation, values = step.statement
                 drawn = sample.document(crc32(number.to_bytes(4)) % len(sample))
                 document = operation.document or overlaid(drawn, values)
                 located.append(_finding(operation, document, model.columns))
@@ -125,6 +127,16 @@ class Commits:
         return self._filters[name]
 
 
+def _parts(statement: Statement, schemas: Schemas) -> Iterable[Statement]:
+    """The statement on its real collection, and then its joins with the values that they take from it."""
+    for place, part in enumerate(on_collections(statement.operation, schemas)):
+        on = part.options.get("on", {}) if part.kind != "insert" else {}
+        joined = {inner: statement.values[outer] for inner, outer in on.items() if outer in statement.values}
+        yield Statement(part, joined if place else statement.values)
+
+
 def _finding(operation: Operation, document: Mapping[str, object], fields: Iterable[str]) -> Operation:
     query = {field: {"$eq": field_value(document, field)} for field in fields}
-    return replace(operation, kind="find", filter=query, pipeline=[], collation=SIMPLE_COLLATION)
+    return msgspec.structs.replace(
+        operation, kind="find", filter=query, pipeline=[], collation=SIMPLE_COLLATION
+    )

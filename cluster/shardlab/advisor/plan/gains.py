@@ -1,117 +1,220 @@
 """What keeps the busiest shard busy, and what the plan would carry if that were cured. Pure."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+
+import numpy as np
 
 from shardlab.advisor.inputs.examples import subject_of
 from shardlab.advisor.judging.causes import DETOUR, IN_ORDER, UNORDERED
 from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL
 from shardlab.advisor.model import costs
-from shardlab.advisor.model.database import COMMITS, ClusterWork
-from shardlab.advisor.plan.results import Problem
+from shardlab.advisor.model.chance import RARE
+from shardlab.advisor.model.database import UNSHARDED, Item, Term
+from shardlab.advisor.model.demands import Demand
+from shardlab.advisor.model.work import Load
+from shardlab.advisor.plan.results import Problem, ProblemKind
 from shardlab.workload.operation import Shape
 
-_CACHE = "Cache what seldom changes. From 8.0, moveCollection can give each of them another shard."
 _NEW_FIELD = "Give new documents a field with many evenly used values, for the key."
-_DIVIDE = "Cache its busiest documents, or divide each of them into several."
 _NO_VIEW = "Send a view's pipeline to the collection itself. Read a time series in fewer, larger queries."
+_MOVES_COLLECTIONS = (8, 0)
 
 
 class Gains:
     def __init__(self, decisions: Decisions) -> None:
-        self._decisions, self._measure, database = decisions, decisions.measure, decisions.measure.database
-        # By a part's name and a row in it.
-        self._demands = {
-            (name, row): each for name, own in database.demands.items() for row, each in enumerate(own)
-        }
-        self._alone = {place: each.work for place, each in self._demands.items()}
-        self._alone |= {
-            (COMMITS, row): each * costs.COMMIT for row, each in enumerate(database.commits.counts)
-        }
+        self._decisions, self._measure = decisions, decisions.measure
+        self._database = database = decisions.measure.database
+        self._rows: dict[Item, list[tuple[Term, int]]] = defaultdict(list)
+        for term in database.terms:
+            for row, item in enumerate(term.items):
+                self._rows[item].append((term, row))
+        self._demands_of = {id(shape): demands for shape, demands in database.by_shape()}
+        self._term_work = cache(database.term_work)
 
-    def of_shape(self, shape: Shape) -> float | None:
-        return self._cured([place for place, each in self._demands.items() if each.origin is shape])
+    def demands_of(self, shapes: Iterable[Shape]) -> list[Demand]:
+        return [demand for shape in shapes for demand in self._demands_of.get(id(shape), ())]
 
-    def of_transaction(self, kind: int) -> float | None:
-        return self._cured([(COMMITS, kind)])
+    def origins(self, names: Iterable[str]) -> list[Shape]:
+        """The workload's shapes that reach these collections."""
+        demands = (demand for name in names for demand in self._database.demands.get(name, ()))
+        return list({id(demand.origin): demand.origin for demand in demands if demand.origin}.values())
+
+    def share(self, items: Iterable[Item]) -> float:
+        """Their part of one server's work."""
+        return min(1, self._load(items, alone=True).total / (self._database.one_server or 1))
+
+    def problem(
+        self,
+        kind: ProblemKind,
+        subject: str,
+        shapes: Sequence[Shape],
+        effect: str,
+        remedy: str,
+        gain: float | None = None,
+    ) -> Problem:
+        """A modelled one, that concerns these shapes. With no remedy, nothing is there to gain."""
+        return Problem(
+            kind=kind,
+            subject=subject,
+            count=round(sum(shape.count for shape in shapes)),
+            share=self.share(self.demands_of(shapes)),
+            evidence="modelled",
+            effect=effect,
+            remedy=remedy,
+            speedup_if_cured=gain if remedy else None,
+            applications=list(dict.fromkeys(name for shape in shapes for name in shape.applications)),
+            comments=list(dict.fromkeys(comment for shape in shapes for comment in shape.comments)),
+        )
+
+    def if_spread(self, items: Sequence[Item]) -> float | None:
+        """The speed-up if these cost what they do on one server, evenly shared.
+
+        None if that gains nothing.
+        """
+        shards = self._measure.shards
+        even = np.full(shards, costs.SHARDED * self._load(items, alone=True).total / shards)
+        return self._gain(self._decisions.draft.load() - self._load(items) + Load(even, even, 0, 0, 0, 0))
+
+    def if_cached(self, items: Sequence[Item]) -> float | None:
+        """The speed-up if these no longer reached the database."""
+        return self._gain(self._decisions.draft.load() - self._load(items))
 
     def problems(self) -> Iterator[Problem]:
-        """Work that lies on few shards, which no replay shows as a fault."""
-        measure = self._measure
-        left = [place for place in self._demands if not self._decisions.choice(place[0]).key]
-        if len(left) < len(self._demands) and (gain := self._cured(left)):
-            names = sorted(dict(left), key=measure.work_share, reverse=True)
-            effect = (
-                f"They lie on the primary shard, with {sum(map(measure.work_share, names)):.0%} of all work."
-            )
-            subject, shapes = f"operations on {', '.join(names)}", measure.origins(names)
-            yield measure.problem("primary-shard", subject, shapes, effect, _CACHE, gain)
-        for (name, row), each in self._demands.items():
-            if each.origin and self._decisions.choice(name).key and name in measure.advice:
-                yield from self._of_sharded(name, row, each.origin)
-
-    def as_ordered(self) -> float | None:
-        """The speed-up while the application's batches stay ordered, if that is less."""
-        load = self._decisions.load
-        more = sum(map(self._cost_of_order, self._demands)) / self._measure.shards
-        speedup = load.one_server / (float(load.by_shard.max()) + more) if more else load.speedup
-        return speedup if speedup * ABOUT_EQUAL < load.speedup else None
-
-    def _cost_of_order(self, place: tuple[str, int]) -> float:
-        inserts = self._decisions.load.parts[place[0]].inserts
-        return self._demands[place].cost_of_order(inserts) if inserts else 0
-
-    def _of_sharded(self, name: str, row: int, origin: Shape) -> Iterator[Problem]:
-        measure, demand, work = self._measure, self._demands[name, row], self._decisions.load.parts[name]
-        problem = partial(measure.problem, subject=subject_of(origin), shapes=[origin])
-        if self._cost_of_order((name, row)) > demand.work and self.as_ordered():
-            yield problem("wide", effect=IN_ORDER, remedy=UNORDERED)
-        share = work.busiest([row]) / (work.total([row]) or 1)
-        is_detour = 2 * costs.SHARDED * measure.advice[name].model.detour(demand) > work.busiest([row])
-        if is_detour and (gain := self._cured([(name, row)])):
-            yield problem("primary-shard", effect=DETOUR, remedy=_NO_VIEW, gain=gain)
-        elif share >= min(2 / measure.shards, 3 / 4) and (gain := self._cured([(name, row)])):
-            effect = f"One of {measure.shards} shards takes {share:.0%} of its work."
-            yield problem(
-                "hot", effect=effect, remedy=_NEW_FIELD if origin.kind == "insert" else _DIVIDE, gain=gain
-            )
+        """Broken limits, and work that lies on few shards. No replay shows these as faults."""
+        decisions = self._decisions
+        for name, text in decisions.broken_limits(decisions.design):
+            shapes = self.origins([name])
+            yield self.problem("broken-limit", name, shapes, text, self._way_around(name))
+        yield from map(self._blocked, decisions.blocked)
+        if decisions.design:
+            yield from self._of_unsharded()
+        for name in decisions.design.keys() & self._measure.advice.keys():
+            for demand in self._database.demands[name]:
+                yield from self._of_sharded(name, demand)
 
     def obstacle(self, shards: int) -> str:
         """What adds most to the busiest of so many shards, as a clause."""
-        load = self._measure.load(self._decisions.design, shards)
-        over = {
-            name: each.rows[:, load.by_shard.argmax()] + each.roaming for name, each in load.parts.items()
-        }
-        for (name, row), work in self._alone.items():
-            over[name][row] -= work / shards
-        name = max(over, key=lambda name: over[name].sum())
-        key, zones = self._decisions.choice(name)
-        if name == COMMITS:
-            return "transactions " + ("cross shards" if load.crossing.max() > 1 / 2 else "fall on few shards")
+        design, database = self._decisions.design, self._database
+        busiest = database.load(design, shards).by_shard().argmax()
+
+        def excess(item: Item) -> float:
+            load = self._load([item], shards)
+            return float(load.seen[busiest] + load.roaming - self._load([item], alone=True).total / shards)
+
+        excesses: dict[str, dict[Item, float]] = defaultdict(dict)  # By collection, and "" for the commits.
+        for item in self._rows:
+            excesses[item.shape.collection if isinstance(item, Demand) else ""][item] = excess(item)
+        name = max(excesses, key=lambda name: sum(excesses[name].values()))
+        worst, (key, zones) = max(excesses[name], key=excesses[name].__getitem__), design.get(name, UNSHARDED)
+        if not isinstance(worst, Demand):
+            crosses = database.crossing(worst, design, shards) > 1 / 2
+            return "transactions cross shards" if crosses else "transactions fall on few shards"
         if key is None:
             return f"{name} stays on one shard"
-        row = int(over[name].argmax())
-        shape, visits = self._demands[name, row].shape, load.parts[name].visits[row]
-        if name in self._measure.advice and self._measure.advice[name].model.detour(self._demands[name, row]):
-            return f"{subject_of(shape)} first asks the primary shard"
-        if visits.sum() > 2 * shape.count:
-            return f"{subject_of(shape)} asks {'every shard' if len(set(visits)) == 1 else 'many shards'}"
+        visits = database.work(name, design[name], shards).visits[database.demands[name].index(worst)]
+        if database.models[name].detour(worst):
+            return f"{subject_of(worst.shape)} first asks the primary shard"
+        if visits.sum() > 2 * worst.shape.count:
+            return (
+                f"{subject_of(worst.shape)} asks {'every shard' if len(set(visits)) == 1 else 'many shards'}"
+            )
+        if zones:
+            return f"zones keep each {key.fields[0]} on one shard"
+        return f"{subject_of(worst.shape)} falls on few shards"
+
+    def _load(self, items: Iterable[Item], shards: int | None = None, *, alone: bool = False) -> Load:
+        """Under the plan, or `alone` on one unsharded server."""
+        design, shards = ({}, 1) if alone else (self._decisions.design, shards or self._measure.shards)
+        places = (place for item in items for place in self._rows[item])
+        loads = (self._term_work(term, term.choices(design), shards).load([row]) for term, row in places)
+        return sum(loads, Load.none(shards))
+
+    def _gain(self, load: Load) -> float | None:
+        if load.total < RARE * self._database.one_server:  # Nothing would be left to divide.
+            return None
+        speedup = self._database.speedup(load)
+        return round(speedup, 2) if speedup > self._decisions.speedup * ABOUT_EQUAL else None
+
+    def _way_around(self, name: str) -> str:
+        """A limit is broken only where every key that was allowed breaks one."""
+        if name in self._decisions.allowed:
+            return "Pin another key, or leave out --key to have one chosen."
+        if name in self._decisions.blocked:
+            return self._blocked(name).remedy
         return (
-            f"zones keep each {key.fields[0]} on one shard"
-            if zones
-            else f"{subject_of(shape)} falls on few shards"
+            f"Every key that {name} can have breaks a limit. {_NEW_FIELD}"
+            if name in self._measure.advice
+            else ""
         )
 
-    def _cured(self, places: list[tuple[str, int]]) -> float | None:
-        """The speed-up if these cost what they do on one server, evenly shared. None for no gain."""
-        load = self._decisions.load
-        parts = dict(load.parts)
-        for name, row in places:
-            own = {each: getattr(parts[name], each).copy() for each in ("rows", "roaming", "variances")}
-            own["rows"][row] = costs.SHARDED * self._alone[name, row] / self._measure.shards
-            own["roaming"][row] = own["variances"][row] = 0
-            parts[name] = replace(parts[name], **own)
-        speedup = ClusterWork(parts, load.one_server, load.crossing).speedup
-        return round(speedup, 2) if speedup > load.speedup * ABOUT_EQUAL else None
+    def _blocked(self, name: str) -> Problem:
+        schema, (forbidden, alternative) = self._measure.schemas[name], self._decisions.blocked[name]
+        in_the_way = {obstacle.index for obstacle in schema.obstacles(forbidden.key)}
+        remedies = [
+            f"To allow {forbidden.key}, keep {', '.join(index.fields)} unique in a collection of its "
+            "own. Store "
+            f"each value as an _id there, in the same transaction, and make {index.name} a plain index. Any "
+            "simpler change to it loses that guarantee: MongoDB would accept the same value twice."
+            for index in schema.binding_indexes
+            if index.name in in_the_way
+        ]
+        refused = self._measure.advice[name].limits.refused(forbidden.key)
+        change = f"To allow {forbidden.key}, rewrite {' and '.join(refused)}. Then plan again."
+        effect, remedy = why_blocked(self._decisions, name), " ".join(remedies) or change
+        gain = round(alternative.speedup, 2)
+        return self.problem("limit", f"the key of {name}", self.origins([name]), effect, remedy, gain)
+
+    def _of_unsharded(self) -> Iterator[Problem]:
+        """Only what is never written can be cached with no more thought. The rest can be moved."""
+        measure, demands = self._measure, self._database.demands
+        left = [name for name in measure.sampled if name not in self._decisions.design and demands[name]]
+        left.sort(key=measure.work_share, reverse=True)
+        tables = [name for name in left if measure.is_small_table(name)]
+        for name in tables:
+            effect = "It is small and never written, so it stays on the primary shard."
+            remedy, gain = "Keep it in the application's memory.", self.if_cached(demands[name])
+            yield self.problem(
+                "primary-shard", f"reads of {name}", self.origins([name]), effect, remedy, gain
+            )
+        others = [name for name in left if name not in tables]
+        if self.if_spread([demand for name in others for demand in demands[name]]):
+            effect = (
+                f"They lie on the primary shard, with {sum(map(measure.work_share, others)):.0%} of all work."
+            )
+            can_move = len(others) > 1 and measure.goal.version >= _MOVES_COLLECTIONS
+            remedy = "Give each a shard of its own, with moveCollection." if can_move else ""
+            yield self.problem(
+                "primary-shard", f"operations on {', '.join(others)}", self.origins(others), effect, remedy
+            )
+
+    def _of_sharded(self, name: str, demand: Demand) -> Iterator[Problem]:
+        if (shape := demand.origin) is None:
+            return
+        subject, shards, load = subject_of(shape), self._measure.shards, self._load([demand])
+        if load.ordering > demand.work and (gain := self._gain(self._decisions.draft.load().unordered())):
+            yield self.problem("wide", subject, [shape], IN_ORDER, UNORDERED, gain)
+        share = load.busiest() / (load.total or 1)
+        is_detour = 2 * costs.SHARDED * self._database.models[name].detour(demand) > load.busiest()
+        if is_detour and (gain := self.if_spread([demand])):
+            yield self.problem("primary-shard", subject, [shape], DETOUR, _NO_VIEW, gain)
+        elif share >= min(2 / shards, 3 / 4) and (gain := self.if_spread([demand])):
+            if shape.kind == "insert":
+                remedy = _NEW_FIELD
+            elif shape.kind in costs.WRITES:
+                remedy = (
+                    "Divide each of its busiest documents into several, and write to one of them at random."
+                )
+            else:
+                remedy = "" if self._measure.is_written(name) else "Cache its busiest documents."
+            effect = f"One of {shards} shards takes {share:.0%} of its work."
+            yield self.problem("hot", subject, [shape], effect, remedy, gain)
+
+
+def why_blocked(decisions: Decisions, name: str) -> str:
+    forbidden, _ = decisions.blocked[name]
+    indexes = [obstacle.index for obstacle in decisions.measure.schemas[name].obstacles(forbidden.key)]
+    why = f"the unique index {indexes[0]} forbids it." if indexes else forbidden.broken[0].text
+    return f"{forbidden.key} would be a better key, but {why}"

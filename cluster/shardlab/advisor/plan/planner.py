@@ -3,39 +3,37 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from shardlab.advisor.advising import CopyPair, Verdict, model_of
 from shardlab.advisor.inputs.collections import DumpSource, Sampled, ServerSource, Source
-from shardlab.advisor.inputs.goal import DEFAULT_SHARDS, Goal
+from shardlab.advisor.inputs.goal import DEFAULT_SHARDS, GivenSizes, Goal
 from shardlab.advisor.inputs.sample import DEFAULT_SAMPLE, check_sample
 from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.judging.measure import Measure
-from shardlab.advisor.judging.search import best_design
 from shardlab.advisor.lab.cluster import TrialCluster
 from shardlab.advisor.lab.copy import LabCopy
 from shardlab.advisor.lab.replay import Replayer
-from shardlab.advisor.model.sizes import GivenSizes
-from shardlab.advisor.model.survey import server_sorter
 from shardlab.advisor.plan.proof import prove
 from shardlab.advisor.plan.reasons import collection_plans
 from shardlab.advisor.plan.results import Plan
 from shardlab.advisor.plan.summary import summary
-from shardlab.advisor.plan.verdict import verdict_of
 from shardlab.advisor.plan.writing import design_of, file_of
 from shardlab.common import wording
 from shardlab.common.connections import APPLICATION_NAME, Namespace, connect
-from shardlab.common.hints import DEFAULT_CLUSTER, hint
+from shardlab.common.hints import DEFAULT_CLUSTER
 from shardlab.common.output_files import PLAN, is_stream
 from shardlab.common.versions import require_version
 from shardlab.errors import ShardlabError
 from shardlab.keys.fields import field_names
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.catalog import server_version, shard_names
 from shardlab.sharding.plan_file import PlanFile, read_plan, write_plan
 from shardlab.workload.operation import Workload
 from shardlab.workload.reading import read_workload
+from shardlab.workload.refusals import Version
 
 _Path = str | os.PathLike[str]
 _Keys = Mapping[str, str | Mapping[str, object]] | Sequence[str]
@@ -53,6 +51,8 @@ def plan(
     sample: int = DEFAULT_SAMPLE,
     out: _Path | None = None,
     against: _Path | None = None,
+    show_values: bool = False,
+    skip_measurement: bool = False,
     name: str = DEFAULT_CLUSTER,
     lab_uri: str | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -62,68 +62,75 @@ def plan(
 
     `keys` pins keys by DATABASE.COLLECTION, and `out` names the plan file to write. `size` is the
     database's, or a list that may hold DATABASE.COLLECTION=SIZE too. `against` is a plan file to score.
+    With `show_values`, the plan file holds split points, which are values from the data.
     The replay runs in the lab called `name`, which is started with `settings` if need be, or on `lab_uri`.
     """
-    Goal(for_shards=for_shards)  # Checks it.
-    sizes, rival = GivenSizes.parse(size), read_plan(Path(against)) if against else None
-    trial_cluster = TrialCluster(name, settings or {}, lab_uri)
-    logs = [Path(each) for each in ([workload] if isinstance(workload, str | os.PathLike) else workload)]
+    goal = Goal(for_shards=for_shards, sizes=GivenSizes.parse(size))
+    rival = read_plan(Path(against)) if against else None
+    logs = [Path(log) for log in ([workload] if isinstance(workload, str | os.PathLike) else workload)]
     check_sample(sample)
     if out is not None:
-        PLAN.check(Path(out), "--out", [*logs, *(Path(each) for each in (dump, against) if each)])
+        PLAN.check(Path(out), "--out", [*logs, *(Path(given) for given in (dump, against) if given)])
     with ExitStack() as stack:
         source = _source(dump, uri, database, stack)
-        pinned = _pinned(keys, source)
-        rivals = _keys_in(rival, source)
-        for each in sizes.by_collection:
-            _check_name("--size", each, source)
+        pinned, rivals = _pinned(keys, source), _keys_in(rival, source)
+        for collection in goal.sizes.by_collection:
+            _check_name("--size", collection, source)
         operations = _workload(logs, source, database, progress)
-        client, _ = stack.enter_context(trial_cluster.database("shardlab_plan", progress))
-        if (shards := len(shard_names(client))) < 2:
-            raise ShardlabError(
-                f"The lab has one shard, so nothing could reach two. Add another with `{hint('add-shard')}`."
-            )
-        desk = LabCopy(client, stack, {})  # For work on the samples.
-        sampled = source.sample(sample, stack, lambda each: (client, desk.namespace(each)), progress)
-        _check_keys("--key", pinned, sampled)
-        _check_keys("--against:", rivals, sampled)
-        wanted = {each: [own[each] for own in (pinned, rivals) if each in own] for each in pinned | rivals}
-        version, sorter = server_version(client), server_sorter(desk.documents("shardlab.survey"))
-        probes = LabCopy(client, stack, {}).documents
-        measure = Measure(sampled, operations, sizes, for_shards, wanted, sorter, probes, version, progress)
-        for flag, given in (("--key", pinned), ("--against:", rivals)):
-            for each in given.keys() & measure.advice.keys():
-                if obstacle := measure.advice[each].limits.obstacle(given[each]):
-                    raise ShardlabError(f"{flag} {each}={given[each]} cannot work. {obstacle}")
-        present = design_of(*source.present())
-        decisions = Decisions(measure, best_design(measure, pinned, present), pinned, present)
-        collections = list(collection_plans(decisions))
-        file = file_of(decisions, collections)
-        progress.say("Building the plan in the lab")
-        copy = LabCopy(client, stack, sampled)
-        copy.create()
-        copy.apply(file)
-        copy.load()
-        chosen = {each: choice.key for each, choice in decisions.design.items() if choice.key}
-        proof = prove(Replayer(copy, stack, sampled, chosen, version), decisions, shards, progress)
-        file_name = Path(out).name if out and not is_stream(Path(out)) else "plan.yaml"
-        result = summary(decisions, collections, proof, file_name, version)
-        result.source, result.lab_shards, result.server_version = (
-            source.name,
-            shards,
-            client.server_info()["version"],
+        lab = stack.enter_context(TrialCluster(name, settings or {}, lab_uri).open(progress))
+        unpacking = LabCopy(lab, {})
+        sampled = source.sample(
+            sample, stack, lambda series: (lab.client, unpacking.namespace(series)), progress
         )
-        result.against = decisions.scored({**present, **design_of(rivals, rival.together)}) if rival else None
-        result.verdict = verdict_of(result, decisions)
+        given = {"--key": pinned, "--against:": rivals}
+        for flag, own in given.items():
+            _check_keys(flag, own, sampled)
+        wanted = {one: [own[one] for own in given.values() if one in own] for one in pinned | rivals}
+        goal = replace(goal, keys=wanted, version=source.version or lab.version)
+        measure = model_of(lab, sampled, operations, goal, progress)
+        for flag, own in given.items():
+            _check_against_data(flag, own, measure)
+        present = design_of(*source.present())
+        decisions = Decisions(measure, {one: [key] for one, key in pinned.items()}, present, progress)
+        verdict = Verdict(decisions, lab, stack, progress, skip=skip_measurement)
+        # The copies that were measured serve the replay too, unless the user named the cluster for that.
+        copies = None if lab_uri else verdict.copies
+        copies = copies or CopyPair(lab, measure, decisions.design, progress, documents=0)
+        replayer = Replayer(copies.planned, lambda: copies.unsharded, decisions.keys, copies.lab.version)
+        collections = list(collection_plans(decisions))
+        result = summary(
+            decisions,
+            collections,
+            prove(replayer, decisions, progress),
+            verdict.measured,
+            {**present, **design_of(rivals, rival.together)} if rival else None,
+            Path(out).name if out and not is_stream(Path(out)) else "plan.yaml",
+        )
+        result.source, result.lab_shards = source.name, len(copies.lab.shards)
+        result.server_version = copies.lab.client.server_info()["version"]
         result.notes += [
+            *verdict.notes,
             *source.notes,
-            f"Refusals are those of MongoDB {result.server_version}. For another version, plan in a lab "
-            "with --mongo-version.",
-            *(f"The lab could not create {each}: {why}." for each, why in copy.unbuilt.items()),
+            _version_note(source, copies.lab.version),
+            *(f"The lab could not create {one}: {why}." for one, why in copies.planned.unbuilt.items()),
         ]
+        why_left = {collection.collection: collection.why for collection in collections}
+        split_for = for_shards if show_values else None
+        file = file_of(measure, decisions.design, split_for=split_for, present=present, why_left=why_left)
     if out is not None:
         write_plan(file, Path(out), progress)
     return result
+
+
+def _version_note(source: Source, replayed_on: Version) -> str:
+    """What MongoDB refuses depends on its version."""
+    lab, own = (".".join(map(str, version)) for version in (replayed_on, source.version or replayed_on))
+    if source.version is None:
+        return (
+            f"Refusals are those of MongoDB {lab}. For another version, plan in a lab with --mongo-version."
+        )
+    replay = "" if lab == own else f" The replay ran on {lab}, which may refuse other operations."
+    return f"The keys and steps are for MongoDB {own}, which the source runs.{replay}"
 
 
 def _source(dump: _Path | None, uri: str | None, database: str | None, stack: ExitStack) -> Source:
@@ -180,6 +187,12 @@ def _check_keys(flag: str, pinned: Mapping[str, ShardKey], sampled: Mapping[str,
             )
         if obstacles:
             raise ShardlabError(f"{refusal} {obstacles[0]}")
+
+
+def _check_against_data(flag: str, keys: Mapping[str, ShardKey], measure: Measure) -> None:
+    for name in keys.keys() & measure.advice.keys():
+        if obstacle := measure.advice[name].limits.obstacle(keys[name]):
+            raise ShardlabError(f"{flag} {name}={keys[name]} cannot work. {obstacle}")
 
 
 def _workload(logs: list[Path], source: Source, database: str | None, progress: Progress) -> Workload:

@@ -9,12 +9,15 @@ from msgspec.structs import replace
 from shardlab.advisor.inputs.examples import subject_of
 from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.lab.replay import ReplayedExample, tally, worst
+from shardlab.advisor.plan.gains import Gains
 from shardlab.advisor.plan.remedies import cure, narrowing
 from shardlab.advisor.plan.results import JoinResult, OperationResult, Problem, ProblemKind, TransactionResult
 from shardlab.keys.shard_key import ShardKey
-from shardlab.workload.operation import Shape
+from shardlab.workload.answers.checking import differences_in
+from shardlab.workload.operation import Shape, TransactionShape
+from shardlab.workload.placement import WorstPlacement
 from shardlab.workload.routing import route
-from shardlab.workload.shapes import shape_of
+from shardlab.workload.shapes import shape_for, shape_of, step_of
 from shardlab.workload.updates import has_equality
 
 _RACING = "Without the key, two of these upserts at once can each insert a document, on different shards."
@@ -24,7 +27,7 @@ _NARROWER = "Ask for a narrower range or fewer values, or give more of the key."
 
 
 def operation_result(
-    shape: Shape, runs: Sequence[ReplayedExample], total: float, at_scale: float | None
+    shape: Shape, runs: Sequence[ReplayedExample], share: float, at_scale: float | None
 ) -> OperationResult:
     run = worst(runs)
     return OperationResult(
@@ -33,7 +36,7 @@ def operation_result(
         shape=shape.shape,
         detail=shape.detail,
         count=round(shape.count),
-        share=shape.count / total,
+        share=share,
         outcome=run.outcome,
         reason=_reason(run),
         replayed=sum(not each.unjudged for each in runs),
@@ -69,6 +72,7 @@ def _reason(run: ReplayedExample) -> str:
 @dataclass(frozen=True)
 class Examiner:
     decisions: Decisions
+    gains: Gains
     keys: Mapping[str, ShardKey]
 
     def of_operation(
@@ -77,7 +81,7 @@ class Examiner:
         run, subject, measure = worst(runs), subject_of(shape), self.decisions.measure
 
         def problem(kind: ProblemKind, effect: str, remedy: str, *, modelled: bool = False) -> Problem:
-            found = measure.problem(kind, subject, [shape], effect, remedy)
+            found = self.gains.problem(kind, subject, [shape], effect, remedy)
             found.evidence = "none" if kind == "not-judged" else "modelled" if modelled else "measured"
             return found
 
@@ -100,13 +104,15 @@ class Examiner:
             if routing.outcome == "scatter" and part.via in (None, "mapReduce"):
                 refused = " MongoDB 7.0 refuses it." * (route(part, key, schema, (7, 0)).outcome == "refused")
                 effect = f"It {routing.reason}, and so asks every shard.{refused}"
-                yield problem("scatter", effect, narrowing(part, key, schema))
+                yield problem("scatter", effect, narrowing(part, key, measure.sampled[part.collection]))
                 if part.upsert:
                     yield problem("uniqueness", _RACING, cure(part, key, routing), modelled=True)
             elif routing.outcome == "scatter":
                 times = "" if part.via == "unionWith" else " for each document"
                 effect = f"Its ${part.via} on {part.collection} {routing.reason}, and so asks every shard"
-                yield problem("fan-out", f"{effect}{times}.", narrowing(part, key, schema))
+                yield problem(
+                    "fan-out", f"{effect}{times}.", narrowing(part, key, measure.sampled[part.collection])
+                )
             # Zones keep all that it can match on one shard.
             is_whole = self.decisions.choice(part.collection).zones and has_equality(
                 part.filter, key.fields[0]
@@ -143,14 +149,22 @@ class Examiner:
             yield problem("wide", effect, _NARROWER, modelled=True)
 
     def of_transaction(
-        self, result: TransactionResult, steps: list[Shape], lab_shards: int
+        self, result: TransactionResult, sent_by: TransactionShape, share: float, lab_shards: int
     ) -> Iterator[Problem]:
         subject = "transaction: " + "; ".join(step.removesuffix(" {}") for step in result.operations)
 
         def problem(kind: ProblemKind, count: int, effect: str, remedy: str) -> Problem:
-            shapes = [replace(each, count=count) for each in steps]
-            found = self.decisions.measure.problem(kind, subject, shapes, effect, remedy)
-            return replace(found, count=count, evidence="none" if kind == "not-judged" else "measured")
+            return Problem(
+                kind=kind,
+                subject=subject,
+                count=count,
+                share=share * count / result.count,
+                evidence="none" if kind == "not-judged" else "measured",
+                effect=effect,
+                remedy=remedy,
+                applications=sent_by.applications,
+                comments=sent_by.comments,
+            )
 
         if result.refused:
             yield problem(
@@ -168,32 +182,53 @@ class Examiner:
                 if result.cross_shard
                 else f"On the lab's {lab_shards} none did, but only by luck."
             )
-            share = result.cross_shard_at_scale / result.count
+            at_scale = result.cross_shard_at_scale / result.count
             effect = (
-                f"By the model, {share:.0%} will cross shards on {self.decisions.measure.shards}. {seen} "
+                f"By the model, {at_scale:.0%} will cross shards on {self.decisions.measure.shards}. {seen} "
                 f"{result.reason}"
             )
             crossing = problem("cross-shard", result.count, effect, result.remedy)
             crossing.evidence = "measured" if result.cross_shard else "modelled"
             yield crossing
 
+    def of_answers(self) -> Iterator[Problem]:
+        """Operations that would work, but answer otherwise. The audit finds them by the same code."""
+        decisions, measure = self.decisions, self.decisions.measure
+        groups = {
+            name: str(place)
+            for place, zones in enumerate(decisions.zones)
+            for name in decisions.members(zones)
+        }
+        placement = WorstPlacement(self.keys, measure.goal.version, groups, measure.schemas)
+        shapes = {step_of(shape.examples[0]): shape for shape in measure.workload.shapes}
+        for difference in differences_in(measure.workload, placement):
+            operation = difference.operation
+            shape = shapes.get(step_of(operation)) or shape_for(
+                operation, mask=measure.workload.mask(operation.collection)
+            )
+            yield self.gains.problem(
+                "different-answer", subject_of(shape), [shape], difference.reason, difference.fix
+            )
+
     def of_uniqueness(self, repeated: Mapping[str, bool]) -> Iterator[Problem]:
         """`repeated` tells, for each collection tried, whether the lab stored one _id twice."""
         measure, random_ids = self.decisions.measure, []
         for name, key in self.keys.items():
-            picks, shapes = measure.sampled[name].picks, measure.origins([name])
+            picks, shapes = measure.sampled[name].picks, self.gains.origins([name])
             writes = [each for each in shapes if each.kind == "insert" or each.examples[0].upsert]
             for index in measure.schemas[name].unenforced(key):
                 if index.is_id and all(isinstance(each.get("_id"), ObjectId | Binary) for each in picks):
                     random_ids.append(name)
                     continue
                 effect = f"{_OWN_DOCUMENTS}, so two shards can hold the same {', '.join(index.fields)}."
-                found = measure.problem("uniqueness", f"{name} index {index.name}", writes, effect, _NEW_IDS)
+                found = self.gains.problem(
+                    "uniqueness", f"{name} index {index.name}", writes, effect, _NEW_IDS
+                )
                 yield replace(
                     found, evidence="measured" if index.is_id and repeated.get(name) else "modelled"
                 )
         if random_ids:
             effect = "_id is then unique only within each shard."
             remedy = "That does no harm while every _id is a new ObjectId or UUID, as in the sample."
-            found = measure.problem("uniqueness", f"_id in {', '.join(random_ids)}", [], effect, remedy)
+            found = self.gains.problem("uniqueness", f"_id in {', '.join(random_ids)}", [], effect, remedy)
             yield replace(found, evidence="measured" if all(map(repeated.get, random_ids)) else "modelled")

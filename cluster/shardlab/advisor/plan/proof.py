@@ -1,18 +1,17 @@
 """The whole replay: every shape and every transaction, and what they show."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.lab.replay import Replayer
+from shardlab.advisor.model.demands import Demand
 from shardlab.advisor.plan.gains import Gains
 from shardlab.advisor.plan.problems import Examiner, operation_result
 from shardlab.advisor.plan.results import OperationResult, Problem, TransactionResult, Transactions
 from shardlab.advisor.plan.transactions import ACCEPT, TransactionReplayer
 from shardlab.progress import Progress
 from shardlab.workload.operation import Shape
-from shardlab.workload.shapes import shape_for, step_of
 
 # How many examples are replayed: in all, and the least and the most of one shape.
 _OPERATIONS, _TRANSACTIONS = (500, 2, 10), (200, 3, 100)
@@ -24,8 +23,9 @@ class Proof(NamedTuple):
     problems: list[Problem]
 
 
-def prove(replayer: Replayer, decisions: Decisions, lab_shards: int, progress: Progress) -> Proof:
-    shapes, groups = decisions.measure.workload.shapes, decisions.measure.workload.transactions
+def prove(replayer: Replayer, decisions: Decisions, progress: Progress) -> Proof:
+    measure = decisions.measure
+    shapes, groups = measure.workload.shapes, measure.workload.transactions
     together, gains = TransactionReplayer(replayer, decisions), Gains(decisions)
     runs, transactions = {}, []
     with progress.bar("Replaying the workload", len(shapes) + len(groups)) as advance:
@@ -35,33 +35,28 @@ def prove(replayer: Replayer, decisions: Decisions, lab_shards: int, progress: P
         for place in sorted(range(len(shapes)), key=lambda place: _harm(shapes[place])):
             runs[place] = replayer.replay(shapes[place], _each_of(len(shapes), *_OPERATIONS))
             advance(1)
-    total = sum(shape.count for shape in shapes)
-    results = [
-        operation_result(shape, runs[place], total, _modelled_reach(shape, decisions))
-        for place, shape in enumerate(shapes)
-    ]
     repeated = {
-        name: replayer.copy.takes_an_id_twice(name)
-        for name in replayer.copy.holders
-        if any(each.is_id for each in replayer.schemas[name].unenforced(replayer.keys[name]))
+        name: replayer.takes_an_id_twice(name)
+        for name, key in replayer.keys.items()
+        if name not in replayer.copy.unbuilt
+        and any(index.is_id for index in measure.schemas[name].unenforced(key))
     }
-    examiner = Examiner(decisions, replayer.keys)
-    problems = [*examiner.of_uniqueness(repeated), *gains.problems(), *decisions.blocked.values()]
+    examiner, results = Examiner(decisions, gains, replayer.keys), []
+    problems = [*examiner.of_answers(), *examiner.of_uniqueness(repeated), *gains.problems()]
     for place, shape in enumerate(shapes):
-        for found in examiner.of_operation(shape, results[place], runs[place]):
-            found.speedup_if_cured = (
-                gains.of_shape(shape) if found.kind in ("scatter", "fan-out", "wide") else None
-            )
+        demands = gains.demands_of([shape])
+        results.append(operation_result(shape, runs[place], gains.share(demands), _reach(demands, decisions)))
+        for found in examiner.of_operation(shape, results[-1], runs[place]):
+            if found.remedy and found.kind in ("scatter", "fan-out", "wide"):
+                found.speedup_if_cured = gains.if_spread(demands)
             problems.append(found)
     for kind, result in enumerate(transactions):
-        senders = {"applications": groups[kind].applications, "comments": groups[kind].comments}
-        distinct = {step_of(each): each for each in groups[kind].examples[0]}
-        steps = [replace(shape_for(each), **senders) for each in distinct.values()]
-        for found in examiner.of_transaction(result, steps, lab_shards):
-            has_cure = found.kind == "cross-shard" and found.remedy != ACCEPT
-            found.speedup_if_cured = gains.of_transaction(kind) if has_cure else None
+        share = sum(gains.share([item]) * part for item, part in measure.transaction_items[kind].items())
+        for found in examiner.of_transaction(result, groups[kind], share, len(replayer.copy.lab.shards)):
+            if found.kind == "cross-shard" and found.remedy != ACCEPT:
+                found.speedup_if_cured = gains.if_spread([kind])
             problems.append(found)
-    problems.sort(key=lambda each: -each.share)
+    problems.sort(key=lambda problem: -problem.share)
     return Proof(results, _summed(transactions), problems)
 
 
@@ -76,12 +71,13 @@ def _harm(shape: Shape) -> tuple[bool, bool]:
     ), shape.kind in ("update", "findAndModify")
 
 
-def _modelled_reach(shape: Shape, decisions: Decisions) -> float | None:
-    """The mean number of shards for the shape's own operation, without its joins."""
-    for name, demands in decisions.measure.database.demands.items():
-        for row, each in enumerate(demands if decisions.choice(name).key and shape.kind != "insert" else ()):
-            if each.origin is shape and each.example.via in (None, "mapReduce"):
-                return round(float(decisions.load.parts[name].visits[row].sum() / each.shape.count), 3)
+def _reach(demands: Sequence[Demand], decisions: Decisions) -> float | None:
+    """By the model, the mean number of shards that a shape's own operation asks, without its joins."""
+    for demand in demands:
+        name, is_own = demand.shape.collection, demand.example.via in (None, "mapReduce")
+        if is_own and name in decisions.design and demand.shape.kind != "insert":
+            row = decisions.measure.database.demands[name].index(demand)
+            return round(float(decisions.work(name).visits[row].sum() / demand.shape.count), 3)
     return None
 
 

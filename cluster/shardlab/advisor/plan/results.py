@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from shardlab.advisor.results import ScalePoint
+from shardlab.advisor.results import Action, Measurement, ScalePoint
 from shardlab.keys.shard_key import KeyDocument
 from shardlab.sharding.steps.step import PrintedStep
 from shardlab.workload.operation import Kind
@@ -20,15 +20,16 @@ ProblemKind = Literal[
     "uniqueness",
     "primary-shard",
     "limit",
+    "broken-limit",
+    "different-answer",
     "hot",
     "not-judged",
 ]
 
-Action = Literal["shard", "leave", "keep", "refine", "reshard"]
-
 
 class Speedup(Struct, frozen=True):
-    """One unsharded server's work, divided by the busiest shard's. It is modelled."""
+    """One unsharded server's work, divided by the busiest shard's: the model's figure, held to the
+    measurement."""
 
     shards: int
     factor: float
@@ -49,6 +50,8 @@ class CollectionPlan(Struct, kw_only=True):
     key: KeyDocument | None
     why: str  # A few words, such as "small" or "pinned".
     reasons: list[str]
+    runner_up: KeyDocument | None = None  # The next best key. For one that is left, its best key.
+    why_not_runner_up: str = ""  # A few words.
     documents: int
     bytes: int
     unenforced: list[str] = []  # Unique indexes that then hold only within each shard.
@@ -88,7 +91,7 @@ class OperationResult(Struct, kw_only=True):
     shape: str
     detail: str
     count: int
-    share: float
+    share: float  # Of the work.
     outcome: Outcome
     reason: str
     replayed: int = 0  # Examples that ran in the lab.
@@ -129,10 +132,10 @@ class Problem(Struct, kw_only=True):
     kind: ProblemKind
     subject: str
     count: int
-    share: float  # Of all operations.
+    share: float  # Of the work.
     evidence: Literal["measured", "modelled", "none"]
     effect: str
-    remedy: str
+    remedy: str  # Empty where none fits.
     speedup_if_cured: float | None = None  # The whole plan's, at the planned number of shards.
     applications: list[str] = []  # The clients' appName.
     comments: list[str] = []
@@ -147,20 +150,23 @@ class OtherPlan(Struct, kw_only=True):
 
 
 class Plan(Struct, kw_only=True):
-    source: str
+    source: str = ""
     date: str
-    command: str
-    server_version: str
-    lab_shards: int
+    command: str = ""
+    server_version: str = ""  # Of the lab in which the workload was replayed.
+    lab_shards: int = 0
     for_shards: int
     size_bytes: int
     sampled_documents: int
-    verdict: str
+    verdict: str = ""
+    verdict_lines: list[str] = []  # The same, one statement at a time.
+    measured: Measurement | None = None  # None if nothing is sharded, or there is no workload.
+    changes: list[Problem] = []  # The three things to change first.
     collections: list[CollectionPlan]
     groups: list[Group]
     operations: list[OperationResult]
     transactions: Transactions
-    problems: list[Problem]  # By share of the workload, largest first.
+    problems: list[Problem]  # By share of the work, largest first.
     scale: list[ScalePoint]  # Modelled, for the whole database.
     roll_out: list[PrintedStep]
     roll_back: list[PrintedStep]

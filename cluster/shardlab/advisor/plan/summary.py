@@ -1,148 +1,225 @@
-"""The decisions and the replay, put together as the result, with all that was assumed. Pure."""
+"""The decisions, the measurement and the replay, put together as the result and its verdict. Pure."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from shardlab.advisor.inputs.goal import DEFAULT_HORIZON, ONE_SERVER
-from shardlab.advisor.judging.advice import useful_shards
+from shardlab.advisor.inputs.goal import DATABASE_SIZE, MOST_SHARDS, ONE_SERVER
 from shardlab.advisor.judging.decisions import Decisions
-from shardlab.advisor.model.database import COMMITS
-from shardlab.advisor.model.demands import ASSUMED_INSERTS
+from shardlab.advisor.judging.draft import Draft
+from shardlab.advisor.judging.ranking import ABOUT_EQUAL, useful_shards
+from shardlab.advisor.judging.wording import assumptions, gain_sentences
+from shardlab.advisor.model.database import Design
+from shardlab.advisor.plan.gains import Gains
 from shardlab.advisor.plan.proof import Proof
-from shardlab.advisor.plan.reasons import groups_of
-from shardlab.advisor.plan.results import CollectionPlan, Expense, Plan
+from shardlab.advisor.plan.reasons import COMMITS, groups_of, work_by_shard
+from shardlab.advisor.plan.results import CollectionPlan, Expense, OtherPlan, Plan, Problem, Speedup
 from shardlab.advisor.plan.steps import roll_back, roll_out
-from shardlab.advisor.plan.verdict import why_not_yet
-from shardlab.advisor.results import ScalePoint
-from shardlab.workload.refusals import Version
+from shardlab.advisor.results import Action, Measurement, ScalePoint
+from shardlab.common.wording import counted, size
+
+_IDLE_CORES = 0.5  # Any server that would be sharded has several.
 
 
 def summary(
-    decisions: Decisions, collections: list[CollectionPlan], proof: Proof, file_name: str, version: Version
+    decisions: Decisions,
+    collections: list[CollectionPlan],
+    proof: Proof,
+    measured: Measurement | None,
+    against: Design | None,
+    file_name: str,
 ) -> Plan:
-    """The caller adds the verdict, and what only it knows of the source and the lab."""
-    measure, design = decisions.measure, decisions.design
-    total, costs = measure.sizes.total, [each.cost for each in collections if each.cost]
-    useful = useful_shards(lambda shards: measure.load(design, shards).speedup)
-    to_hold = 1 + math.ceil(total / DEFAULT_HORIZON) * (total > ONE_SERVER)
-    enough = min(measure.shards, max(useful, to_hold))
-    zoned = any(each.zones and each != decisions.present.get(name) for name, each in design.items())
-    parts = [part for name, part in decisions.load.parts.items() if name != COMMITS]
-    operations = sum(each.shape.count for own in measure.database.demands.values() for each in own)
-    curable = [each for each in proof.problems if each.speedup_if_cured]
-    return Plan(
-        source="",
+    """The caller adds what only it knows of the source and the lab."""
+    measure, design, curve = decisions.measure, decisions.design, decisions.curve(decisions.design)
+    total, costs = measure.sizes.total, [collection.cost for collection in collections if collection.cost]
+    to_hold = 1 + math.ceil(total / DATABASE_SIZE) if total > ONE_SERVER else 1
+    enough = min(measure.shards, max(useful_shards(curve), to_hold))
+    zoned = any(choice.zones and choice != decisions.present.get(name) for name, choice in design.items())
+    visits = sum(decisions.work(name).visits.sum() for name in measure.database.demands)
+    operations = sum(demand.shape.count for own in measure.database.demands.values() for demand in own)
+    curable = [problem for problem in proof.problems if problem.speedup_if_cured]
+    curable.sort(key=lambda problem: -(problem.speedup_if_cured or 0))
+    plan = Plan(
         date=datetime.now(UTC).isoformat(timespec="seconds"),
-        command="",
-        server_version="",
-        lab_shards=0,
         for_shards=measure.shards,
         size_bytes=total,
-        sampled_documents=sum(len(each.sample or ()) for each in measure.sampled.values()),
-        verdict="",
+        sampled_documents=sum(len(collection.sample or ()) for collection in measure.sampled.values()),
+        measured=measured,
         collections=collections,
         groups=list(groups_of(decisions)),
         operations=proof.operations,
         transactions=proof.transactions,
         problems=proof.problems,
-        scale=[_whole(decisions, collections, place) for place in range(len(decisions.counts))],
+        changes=_first_changes(proof.problems, curable),
+        scale=[_whole(decisions, collections, place, curve) for place in range(len(decisions.counts))],
         roll_out=roll_out(collections, file_name, measure.shards, zoned=zoned),
-        roll_back=roll_back(collections, version, zoned=zoned),
+        roll_back=roll_back(collections, measure.goal.version, zoned=zoned),
         skipped=measure.workload.skipped,
         notes=[
             *measure.sizes.notes,
             *measure.workload.warnings,
-            *_of_workload(decisions),
+            *assumptions(decisions),
             *_of_data(decisions),
         ],
-        speedup=decisions.scored(design).speedup,
-        advised_shards=enough if any(each.key for each in collections) and not why_not_yet(decisions) else 1,
-        useful_shards=useful,
-        present=decisions.scored(decisions.present) if decisions.present else None,
-        commit_work_by_shard=decisions.load.by_collection()[COMMITS].round(4).tolist(),
-        shards_per_operation=round(float(sum(each.visits.sum() for each in parts) / (operations or 1)), 2),
-        best_change=max(curable, key=lambda each: each.speedup_if_cured or 0, default=None),
+        speedup=_points(curve),
+        advised_shards=enough if design and not why_not_yet(decisions) else 1,
+        useful_shards=useful_shards(curve),
+        present=other_plan(decisions, decisions.present) if decisions.present else None,
+        against=None if against is None else other_plan(decisions, against),
+        commit_work_by_shard=work_by_shard(decisions)[COMMITS].round(4).tolist(),
+        shards_per_operation=round(float(visits / (operations or 1)), 2),
+        best_change=next(iter(curable), None),
         cost=Expense(
-            indexes=[index for each in costs for index in each.indexes],
-            index_bytes=sum(each.index_bytes for each in costs),
-            moved_bytes=sum(each.moved_bytes for each in costs),
-            free_bytes_per_shard=sum(each.free_bytes_per_shard for each in costs),
+            indexes=[index for cost in costs for index in cost.indexes],
+            index_bytes=sum(cost.index_bytes for cost in costs),
+            moved_bytes=sum(cost.moved_bytes for cost in costs),
+            free_bytes_per_shard=sum(cost.free_bytes_per_shard for cost in costs),
         ),
+    )
+    plan.verdict_lines = [*_decision(plan, decisions), *_gain(plan, decisions, curve), *_obstacles(plan)]
+    plan.verdict = " ".join(plan.verdict_lines)
+    return plan
+
+
+def other_plan(decisions: Decisions, design: Design) -> OtherPlan:
+    """A design that is scored beside the advised one, with what it would gain by each advised decision."""
+    changes: dict[str, Design] = {
+        f"{name} {f'on {choice.key}' if choice.key else 'left unsharded'}": {name: choice}
+        for name in decisions.measure.advice
+        if not (choice := decisions.choice(name)).zones
+    }
+    for zones in decisions.zones:
+        members = decisions.members(zones)
+        named = ", ".join(f"{name} on {key}" for name, key in members.items())
+        changes[f"{named}, kept together by zones"] = {name: decisions.design[name] for name in members}
+    draft = Draft(decisions.measure, design)
+    gains = sorted(((draft.speedup(change), text) for text, change in changes.items()), reverse=True)
+    return OtherPlan(
+        speedup=_points(decisions.curve(design)),
+        limits=[f"{name}: {text}" for name, text in decisions.broken_limits(design)],
+        differences=[
+            f"With {text}, it would carry {gain:.1f} times the load of one server, against "
+            f"{draft.speedup():.1f}."
+            for gain, text in gains
+            if gain > draft.speedup() * ABOUT_EQUAL
+        ],
     )
 
 
-def _whole(decisions: Decisions, collections: list[CollectionPlan], place: int) -> ScalePoint:
+def why_not_yet(decisions: Decisions) -> str:
+    """Only a log of every operation can show that a server is idle."""
+    measure, workload, is_size_given = (
+        decisions.measure,
+        decisions.measure.workload,
+        any(decisions.measure.goal.sizes),
+    )
+    held = measure.sizes.total if is_size_given else sum(one.bytes for one in measure.sampled.values())
+    if decisions.present or held > ONE_SERVER or not (workload.is_complete and workload.seconds):
+        return ""
+    seconds = sum(shape.effort.cpu_seconds for shape in workload.shapes) or measure.database.one_server / 1e6
+    if (cores := seconds / workload.seconds) >= _IDLE_CORES:
+        return ""
+    larger = "" if is_size_given else " If production is larger, say so with --size."
+    return (
+        f"Do not shard yet: the data is {size(held)}, and the log shows {max(cores, 0.01):.0%} of one core "
+        f"at work.{larger}"
+    )
+
+
+def _points(curve: dict[int, float]) -> list[Speedup]:
+    return [Speedup(shards, round(factor, 4)) for shards, factor in curve.items()]
+
+
+def _first_changes(problems: Sequence[Problem], curable: Sequence[Problem]) -> list[Problem]:
+    """What fails comes first, then what cannot last, and then what would gain most."""
+    kinds = ("refused", "broken-limit", "different-answer")
+    urgent = [problem for kind in kinds for problem in problems if problem.kind == kind and problem.remedy]
+    by_remedy = {(problem.subject, problem.remedy): problem for problem in (*urgent, *curable)}
+    return list(by_remedy.values())[:3]
+
+
+def _decision(plan: Plan, decisions: Decisions) -> Iterator[str]:
+    if not_yet := why_not_yet(decisions):
+        yield not_yet
+    if not decisions.design:
+        yield (
+            f"Shard nothing: on {plan.for_shards} shards no plan was found that carries more than one "
+            "server does."
+        )
+        return
+    counts = Counter(collection.action for collection in plan.collections)
+    phrases: dict[Action, str] = {
+        "reshard": "reshard {}",
+        "refine": "refine the key of {}",
+        "shard": "shard {}",
+        "keep": "keep the key of {}",
+        "leave": "leave {}",
+    }
+    parts = [
+        text.format(counted(counts[action], "collection"))
+        for action, text in phrases.items()
+        if counts[action]
+    ]
+    sentence = ", and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    yield f"When the time comes, {sentence}." if not_yet else f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def _gain(plan: Plan, decisions: Decisions, curve: dict[int, float]) -> Iterator[str]:
+    if decisions.design:
+        because = Gains(decisions).obstacle(MOST_SHARDS) if plan.useful_shards < MOST_SHARDS else ""
+        yield from gain_sentences(curve, plan.for_shards, plan.measured, because)
+    for name, other in (("The present keys carry", plan.present), ("Your plan carries", plan.against)):
+        if other:
+            factor = next(point.factor for point in other.speedup if point.shards == plan.for_shards)
+            limits = f", with {counted(len(other.limits), 'limit')} broken" if other.limits else ""
+            yield f"{name} {factor:.1f} times{limits}."
+
+
+def _obstacles(plan: Plan) -> Iterator[str]:
+    if not plan.operations:
+        yield "With no workload, only inserts were modelled, and nothing was replayed."
+    if broken := [problem for problem in plan.problems if problem.kind == "broken-limit"]:
+        yield f"The plan breaks {counted(len(broken), 'limit')}. {broken[0].subject}: {broken[0].effect}"
+    if refused := sum(operation.outcome == "refused" for operation in plan.operations):
+        yield f"First change {counted(refused, 'operation')} that MongoDB will refuse."
+    if share := sum(operation.share for operation in plan.operations if operation.outcome == "not-judged"):
+        yield f"Operations with {max(0.01, share):.0%} of the work could not be judged."
+
+
+def _whole(
+    decisions: Decisions, collections: list[CollectionPlan], place: int, curve: dict[int, float]
+) -> ScalePoint:
     """Its shares are as if one shard were the busiest for every collection."""
-    measure, shards = decisions.measure, decisions.counts[place]
-    work = {each.collection: each.work_share for each in collections}
-    weights = dict.fromkeys(("busiest_writes", "peak_writes"), measure.sizes.growth)
-    weights |= {
+    sizes, shards = decisions.measure.sizes, decisions.counts[place]
+    work = {collection.collection: collection.work_share for collection in collections}
+    weights: dict[str, dict[str, float]] = {
+        "busiest_writes": sizes.growth,
+        "peak_writes": sizes.growth,
         "busiest_reads": work,
         "shards_per_read": work,
-        "busiest_storage": {**measure.sizes.projected},
+        "busiest_storage": {**sizes.projected},
     }
-    points = {each.collection: each.scale[place] for each in collections if each.scale}
+    points = {
+        collection.collection: collection.scale[place] for collection in collections if collection.scale
+    }
     shares = {
         figure: sum(getattr(points.get(name), figure, 1) * by[name] for name in by) / (sum(by.values()) or 1)
         for figure, by in weights.items()
     }
-    return ScalePoint(shards=shards, speedup=measure.load(decisions.design, shards).speedup, **shares)
-
-
-def _of_workload(decisions: Decisions) -> Iterator[str]:
-    measure, shapes = decisions.measure, decisions.measure.workload.shapes
-    if not shapes:
-        return
-    if any(each.effort.cpu_seconds for each in shapes):
-        basis = "the log's CPU times"
-    elif any(each.effort.examined for each in shapes):
-        basis = "the documents that the workload examined"
-    else:
-        basis = "a replay on a part of the sample"
-    yield f"Costs come from {basis}. The mix of operations was taken to stay the same as the data grows."
-    if measure.assumes_inserts:
-        yield f"The workload counts no inserts, so they were taken to be {ASSUMED_INSERTS:.0%} of the work."
-    if not all(shape.has_values for shape in shapes):
-        yield (
-            "Some operations came without values. They took them from the sample, which cannot show busy "
-            "ones."
-        )
-    if not measure.workload.transactions and not measure.workload.is_complete:
-        yield "The workload shows no transactions. $queryStats never does, so use a log if there are any."
-    tied = [
-        f"{name}.{field} from {'.'.join(source)}"
-        for (name, field), source in measure.linking.assumed.items()
-        if (key := decisions.choice(name).key) and key.fields[0] == field
-    ]
-    if tied:
-        yield f"The log lacks the documents that transactions insert. They were given {'; '.join(tied)}."
-    for name, choice in decisions.design.items():
-        rows = decisions.load.parts[name].rows.sum(axis=1) + decisions.load.parts[name].roaming
-        if choice.key and any(
-            2 * row < each.work for row, each in zip(rows, measure.database.demands[name], strict=True)
-        ):
-            yield (
-                f"{name}: the key's index ends a scan. That part of the gain needs only the index, and no "
-                "shards."
-            )
+    return ScalePoint(shards=shards, speedup=curve[shards], **shares)
 
 
 def _of_data(decisions: Decisions) -> Iterator[str]:
     """Collections with the same thing to say share a note."""
     said: dict[str, tuple[str, list[str]]] = {}
     for name, advice in decisions.measure.advice.items():
-        sample, key = advice.model.sample, decisions.choice(name).key
-        texts, doubts = list(advice.arrays), {}
-        if key:
-            texts += [
-                sample.arrival_note,
-                *(each.text for each in advice.of(key).limits if each.kind == "may-change"),
-            ]
-        if key and any(each.shape.kind == "insert" for each in advice.model.demands):
-            doubts = advice.doubts(
-                "Raise --sample." if advice.model.stride > 1 else "That is all the data given."
-            )
-        for kind, text in (dict(zip(texts, texts, strict=True)) | doubts).items():
+        model, texts, doubts = advice.model, list(advice.arrays), {}
+        if key := decisions.choice(name).key:
+            texts.append(model.sample.arrival_note)
+            texts += [finding.text for finding in advice.of(key).limits if finding.kind == "may-change"]
+        if key and any(demand.shape.kind == "insert" for demand in model.demands):
+            doubts = advice.doubts("Raise --sample." if model.stride > 1 else "That is all the data given.")
+        for kind, text in ({text: text for text in texts} | doubts).items():
             said.setdefault(kind, (text, []))[1].append(name)
     yield from (f"{', '.join(names)}: {text}" for text, names in said.values())

@@ -6,11 +6,10 @@ from itertools import cycle, islice
 from statistics import fmean
 
 from shardlab.advisor.judging.decisions import Decisions
-from shardlab.advisor.lab.copy import LabCopy
-from shardlab.advisor.lab.replay import Replayer
+from shardlab.advisor.lab.copy import LabCopy, error_name
+from shardlab.advisor.lab.replay import Replayer, cut_short
 from shardlab.advisor.model.links import Statement
 from shardlab.advisor.plan.results import TransactionResult
-from shardlab.advisor.trials.probes import error_name
 from shardlab.common.connections import Document
 from shardlab.workload.joins import on_collections
 from shardlab.workload.operation import Operation
@@ -47,7 +46,7 @@ class TransactionReplayer:
             return max(round(shape.count * fmean(shares)), any(shares))
 
         ran = [each for each in outcomes if each.shards]
-        crossing = float(self.decisions.load.crossing[kind])
+        crossing = measure.database.crossing(kind, self.decisions.design, measure.shards)
         crosses = ran and (crossing or any(each.shards > 1 for each in ran))
         causes = dict(
             self._causes([step.operation for each in examples[:count] for step in each]) if crosses else ()
@@ -72,7 +71,7 @@ class TransactionReplayer:
 
     def _one(self, statements: Sequence[Statement]) -> _Outcome:
         replayer, example = self.replayer, [each.operation for each in statements]
-        if why := next(filter(None, map(replayer.why_not, example)), ""):
+        if why := next(filter(None, map(replayer.copy.why_not, example)), ""):
             return _Outcome(unjudged=why)
         steps = list(self._with_values(statements))
         participants: list[Document] = []
@@ -84,7 +83,7 @@ class TransactionReplayer:
                 replayer.prepare(copy, operation, {k: values[k] for k in values if key and k in key.fields})
             with copy.transaction() as session:
                 for operation, _ in steps:
-                    copy.run(operation, session)
+                    copy.run(cut_short(operation), session)
                 if copy is replayer.copy:
                     participants[:] = copy.participants(session)
 

@@ -1,51 +1,53 @@
-"""A design as a plan file, with split points that give the layout that was scored. Pure."""
+"""A design as a plan file, and back. Pure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
-from shardlab.advisor.judging.decisions import Decisions
-from shardlab.advisor.model.database import Design, KeyChoice, Zones
+from shardlab.advisor.judging.measure import Measure
+from shardlab.advisor.model.database import UNSHARDED, Design, KeyChoice, Zones
 from shardlab.advisor.model.layout import KeyOrder, Layout
 from shardlab.advisor.model.links import Link
 from shardlab.advisor.model.survey import LOWEST, Column
-from shardlab.advisor.plan.results import CollectionPlan
+from shardlab.common.connections import Document
 from shardlab.keys.bounds import hash_bounds
 from shardlab.keys.indexes import Index
 from shardlab.keys.order import sort_key
+from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.plan_file import PlanFile, PlannedCollection, Together, as_bson
 
-# What a collection must be created with, if it is missing, to behave as it did in the replay.
-_BEARING_ON_KEYS = ("collation", "timeseries")
-_IMPLIED_BY_GRANULARITY = ("bucketMaxSpanSeconds", "bucketRoundingSeconds")
 
+def file_of(
+    measure: Measure,
+    design: Design,
+    *,
+    split_for: int | None = None,
+    present: Design | None = None,
+    why_left: Mapping[str, str] | None = None,
+) -> PlanFile:
+    """It holds no value from the data, unless `split_for` asks for split points for so many shards.
 
-def file_of(decisions: Decisions, collections: Sequence[CollectionPlan]) -> PlanFile:
-    measure, planned = decisions.measure, {}
-    for each in collections:
-        name, (key, zones) = each.collection, decisions.choice(each.collection)
+    A collection that `present` has sharded already gets no split points. `why_left` is by collection.
+    """
+    planned = {}
+    for name, collection in measure.sampled.items():
+        key, zones = design.get(name, UNSHARDED)
         if key is None:
-            planned[name] = PlannedCollection(leave=each.why)
+            planned[name] = PlannedCollection(leave=(why_left or {}).get(name, "no key"))
             continue
-        options = measure.schemas[name].options
-        create = {option: options[option] for option in _BEARING_ON_KEYS if option in options}
-        if "granularity" in (series := create.get("timeseries", {})):
-            create["timeseries"] = {k: v for k, v in series.items() if k not in _IMPLIED_BY_GRANULARITY}
-        if "collation" in create:  # Its version is that of the source's server.
-            create["collation"] = {k: v for k, v in create["collation"].items() if k != "version"}
-        is_cut = name in measure.advice and not zones and each.action == "shard"
-        split_at = _split_points(measure.advice[name].model.order(key), measure.shards) if is_cut else []
+        is_new, split_at = name not in (present or {}), []
+        if split_for and is_new and not zones and name in measure.advice:
+            split_at = _split_points(measure.advice[name].model.order(key), split_for)
         # In an empty test database, the key's own index would take the name of the application's unique one.
-        unique = (
-            each.action == "shard" and Index(key.parts, unique=True) in measure.schemas[name].binding_indexes
-        )
+        unique = is_new and Index(key.parts, unique=True) in collection.schema.binding_indexes
+        create = _options_that_bear_on_keys(collection.schema)
         planned[name] = PlannedCollection(key=key.spelled(), unique=unique, split_at=split_at, create=create)
-    starts = {each: measure.database.zone_starts(each, measure.shards) for each in decisions.zones}
-    groups = [
-        Together(collections=list(decisions.members(each)), split_at=[] if each.hashed else starts[each])
-        for each in decisions.zones
-    ]
+    groups = []
+    for zones in dict.fromkeys(choice.zones for choice in design.values() if choice.zones):
+        members = [name for name in planned if design.get(name, UNSHARDED).zones == zones]
+        starts = measure.database.zone_starts(zones, split_for) if split_for and not zones.hashed else []
+        groups.append(Together(collections=members, split_at=starts))
     return PlanFile(collections=planned, together=groups)
 
 
@@ -53,16 +55,24 @@ def design_of(keys: Mapping[str, ShardKey], groups: list[Together]) -> Design:
     design = {name: KeyChoice(key) for name, key in keys.items()}
     for group in groups:
         link = Link(tuple(sorted((name, keys[name].fields[0]) for name in group.collections)))
-        zones = Zones(
-            link,
-            keys[group.collections[0]].starts_hashed,
-            tuple(sorted(as_bson(group.split_at), key=sort_key)),
-        )
+        starts = tuple(sorted(as_bson(group.split_at), key=sort_key))
+        zones = Zones(link, keys[group.collections[0]].starts_hashed, starts)
         design |= {name: KeyChoice(keys[name], zones) for name in group.collections}
     return design
 
 
+def _options_that_bear_on_keys(schema: CollectionSchema) -> Document:
+    """What a missing collection must be created with, to behave as it did in the replay."""
+    options = {}
+    if collation := schema.options.get("collation"):  # Its version is that of the source's server.
+        options["collation"] = {name: value for name, value in collation.items() if name != "version"}
+    if schema.time_field:
+        options["timeseries"] = schema.series_to_create
+    return options
+
+
 def _split_points(order: KeyOrder, shards: int) -> list[object]:
+    """Those that give the layout that was scored. None where equal ranges of a hash do that already."""
     key = order.key
     if key.starts_hashed:
         by_hash = Layout.in_turn(order.ranks_of(hash_bounds(key, shards)), shards)

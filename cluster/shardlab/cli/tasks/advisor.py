@@ -28,13 +28,14 @@ class Judging:
     lab_uri: Annotated[
         str | None, "Run the trials on this sharded cluster, in scratch databases", FROM_ENVIRONMENT
     ] = None
+    skip_measurement: Annotated[bool, "Only model the speed-up, and do not measure it on four shards"] = False
 
 
 @dataclass
 class Presentation(Output):
     report: Annotated[Path | None, "Also write the result as one HTML page", WRITTEN] = None
     show_values: Annotated[bool, "Leave values from the data in the HTML page"] = False
-    details: Annotated[bool, "Also print each query's cost and every finding"] = False
+    details: Annotated[bool, "Also print the method, each query's cost and every finding"] = False
 
     def check_report(self, *inputs: Path | None) -> None:
         """Fail now, not after the experiment."""
@@ -107,6 +108,7 @@ def scenario(
         for_shards=judging.for_shards,
         size=size,
         order_by=order_by,
+        skip_measurement=judging.skip_measurement,
         progress=output.progress,
     )
     output.present(result)
@@ -128,6 +130,7 @@ def compare(
     order_by: OrderBy = None,
     sample: Annotated[int, "Replay at most this many documents"] = 50_000,
     seed: Annotated[int, "Seed for sampling"] = 1,
+    keep_copy: Annotated[bool, "Leave the trials' copies of your data in the lab, to explore them"] = False,
     size: Size = None,
     judging: Judging,
     output: Presentation,
@@ -156,6 +159,8 @@ def compare(
         seed=seed,
         for_shards=judging.for_shards,
         size=size,
+        keep_copy=keep_copy,
+        skip_measurement=judging.skip_measurement,
         name=target.name,
         lab_uri=judging.lab_uri,
         settings=launch.settings(),

@@ -22,6 +22,10 @@ def plan(
     report: Annotated[Path | None, "Also write the plan as one HTML page", WRITTEN] = None,
     out: Annotated[Path | None, "Write the plan file that apply takes", WRITTEN] = None,
     against: Annotated[Path | None, "A plan file of your own, to score beside the advised one"] = None,
+    show_values: Annotated[
+        bool, "Write split points into the plan file; they are values from the data"
+    ] = False,
+    details: Annotated[bool, "Also print every problem, reason and assumption"] = False,
     size: Annotated[
         list[str], "The database's size, as 2TB, or a collection's, as shop.orders=500GB; repeatable"
     ],
@@ -30,10 +34,10 @@ def plan(
     target: Target,
     launch: Launch,
 ) -> None:
-    """Choose the shard keys of a whole database, and replay its workload to show what will break.
+    """Choose the shard keys of a whole database, measure what they gain, and show what will break.
 
-    The data comes from --dump, or from --uri, which is only read. The
-    replay runs in scratch databases of the lab, which it starts if need be, or of --lab-uri.
+    The data comes from --dump, or from --uri, which is only read. The work is done in scratch databases
+    of the lab, which it starts if need be, or of --lab-uri. The gain is measured on four throw-away shards.
     """
     from shardlab.advisor.plan import planner
     from shardlab.common.output_files import REPORT
@@ -53,6 +57,8 @@ def plan(
         sample=sample,
         out=out,
         against=against,
+        show_values=show_values,
+        skip_measurement=judging.skip_measurement,
         name=target.name,
         lab_uri=judging.lab_uri,
         settings=launch.settings(),
@@ -63,6 +69,6 @@ def plan(
         from shardlab.reports.html.plan import write_plan_page
 
         write_plan_page(result, report, output.progress)
-    output.show(result, plan_view)
+    output.show(result, lambda result: plan_view(result, details=details))
     if written := [str(each) for each in (report, out) if each]:
         output.progress.say(f"Wrote {' and '.join(written)}")

@@ -1,13 +1,17 @@
 """A cluster around someone's test command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from shardlab.cli.auditing import Auditing, Testing
 from shardlab.cli.command import Exit, command, words_after_dashes
 from shardlab.cli.launch import Launch
 from shardlab.cli.options import Output
 from shardlab.errors import ShardlabError, run_hint
+
+if TYPE_CHECKING:
+    from shardlab.cluster import Cluster
+    from shardlab.harness.running import Job
 
 
 @command
@@ -18,6 +22,9 @@ def run(
     logs: Annotated[Path | None, "Folder for the servers' logs if the command fails"] = None,
     name: Annotated[str | None, "Name for the throw-away or kept cluster"] = None,
     attach: Annotated[str | None, "Use this running cluster instead, and leave it running"] = None,
+    measure: Annotated[
+        bool, "Run the command unsharded and sharded on 4 shards, and print the speed-up"
+    ] = False,
     testing: Testing,
     auditing: Auditing,
     launch: Launch,
@@ -49,8 +56,17 @@ def run(
     if attach and (name or launch.settings()):
         output.progress.warn(f"{attach!r} is used as it is: the settings for a new cluster do not apply.")
     settings = launch.settings()
+    if measure:
+        if not (shard or testing.plan):
+            raise ShardlabError("--measure compares a plan with no sharding. Add --plan FILE or --shard.")
+        if attach or testing.keep or auditing.wanted or auditing.record:
+            raise ShardlabError(
+                "--measure needs a cluster of its own and nothing else at work on it. Leave out "
+                "--attach, --keep, --record and the audit."
+            )
+        settings = {"shards": 4, **settings}
     # A suite that has the port written in it must reach the relay that shards its dropped collections again.
-    is_relayed = (shard or testing.plan) and not (attach or testing.keep or settings.get("bind"))
+    is_relayed = (shard or testing.plan) and not (attach or testing.keep or measure or settings.get("bind"))
     try:
         job = Job(
             words=words,
@@ -69,6 +85,9 @@ def run(
         else:
             own = throw_away_cluster(name, settings, output.progress)
         with nullcontext(Cluster.attach(attach)) if attach else own as cluster:
+            if measure:
+                _measure(job, cluster, output)
+                return
             result, watched = run_job(job, cluster, output.progress, is_kept=is_kept)
     except CannotRunError as error:
         from shardlab.reports.terminal import printable
@@ -89,5 +108,20 @@ def run(
         if not result.exit_code:
             raise
         output.progress.warn(str(error))
+    if result.exit_code:
+        raise Exit(code=result.exit_code)
+
+
+def _measure(job: "Job", cluster: "Cluster", output: Output) -> None:
+    import sys
+
+    from shardlab.harness.measured_run import measure_job
+    from shardlab.reports.plan import measured_text
+
+    result = measure_job(job, cluster, output.progress)
+    if result.measured:
+        print(measured_text(result.measured, cluster.shard_names), file=sys.stderr)
+    if output.json:
+        output.show(result, str)
     if result.exit_code:
         raise Exit(code=result.exit_code)

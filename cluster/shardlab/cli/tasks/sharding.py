@@ -94,7 +94,7 @@ def apply(
     Builds indexes, shards collections and pins zones. It never drops, unshards or reshards anything.
     The steps are first rehearsed on a copy of the schema, in a throw-away lab.
     """
-    from shardlab.harness.rehearsal_lab import rehearsal_lab
+    from shardlab.harness.throw_away_lab import rehearsal_lab
     from shardlab.reports.sharding import applied_view
     from shardlab.sharding.applying import apply_plan
     from shardlab.sharding.plan_file import read_plan

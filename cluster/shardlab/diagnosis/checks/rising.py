@@ -1,7 +1,7 @@
 """A key that sends new documents to one end of its range."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import pairwise
@@ -15,7 +15,7 @@ from shardlab.diagnosis.subject import ExaminedCollection
 from shardlab.keys.fields import field_value
 from shardlab.keys.indexes import SIMPLE_COLLATION
 from shardlab.keys.order import sort_key
-from shardlab.keys.profile import Trend, trend
+from shardlab.keys.profile import Trend, trend, trend_of_pairs
 from shardlab.keys.shard_key import ShardKey
 from shardlab.keys.times import moment
 from shardlab.workload.operation import Workload
@@ -79,7 +79,7 @@ def rising_faults(collection: ExaminedCollection, workload: Workload | None) -> 
     field = collection.key.fields[at]
     # With few values, such as one day's, the inserts show no order, and the stored documents must tell.
     if workload and len(set(inserted := _inserted(collection.name, field, workload))) >= ENOUGH:
-        if direction := trend(_in_order(inserted)):
+        if direction := trend(inserted):
             yield _fault(collection, at, direction, f"It {direction} over the workload's inserts.", "problem")
         return
     is_clock = sum(moment(row.values[at]) is not None for row in sample) >= _NEARLY_ALL * len(sample)
@@ -88,10 +88,10 @@ def rising_faults(collection: ExaminedCollection, workload: Workload | None) -> 
         return
     dated = sorted((time, sort_key(row.id), row.place[at]) for row in sample if (time := moment(row.id)))
     if len(dated) >= _NEARLY_ALL * len(sample):
-        order, ordered_by = _in_order([place for _, _, place in dated]), "the times in their _id"
+        direction, ordered_by = trend([place for _, _, place in dated]), "the times in their _id"
     else:
-        dated, order, ordered_by = [], _by_storage(collection, at), "the order in which shards store them"
-    if not (direction := trend(order)):
+        dated, direction, ordered_by = [], _by_storage(collection, at), "the order in which shards store them"
+    if not direction:
         return
     made = [time for time, _, _ in dated]
     evidence = f"In {len(sample):,} sampled documents, it {direction} with {ordered_by}."
@@ -132,12 +132,7 @@ def _deciding_field(collection: ExaminedCollection) -> int | None:
     return None
 
 
-def _in_order(places: Sequence[Any]) -> float:
-    """Each is held against the one that came half of them later, so that a few late ones do not matter."""
-    return _agreement(list(zip(places, places[len(places) // 2 :], strict=False)))
-
-
-def _by_storage(collection: ExaminedCollection, at: int) -> float:
+def _by_storage(collection: ExaminedCollection, at: int) -> Trend | None:
     """Only within a chunk, since a migration keeps the order inside a chunk but not between chunks."""
     rows = {sort_key(row.id): row for row in collection.sample}
     wanted = {"_id": {"$in": [row.id for row in rows.values()]}}
@@ -146,13 +141,7 @@ def _by_storage(collection: ExaminedCollection, at: int) -> float:
         # A clustered collection is stored in the order of _id, and has no number.
         if isinstance(stored["$recordId"], int) and (row := rows.get(sort_key(stored["_id"]))):
             chunks.setdefault(row.chunk, []).append((stored["$recordId"], row.place[at]))
-    return _agreement([(a[1], b[1]) for each in chunks.values() for a, b in pairwise(sorted(each))])
-
-
-def _agreement(pairs: Sequence[tuple[Any, Any]]) -> float:
-    """From -1, when the later of each pair is lower, to 1."""
-    steps = [1 if later > earlier else -1 for earlier, later in pairs if later != earlier]
-    return sum(steps) / len(steps) if len(steps) >= ENOUGH // 2 else 0
+    return trend_of_pairs((a[1], b[1]) for stored in chunks.values() for a, b in pairwise(sorted(stored)))
 
 
 def _fault(

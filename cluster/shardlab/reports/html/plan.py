@@ -1,6 +1,6 @@
 """A plan as one page for a design review. A plan holds no values from the data, so nor does the page."""
 
-from collections import Counter
+from collections import defaultdict
 from pathlib import Path
 
 from markupsafe import Markup
@@ -10,22 +10,24 @@ from shardlab.progress import SILENT, Progress
 from shardlab.reports.html.charts import Bar, stacked_bars
 from shardlab.reports.html.page import write_page
 from shardlab.reports.html.scaling import speedup_chart
-from shardlab.reports.plan import by_urgency, cost_text, curves_of, key_text, senders_text
+from shardlab.reports.plan import by_urgency, cost_text, curves_of, key_text, runner_up_text, senders_text
 
 _MOST_COLLECTIONS = 7  # With the others, the commits and up to three curves, that is all the colours.
 
 
 def write_plan_page(plan: Plan, path: Path, progress: Progress = SILENT) -> None:
     curves, parts = curves_of(plan), _parts(plan)
-    shares: Counter[str] = Counter()
-    for each in plan.operations:
-        shares[each.outcome] += each.count
+    shares: dict[str, float] = defaultdict(float)  # Of the operations' work, by outcome.
+    total = sum(operation.share for operation in plan.operations) or 1
+    for operation in plan.operations:
+        shares[operation.outcome] += operation.share / total
     write_page(
         "plan.html",
         path,
         progress,
         plan=plan,
         key_text=key_text,
+        runner_up_text=runner_up_text,
         senders_text=senders_text,
         cost=cost_text(plan),
         problems=by_urgency(plan.problems),

@@ -9,7 +9,7 @@ from shardlab.common.extended_json import spell
 from shardlab.common.wording import counted
 from shardlab.keys.fields import why_absent
 from shardlab.keys.order import sort_key
-from shardlab.keys.profile import DOMINANT_SHARE, KeyProfile, names_a_time, profile_of, scarcity, trend
+from shardlab.keys.profile import DOMINANT_SHARE, KeyProfile, names_a_time, profile_of, scarcity
 from shardlab.keys.shard_key import ShardKey, key_expression
 
 SAMPLE = 10_000
@@ -71,7 +71,7 @@ def _hot_end(key: ShardKey, sample: KeySample) -> str | None:
     if key.starts_hashed:
         return None
     first, measured = key.fields[0], sample.profile if sample.documents >= _ENOUGH else None
-    if measured and (direction := trend(measured.monotonicity)):
+    if measured and (direction := measured.trend):
         cause = f"{first} {direction} as documents arrive"
     elif first == "_id" and (sample.starts_with_object_id or not sample.documents):
         cause = f"ObjectIds in {first} rise with time"

@@ -12,7 +12,7 @@ from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Progress
 from shardlab.sharding.catalog import server_version, shard_names
 from shardlab.sharding.collections import shard_command
-from shardlab.sharding.schemas import create_like
+from shardlab.sharding.scratch import ScratchCopy
 from shardlab.sharding.steps.step import PlanStep, SkippedCheck
 from shardlab.sharding.steps.target import TargetCollection
 from shardlab.sharding.zones import pin_command
@@ -62,7 +62,9 @@ def _try(lab: Client, collection: TargetCollection, steps: list[PlanStep]) -> st
 def _copy(lab: Client, collection: TargetCollection) -> None:
     """Options, indexes, key and zones, but none of the user's documents."""
     namespace, schema, sharded = collection.namespace, collection.schema, collection.sharded
-    documents = create_like(lab, namespace, schema) if schema else namespace.on(lab)
+    copy, documents = ScratchCopy(lab), namespace.on(lab)
+    if schema:
+        copy.create(str(namespace), schema)
     if schema and sharded:
         lab.admin.command(shard_command(namespace, sharded.key, unique=sharded.unique))
         for name in documents.index_information().keys() - {each.name for each in schema.all_indexes}:
@@ -73,7 +75,7 @@ def _copy(lab: Client, collection: TargetCollection) -> None:
         lab.admin.command(pin_command(each))
     if schema and collection.has_data:  # The server shards an empty collection by other rules.
         stand_in = {schema.time_field: datetime.now(UTC)} if schema.time_field else {}
-        documents.insert_one(stand_in, bypass_document_validation="validator" in schema.options)
+        copy.load(str(namespace), [stand_in])
 
 
 def _copy_namesakes(target: Client, lab: Client, work: Work) -> None:

@@ -3,21 +3,42 @@
 from collections.abc import Iterator
 from statistics import fmean
 
+from shardlab.advisor.comparison.records import KeyRecord, Record
 from shardlab.advisor.inputs.examples import examples_for, quoted, title_of
 from shardlab.advisor.inputs.experiment import Experiment
+from shardlab.advisor.judging.advice import Advice
 from shardlab.advisor.judging.limits import REFUSED
 from shardlab.advisor.model.chance import busiest_share
 from shardlab.advisor.model.collection import CollectionModel
 from shardlab.advisor.model.filters import Filters
 from shardlab.advisor.results import Finding, ModelCheck, QueryCost
-from shardlab.advisor.trials.records import KeyRecord, Record
 from shardlab.common.wording import counted, size
 
 AGREES_WITHIN = 0.03
 _WASTEFUL_RATIO = 10
 
 
-def measured_findings(trial: KeyRecord, record: Record, experiment: Experiment) -> Iterator[Finding]:
+def learn_from(record: Record, experiment: Experiment, advice: Advice) -> None:
+    """Give the advice what the trials found and the model had not, so that it counts in the choice."""
+    for trial in record.keys:
+        if trial.obstacle:
+            advice.learn(trial.key, [Finding("impossible", "problem", trial.obstacle)], is_possible=False)
+            continue
+        foreseen = advice.of(trial.key).limits
+        # What the balancer did to a jumbo chunk is worth telling, even if the model foresaw it.
+        said = {finding.kind for finding in foreseen if finding.severity == "problem"} - {"jumbo"}
+        has_updates = any(demand.example.update for demand in advice.model.filters)
+        if has_updates and any(finding.kind in ("changes-key", "may-change") for finding in foreseen):
+            said.add(REFUSED)  # A change of the key needs a retryable write, which an explain cannot be.
+        found = [
+            finding for finding in _measured_findings(trial, record, experiment) if finding.kind not in said
+        ]
+        if (check := model_check(trial, advice.model, record)) and not check.agrees:
+            found.append(_disagreement(check, len(record.shards)))
+        advice.learn(trial.key, found)
+
+
+def _measured_findings(trial: KeyRecord, record: Record, experiment: Experiment) -> Iterator[Finding]:
     yield from _zones(trial, experiment)
     if trial.oversized_bytes:
         others = len(trial.oversized_bytes) - 1
@@ -49,9 +70,15 @@ def model_check(trial: KeyRecord, model: CollectionModel, record: Record) -> Mod
         reaches.append((float(reached.sum(axis=1).mean()) / shards, fmean(query.runs) / shards))
     weights = [query.weight for query in trial.queries]
     reach = [round(fmean(each, weights), 4) for each in zip(*reaches, strict=True)]
+    future, measured = model.future(trial.key), round(busiest_share(trial.fresh_writes), 4)
+    # The model may say that the busy shard changes from moment to moment, which a total cannot show. But
+    # where it says that a key rises, it must be the trial's fresh writes that it is held to.
+    is_rising = (
+        order.columns[0].direction and not trial.key.starts_hashed and not order.columns[0].constant_period
+    )
     writes = (
-        round(model.future(trial.key).replayed(layout, record.fresh), 4),
-        round(busiest_share(trial.fresh_writes), 4),
+        round(future.under(layout).peak if is_rising else future.replayed(layout, record.fresh), 4),
+        measured,
     )
     return ModelCheck(
         modelled_writes=writes[0],
@@ -62,7 +89,7 @@ def model_check(trial: KeyRecord, model: CollectionModel, record: Record) -> Mod
     )
 
 
-def disagreement(check: ModelCheck, shards: int) -> Finding:
+def _disagreement(check: ModelCheck, shards: int) -> Finding:
     text = (
         f"The model and the trial disagree. On {shards} shards, one took {check.measured_writes:.0%} of "
         f"fresh writes, against {check.modelled_writes:.0%} modelled"

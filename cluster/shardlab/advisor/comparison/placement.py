@@ -1,8 +1,9 @@
-"""Putting a collection's chunks where the balancer would, had the data been large enough to wake it."""
+"""Where a trial's chunks go: put by hand where the balancer would put more data, or left to the balancer."""
 
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 
 import bson
 import numpy as np
@@ -12,14 +13,20 @@ from shardlab.advisor.inputs.spellings import ScenarioZone
 from shardlab.advisor.model.chance import busiest_share
 from shardlab.advisor.model.layout import KeyOrder
 from shardlab.common.connections import Client, Document, Namespace
+from shardlab.common.waiting import wait_until
+from shardlab.errors import DeadlineError
 from shardlab.keys.bounds import full_bound
 from shardlab.keys.shard_key import ShardKey
+from shardlab.sharding.balancer import is_balanced, migrations_paused
 from shardlab.sharding.chunks import Chunk, list_chunks, move_range, split_at
+from shardlab.sharding.scratch import Scratch
+from shardlab.sharding.zones import add_shard_to_zone, pin_range, stored_ranges
 
 # MongoDB's own division of a hashed key is kept unless a shard would get this much more than by the model.
 _HASHED_TOLERANCE = 0.01
 # A shard takes part in one migration at a time, and queueing here is quicker than being refused there.
 _ONE_AT_A_TIME = threading.Lock()
+_BALANCE_SECONDS, _FLAG_SECONDS = 180, 45
 
 
 class Placer:
@@ -58,6 +65,62 @@ class Placer:
         return list_chunks(self._client, self._namespace)
 
 
+class BalancerGate:
+    """Keeps the balancer off one collection, and lets it in on request.
+
+    It never touches the balancer's switch.
+    """
+
+    def __init__(
+        self, client: Client, namespace: Namespace, check: Callable[[], None], notes: list[str]
+    ) -> None:
+        """`check` raises when a wait should stop. A wait that runs out is told of in `notes`."""
+        self._client, self._namespace, self._check, self._notes = client, namespace, check, notes
+        self._pause = ExitStack()
+        self._earlier_migrations = self._logged_migrations()
+        self.has_balanced = False
+
+    def close(self) -> None:
+        self._pause.enter_context(migrations_paused(self._client, self._namespace))
+
+    def open(self) -> None:
+        self._pause.close()
+
+    def balance(self) -> None:
+        self.has_balanced = True
+        self._open_until(lambda: is_balanced(self._client, self._namespace), "even out", _BALANCE_SECONDS)
+
+    def try_to_move(self, chunks: list[Chunk], shards: list[str], scratch: Scratch) -> None:
+        """Only the balancer flags a chunk jumbo, once it fails to move it. A zone elsewhere makes it try."""
+        for chunk in chunks:
+            other = next(shard for shard in shards if shard != chunk.shard)
+            zone = scratch.zone(f"jumbo-test:{other}")
+            add_shard_to_zone(self._client, other, zone)
+            pin_range(self._client, self._namespace, chunk.min, chunk.max, zone)
+
+        def all_flagged_or_moved() -> bool:
+            return not any(chunk in chunks for chunk in list_chunks(self._client, self._namespace))
+
+        self._open_until(all_flagged_or_moved, "try the oversized chunks of", _FLAG_SECONDS)
+
+    def migrations(self) -> int:
+        """Those of this run, moves by hand included."""
+        return self._logged_migrations() - self._earlier_migrations
+
+    def _logged_migrations(self) -> int:
+        entries = {"what": "moveChunk.commit", "ns": str(self._namespace)}
+        return self._client.config.changelog.count_documents(entries)
+
+    def _open_until(self, done: Callable[[], bool], job: str, seconds: int) -> None:
+        self.open()
+        what = f"the balancer to {job} {self._namespace}"
+        try:
+            wait_until(done, what, seconds=seconds, interval=0.25, check=self._check)
+        except DeadlineError as error:
+            self._notes.append(f"{error} It was measured as it stood.")
+        self.close()
+
+
 def moves_needed(chunks: list[Chunk], bounds: list[Document], shards: list[str]) -> list[tuple[Chunk, str]]:
     """Every bound is already a chunk's. Shards take their turns in the order that they hold chunks now."""
     parts: list[tuple[Chunk, int]] = []
@@ -88,7 +151,7 @@ def zoned_ranges(
 ) -> Iterator[tuple[Document, Document, str | None]]:
     """The whole of the key, in order: each pinned range with its zone, and the gaps between with None."""
     reached, end = full_bound(key, {}), full_bound(key, {}, MaxKey())
-    for pinned in client.config.tags.find({"ns": str(namespace)}).sort("min"):
+    for pinned in stored_ranges(client, namespace):
         if not same_bound(reached, pinned["min"]):
             yield reached, pinned["min"], None
         yield pinned["min"], pinned["max"], pinned["tag"]

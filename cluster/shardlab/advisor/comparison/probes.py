@@ -7,8 +7,9 @@ from pymongo.errors import OperationFailure
 
 from shardlab.advisor.inputs.examples import title_of
 from shardlab.advisor.inputs.spellings import ScenarioZone
+from shardlab.advisor.lab.copy import LabCopy, server_words, without_output
 from shardlab.advisor.results import QueryCost, ZoneCheck
-from shardlab.common.connections import Client, Document, Documents, Namespace
+from shardlab.common.connections import Client, Documents, Namespace
 from shardlab.common.extended_json import short_text
 from shardlab.errors import ShardlabError
 from shardlab.keys.indexes import SIMPLE_COLLATION
@@ -29,7 +30,7 @@ _NEEDS_AN_INDEX = (27, 291)
 
 def check_operation(empty: Documents, name: str, operation: Operation) -> None:
     """Have the server parse an operation that the user wrote, before any time is spent on loading."""
-    command = _command(operation, Namespace.parse(empty.full_name))
+    command = command_of(in_databases(_portable(operation), lambda _: empty.database.name), empty.name)
     try:
         empty.database.command("explain", command, verbosity="queryPlanner")
     except OperationFailure as error:
@@ -39,11 +40,9 @@ def check_operation(empty: Documents, name: str, operation: Operation) -> None:
         raise ShardlabError(f'"{name}" holds a value that BSON cannot: {error}.') from error
 
 
-def query_cost(
-    client: Client, namespace: Namespace, shape: Shape, runs: list[Operation], weight: float
-) -> QueryCost:
+def query_cost(copy: LabCopy, shape: Shape, runs: list[Operation], weight: float) -> QueryCost:
     """Raises OperationFailure if the operation cannot run here, whatever the key."""
-    costs = [_run(client, namespace, each) for each in runs]
+    costs = [_run(copy, _portable(operation)) for operation in runs]
     median, title = (
         sorted(costs, key=lambda run: (run.shards, run.docs_examined, run.returned))[len(costs) // 2],
         title_of(shape),
@@ -52,16 +51,16 @@ def query_cost(
     return replace(median, name=shape.name or title, title=title, weight=weight, runs=reached)
 
 
-def _run(client: Client, namespace: Namespace, operation: Operation) -> QueryCost:
+def _run(copy: LabCopy, operation: Operation) -> QueryCost:
     refusal = None
     with pymongo.timeout(_QUERY_SECONDS):
         try:
-            routing = explain_command(client, namespace.database, _command(operation, namespace))
+            routing = copy.explain(operation)
         except OperationFailure as error:
             if operation.kind in ("find", "aggregate") or error.code not in _REFUSED_UNDER_THIS_KEY:
                 raise
             refusal, finding = server_words(error), replace(operation, kind="find", options={})
-            routing = explain_command(client, namespace.database, _command(finding, namespace))
+            routing = copy.explain(finding)
     return QueryCost(
         name="",
         filter=short_text(operation.filter, _LONGEST_FILTER),
@@ -76,12 +75,10 @@ def _run(client: Client, namespace: Namespace, operation: Operation) -> QueryCos
     )
 
 
-def _command(operation: Operation, namespace: Namespace) -> Document:
-    """It reads no other database, writes no other collection, and names no index that may be absent."""
-    stages = [stage for stage in operation.pipeline if not stage.keys() & {"$out", "$merge"}]
+def _portable(operation: Operation) -> Operation:
+    """It writes no other collection, and names no index that may be absent."""
     options = {name: value for name, value in operation.options.items() if name not in ("hint", "min", "max")}
-    here = replace(operation, collection=str(namespace), pipeline=stages, options=options)
-    return command_of(in_databases(here, lambda _: namespace.database), namespace.collection)
+    return replace(without_output(operation), options=options)
 
 
 def zone_check(client: Client, namespace: Namespace, zone: ScenarioZone) -> ZoneCheck:
@@ -115,16 +112,3 @@ def chunk_sizes(documents: Documents, key: ShardKey, chunks: list[Chunk]) -> lis
     )
     sizes = {row["_id"]: (int(row["documents"]), int(row["bytes"])) for row in rows}
     return [sizes.get(number, (0, 0)) for number in range(len(chunks))]
-
-
-def server_words(error: OperationFailure) -> str:
-    details = error.details or {}
-    message = str((details.get("writeErrors") or [details])[0].get("errmsg", error))
-    return message.rpartition(":: caused by ::")[2].strip().rstrip(".")[:400] + "."
-
-
-def error_name(error: OperationFailure) -> str:
-    """For what is shared, since the server's own words may quote the user's values."""
-    details = error.details or {}
-    details = (details.get("writeErrors") or [details])[0]
-    return f"{details.get('codeName', 'an error')} (code {details.get('code', error.code)})"

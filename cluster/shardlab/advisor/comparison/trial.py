@@ -1,33 +1,41 @@
 """One key, tried on a collection of its own. It records, and judges nothing."""
 
 import itertools
+import threading
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from bson import MaxKey
 from pymongo.errors import OperationFailure
 
+from shardlab.advisor.comparison.placement import BalancerGate, Placer, same_bound, zone_range, zoned_ranges
+from shardlab.advisor.comparison.probes import chunk_sizes, query_cost, zone_check
+from shardlab.advisor.comparison.records import KeyRecord, Record
+from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.examples import title_of
+from shardlab.advisor.inputs.experiment import Experiment
+from shardlab.advisor.judging.advice import Advice
+from shardlab.advisor.lab.cluster import RunningLab
+from shardlab.advisor.lab.copy import LabCopy, error_name, server_words
+from shardlab.advisor.model.demands import Demand
 from shardlab.advisor.model.growth import JUMBO_IN_CHUNKS
 from shardlab.advisor.model.layout import KeyOrder
 from shardlab.advisor.results import ChunkSpan, PerShard
-from shardlab.advisor.trials.balancing import BalancerGate
-from shardlab.advisor.trials.context import TrialContext
-from shardlab.advisor.trials.placement import Placer, same_bound, zone_range, zoned_ranges
-from shardlab.advisor.trials.probes import chunk_sizes, error_name, query_cost, server_words, zone_check
-from shardlab.advisor.trials.records import KeyRecord
-from shardlab.common.connections import Document, Namespace
+from shardlab.common.connections import Document
 from shardlab.common.extended_json import short_text
 from shardlab.errors import ShardlabError
 from shardlab.keys.bounds import full_bound
-from shardlab.keys.indexes import SIMPLE_COLLATION
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import Advance
 from shardlab.sharding.balancer import MB, set_collection_chunk_size
 from shardlab.sharding.chunks import Chunk, list_chunks
 from shardlab.sharding.distribution import distribution
 from shardlab.sharding.explain import explain_find
+from shardlab.sharding.plan_file import PlanFile, PlannedCollection
+from shardlab.sharding.scratch import Scratch
 from shardlab.sharding.zones import pin_range
+from shardlab.workload.operation import Operation
 
 SLICES = 8
 _MOST_ISOLATED = 4
@@ -35,23 +43,44 @@ _MOST_ISOLATED = 4
 _REFUSALS = (2, 20, 52, 61, 72, 11000)
 
 
+class Stopped(Exception):
+    """The run was interrupted, or another trial failed."""
+
+
+@dataclass(frozen=True)
+class TrialContext:
+    """What the trials of one experiment share."""
+
+    lab: RunningLab
+    experiment: Experiment
+    record: Record
+    scratch: Scratch
+    advice: Advice
+    history: Sequence[int]  # The places in the sample of the documents that come before the fresh writes.
+    runs: dict[Demand, list[Operation]]  # What is run under every key.
+    balancer_is_on: bool
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    def check_running(self) -> None:
+        if self.stop.is_set():
+            raise Stopped
+
+
 class Trial:
-    """Call `prepare`, `measure` and `conclude` in turn, each through `attempt`."""
+    """Call `prepare`, `observe` and `conclude` in turn, each through `attempt`."""
 
     def __init__(self, context: TrialContext, collection: str, key: ShardKey) -> None:
-        self._context, self._client, self._experiment, self._key = (
-            context,
-            context.client,
-            context.experiment,
-            key,
-        )
-        self._namespace = Namespace(context.experiment.database, collection)
-        self._placer = Placer(context.client, self._namespace, key)
-        self._history = context.history
+        self._context, self._key, self._model = context, key, context.advice.model
+        self._client, self._experiment = context.lab.client, context.experiment
+        self._name, database = context.experiment.collection, context.scratch.database
+        marked = Sampled(context.scratch.marked(self._model.schema))
+        self._copy = LabCopy(context.lab, {self._name: marked}, lambda _: database, {self._name: collection})
+        self._namespace = self._copy.namespace(self._name)
+        self._placer = Placer(self._client, self._namespace, key)
         self._zones = context.experiment.zones if context.experiment.can_zone(key) else []
         self._oversized_ranges: list[tuple[Document, Document]] = []
-        self.gate = BalancerGate(context, self._namespace)
-        self.record = KeyRecord(key=key, obstacle=context.limits.obstacle(key))
+        self.gate = BalancerGate(self._client, self._namespace, context.check_running, context.record.notes)
+        self.record = KeyRecord(key=key, obstacle=context.advice.limits.obstacle(key))
 
     def attempt(self, step: Callable[["Trial"], None]) -> None:
         """A key that MongoDB refuses is a finding. Any other failure is the run's."""
@@ -59,7 +88,10 @@ class Trial:
             return
         try:
             step(self)
-        except OperationFailure as error:
+        except (OperationFailure, ShardlabError) as failure:
+            error = failure if isinstance(failure, OperationFailure) else failure.__cause__
+            if not isinstance(error, OperationFailure):
+                raise
             write_errors = (error.details or {}).get("writeErrors")
             if (write_errors[0]["code"] if write_errors else error.code) not in _REFUSALS:
                 raise ShardlabError(f"Trying {self._key} failed: {server_words(error)}") from error
@@ -68,20 +100,21 @@ class Trial:
 
     @property
     def tests_jumbo_chunks(self) -> bool:
-        context = self._context
-        return (
-            context.balancer_is_on and context.may_zone and bool(self._oversized_ranges) and not self._zones
-        )
+        """That takes a zone. Zones belong to the whole cluster, so only a lab of shardlab's own gets one."""
+        may_zone = self._context.lab.cluster is not None and not self._zones
+        return may_zone and self._context.balancer_is_on and bool(self._oversized_ranges)
 
     def prepare(self, advance: Advance) -> None:
         """Shard the collection and lay out its chunks."""
-        context = self._context
-        order = context.model.order(self._key)
+        context, order = self._context, self._model.order(self._key)
         self._find_oversized(order)
-        self._create(advance)
+        self._copy.create(self._name, self._copy.schemas[self._name])
+        self.record.collection = str(self._namespace)
+        if self._experiment.populated:
+            self._insert(context.history, advance)
         self._pin_zones()
-        self._client.admin.command(
-            "shardCollection", str(self._namespace), key=self._key.document(), collation=SIMPLE_COLLATION
+        self._copy.apply(
+            PlanFile(collections={self._name: PlannedCollection(key=self._key.spelled())}), spread=False
         )
         self.gate.close()
         if megabytes := self._experiment.chunk_size_mb:
@@ -94,19 +127,17 @@ class Trial:
             self._placer.spread(order, context.record.shards)
             self.record.follows_model = True
 
-    def measure(self, advance: Advance) -> None:
+    def observe(self, advance: Advance) -> None:
         """Load the history, then watch fresh writes and queries while nothing migrates."""
         if not self._experiment.populated:
-            self._insert(self._history, advance)
-        if self._experiment.placement == "balancer":
+            self._insert(self._context.history, advance)
+        if self._experiment.placement == "balancer" and self._context.balancer_is_on:
             self.gate.balance()
         self._watch_fresh_writes(advance)
         for demand, runs in self._context.runs.items():
             self._context.check_running()
             try:
-                cost = query_cost(
-                    self._client, self._namespace, demand.shape, runs, self._context.model.weight(demand)
-                )
+                cost = query_cost(self._copy, demand.shape, runs, self._model.weight(demand))
                 self.record.queries.append(cost)
             except OperationFailure as error:
                 self._context.record.notes.append(
@@ -119,10 +150,9 @@ class Trial:
         for bound in itertools.chain.from_iterable(self._oversized_ranges):
             self._placer.split(bound)
         if self.tests_jumbo_chunks:
-            self.gate.try_to_move(
-                [each for each in self._chunks() if self._is_oversized(each) and not each.jumbo]
-            )
-        if self._experiment.rebalance:
+            oversized = [chunk for chunk in self._chunks() if self._is_oversized(chunk) and not chunk.jumbo]
+            self.gate.try_to_move(oversized, self._context.record.shards, self._context.scratch)
+        if self._experiment.rebalance and self._context.balancer_is_on:
             self.gate.balance()
         record, chunks = self.record, self._chunks()
         record.chunks = self._spans(chunks)
@@ -135,24 +165,14 @@ class Trial:
         """By the server's rule, which counts documents. A time series counts buckets, which are far fewer."""
         record = self._context.record
         most = JUMBO_IN_CHUNKS * record.chunk_size_mb * MB * len(order) / record.bytes
-        values = np.flatnonzero(order.counts > most)[: 0 if self._context.model.schema.time_field else None]
+        values = np.flatnonzero(order.counts > most)[: 0 if self._model.schema.time_field else None]
         values = values[np.argsort(-order.counts[values], kind="stable")]
         self.record.oversized_bytes = [
-            int(self._context.model.sizes[order.value_of == value].sum()) for value in values
+            int(self._model.sample.sizes[order.value_of == value].sum()) for value in values
         ]
         for value in values[:_MOST_ISOLATED]:
             bounds = order.bounds(np.arange(value, min(value + 2, len(order.counts))))
             self._oversized_ranges.append((bounds[0], [*bounds, full_bound(self._key, {}, MaxKey())][1]))
-
-    def _create(self, advance: Advance) -> None:
-        schema = self._context.model.schema
-        documents = self._context.scratch.create(self._namespace.collection, schema)
-        self.record.collection = str(self._namespace)
-        if self._experiment.populated:
-            self._insert(self._history, advance)
-        # MongoDB builds the key's index itself only on an empty collection, and only under its usual name.
-        if (index := schema.index_to_build(self._key)) and (self._experiment.populated or schema.indexes):
-            documents.database.command("createIndexes", documents.name, indexes=[index.spec()])
 
     def _pin_zones(self) -> None:
         for zone in self._zones:
@@ -160,7 +180,7 @@ class Trial:
             try:
                 pin_range(self._client, self._namespace, *zone_range(zone, self._key), name)
             except OperationFailure as error:
-                raise ShardlabError(f"MongoDB refuses the zone {zone.name}: {server_words(error)}") from error
+                raise ShardlabError(f"MongoDB refuses the zone {zone.name}: {server_words(error)}") from None
 
     def _spread_within_zones(self, order: KeyOrder) -> None:
         shards_of = {self._context.scratch.zone(zone.name): zone.shards for zone in self._zones}
@@ -182,21 +202,16 @@ class Trial:
             before = after
 
     def _held(self) -> PerShard:
-        if not self._context.model.schema.time_field:
+        if not self._model.schema.time_field:
             return distribution(self._client, self._namespace).documents_by_shard
         # The server's own figures count a time series' buckets.
         work = explain_find(self._client, self._namespace, {}).work
         return dict.fromkeys(self._context.record.shards, 0) | {each.shard: each.returned for each in work}
 
     def _insert(self, places: Sequence[int], advance: Advance) -> None:
-        lenient = (
-            "validator" in self._context.model.schema.options
-        )  # Documents may be older than their rules.
-        for batch in self._context.model.sample.batches(places):
+        for batch in self._model.sample.batches(places):
             self._context.check_running()
-            self._namespace.on(self._client).insert_many(
-                batch, ordered=False, bypass_document_validation=lenient or None
-            )
+            self._copy.load(self._name, batch)
             advance(len(batch))
 
     def _spans(self, chunks: list[Chunk]) -> list[ChunkSpan]:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
+from shardlab.advisor.comparison.records import Record
 from shardlab.advisor.inputs.experiment import Experiment
-from shardlab.advisor.inputs.goal import MOST_SHARDS
 from shardlab.advisor.judging.advice import Advice
+from shardlab.advisor.judging.decisions import Decisions
+from shardlab.advisor.judging.wording import assumptions, gain_sentences
 from shardlab.advisor.model.candidates import unfit_for_hashing
 from shardlab.advisor.model.chance import busiest_share
-from shardlab.advisor.model.demands import ASSUMED_INSERTS
-from shardlab.advisor.results import Candidate, ScalePoint
-from shardlab.advisor.trials.records import Record
+from shardlab.advisor.results import Candidate, Measurement, ScalePoint
 from shardlab.common.wording import counted, size
 from shardlab.keys.shard_key import ShardKey
 
@@ -30,6 +30,7 @@ def reasons(
     better: list[Candidate],
     experiment: Experiment,
     advice: Advice,
+    measured: Measurement | None,
 ) -> list[str]:
     found = [
         f"The search found a better key, {each.label}, which is rated {each.rating}. Add it with --key."
@@ -40,7 +41,7 @@ def reasons(
         against = [f"Against {_named(each)}. {each.findings[0]}" for each in ranked]
         return [*against, *found, *_unmatched(ranked[0]), *doubts]
     return [
-        *_merits(winner, advice.production.shards),
+        *_merits(winner, advice.production.shards, measured),
         *_provisos(winner, experiment),
         *doubts,
         *found,
@@ -52,22 +53,13 @@ def _named(candidate: Candidate) -> str:
     return candidate.label + " (the present key)" * candidate.current
 
 
-def carries(speedup: float, shards: int, subject: str, useful: int) -> str:
-    """With no full stop, so that a reason may follow."""
-    more = (
-        f"More than {useful} add little" if useful < MOST_SHARDS else f"It still gains from {useful} shards"
-    )
-    more = more if useful > 1 else "A second shard adds little"
-    return f"On {shards} shards {subject} carries {speedup:.1f} times the load of one server. {more}"
-
-
 def _at(candidate: Candidate, shards: int) -> ScalePoint:
     return next(each for each in candidate.scale if each.shards == shards)
 
 
-def _merits(winner: Candidate, shards: int) -> Iterator[str]:
+def _merits(winner: Candidate, shards: int, measured: Measurement | None) -> Iterator[str]:
     point, writes = _at(winner, shards), winner.fresh_writes
-    yield carries(point.speedup, shards, "it", winner.useful_shards or 1) + " (modelled)."
+    yield from gain_sentences({one.shards: one.speedup for one in winner.scale}, shards, measured)
     yield (
         f"Its busiest shard takes {point.peak_writes:.0%} of fresh writes on {shards} shards (modelled), "
         f"and took {busiest_share(writes):.0%} on {len(writes)} (measured)."
@@ -117,18 +109,16 @@ def _why_not(loser: Candidate, winner: Candidate, shards: int) -> str:
     return f"{_named(loser)} would work, with {scores}." + (f" {own[0]}" if own else "")
 
 
-def method(experiment: Experiment, advice: Advice, record: Record) -> list[str]:
+def method(experiment: Experiment, decisions: Decisions, record: Record) -> list[str]:
+    advice = decisions.measure.advice[experiment.collection]
     production, tried = advice.production, [trial for trial in record.keys if trial.obstacle is None]
-    default = "" if production.given_size else " That size is a default: give yours with --size."
+    default = "" if production.is_size_given else " That size is a default: give yours with --size."
     notes = [
         f"{counted(len(advice.ranked), 'key')} modelled, for {production.shards} shards and a collection of "
         f"{size(production.size)}.{default}",
         *([] if experiment.keys else [*advice.arrays, *unfit_for_hashing(advice.model.sample.overview())]),
     ]
-    if advice.model.filters and any(each.origin is None for each in advice.model.demands):
-        notes.append(
-            f"Nothing counts the inserts, so they were taken to be {ASSUMED_INSERTS:.0%} of the work."
-        )
+    notes += assumptions(decisions)
     if record.documents < len(advice.model.sample):
         notes.append(
             f"The model used all {len(advice.model.sample):,} documents, and the trial "

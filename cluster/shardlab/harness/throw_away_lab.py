@@ -1,4 +1,4 @@
-"""The throw-away lab in which `apply` rehearses its steps."""
+"""Small clusters that last for one job: rehearsing `apply`'s steps, or measuring a plan."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,10 +11,9 @@ from shardlab.runtimes.binaries import ensure_binaries
 from shardlab.topology.spec import check_version
 
 
-@contextmanager
-def rehearsal_lab(
-    version: str, *, like: Cluster | None = None, progress: Progress = SILENT
-) -> Iterator[Client]:
+def throw_away_lab(
+    version: str, *, like: Cluster | None = None, shards: int = 2, progress: Progress = SILENT
+) -> Cluster:
     """It runs the software of the lab `like`, which is on this machine already, or else conda-forge's."""
     settings: dict[str, Any] = {"runtime": "native", "mongo_version": version}
     if like:
@@ -23,5 +22,12 @@ def rehearsal_lab(
         settings |= {"image": state.image, "bin_dir": state.bin_dir}
     else:
         ensure_binaries(check_version(version), progress)  # The one part that may take minutes.
-    with Cluster.start(profile="ci", **settings) as lab, lab.client() as client:
+    return Cluster.start(profile="ci", shards=shards, **settings)
+
+
+@contextmanager
+def rehearsal_lab(
+    version: str, *, like: Cluster | None = None, progress: Progress = SILENT
+) -> Iterator[Client]:
+    with throw_away_lab(version, like=like, progress=progress) as lab, lab.client() as client:
         yield client

@@ -38,7 +38,6 @@ class Record(Struct, kw_only=True):
     source_documents: int
     bytes: int
     keys: list[KeyRecord] = []
-    alternatives: list[KeyRecord] = []
     notes: list[str] = []
 
     @property

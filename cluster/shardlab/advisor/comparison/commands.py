@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+from shardlab.advisor.comparison.placement import zone_range
 from shardlab.advisor.inputs.experiment import Experiment
 from shardlab.advisor.results import CommandText
-from shardlab.advisor.trials.placement import zone_range
 from shardlab.common.hints import DEFAULT_CLUSTER
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.steps import changes

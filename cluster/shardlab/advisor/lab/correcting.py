@@ -1,0 +1,153 @@
+"""Holding the model to a measurement, and correcting its costs where the two differ.
+
+The lab has only a sample, and runs only some requests. So the model is first asked about just that: the
+requests that were sent, and the documents that they examined. What the lab could not show, such as the rest
+of a long scan, keeps the cost that the log gave it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from statistics import median
+
+import numpy as np
+
+from shardlab.advisor.inputs.examples import subject_of
+from shardlab.advisor.judging.ranking import NOISE
+from shardlab.advisor.lab.measuring import Race, Timed
+from shardlab.advisor.lab.requests import Kind
+from shardlab.advisor.model.database import Choices, Corrections, Database, Design, Item, Term
+from shardlab.advisor.model.demands import Demand
+from shardlab.advisor.model.work import Load
+from shardlab.advisor.results import Measurement
+from shardlab.harness.work_meter import MEASURED_SHARDS
+from shardlab.progress import Progress
+
+_MOST_APART = 6  # Kinds of request that are timed on their own. The others are timed together.
+_APART_MICROSECONDS = 80_000  # Of one server's work for each of those.
+
+
+class SampleModel:
+    """The model of what the lab ran."""
+
+    def __init__(self, database: Database, design: Design, seen: Mapping[Item, float]) -> None:
+        """`seen` is the part of an item's documents that it examined in the lab, where that is not all."""
+        self._database, self._design, self._seen = database, design, seen
+
+    def loads(self, counts: Mapping[Kind, float]) -> tuple[Load, Load]:
+        """For so many requests of each kind: unsharded, and under the design."""
+        shares: dict[Item, float] = defaultdict(float)
+        for kind, count in counts.items():
+            for item, part in kind.items.items():
+                shares[item] += part * count / kind.count
+        return self._load(shares, {}), self._load(shares, self._design)
+
+    def speedup(self, counts: Mapping[Kind, float]) -> float:
+        unsharded, planned = self.loads(counts)
+        return unsharded.total / planned.busiest()
+
+    def visible(self, term: Term, design: Design) -> dict[Item, float]:
+        """The part of each item's work that the lab can show."""
+        reading = self._database.term_work(term, term.choices(design), MEASURED_SHARDS).reading
+        return {
+            item: 1 - part * (1 - self._seen.get(item, 1))
+            for item, part in zip(term.items, reading, strict=True)
+        }
+
+    def _load(self, shares: Mapping[Item, float], design: Design) -> Load:
+        total = Load.none(MEASURED_SHARDS)
+        for term in self._database.terms:
+            if any(item in shares for item in term.items):
+                visible = self.visible(term, design)
+                work = self._database.term_work(term, term.choices(design), MEASURED_SHARDS)
+                total += work.times([shares.get(item, 0) * visible[item] for item in term.items]).load()
+        return total
+
+
+def measure_and_correct(race: Race, database: Database, design: Design, progress: Progress) -> Measurement:
+    """Leaves the database's model corrected, so that it gives what was measured."""
+    database.correct(Corrections())
+    measured, sent = race.mixed(progress)
+    seen = dict(_seen_parts(race, list(sent)))
+    model = SampleModel(database, design, seen)
+    modelled = model.speedup(sent)
+    if differs := not 1 / NOISE < modelled / measured.factor < NOISE:
+        progress.say("Timing each kind of request, to correct the model")
+        timings = [race.apart(kinds, size) for kinds, size in _groups(model, list(sent))]
+        database.correct(_corrections(database, design, model, timings))
+    # The remaining error applies to as much of the busiest shard's work as the lab showed.
+    as_logged = {kind: kind.count for kind in sent}
+    shown = min(1, model.loads(as_logged)[1].busiest() / database.load(design, MEASURED_SHARDS).busiest())
+    rest = 1 + shown * (model.speedup(sent) / measured.factor - 1)
+    database.correct(replace(database.corrections, rest=rest))
+    scaled = [
+        item for item, part in seen.items() if isinstance(item, Demand) and item.origin and part < 1 / 2
+    ]
+    return Measurement(
+        **{name: getattr(measured, name) for name in measured.__struct_fields__},
+        modelled=round(modelled, 2),
+        requests=sent.total(),
+        replayed_work=round(min(1, model.loads(as_logged)[0].total / database.one_server), 2),
+        scaled=list(dict.fromkeys(subject_of(demand.origin) for demand in scaled if demand.origin)),
+        corrected=differs,
+    )
+
+
+def _seen_parts(race: Race, kinds: Sequence[Kind]) -> Iterator[tuple[Item, float]]:
+    """For requests whose cost lies much in their documents: the part of those that the lab's copy has."""
+    for kind in kinds:
+        demands = [item for item in kind.items if isinstance(item, Demand)]
+        if kind.shape is None or 5 * sum(one.shape.count * one.cost.reading for one in demands) < sum(
+            one.work for one in demands
+        ):
+            continue
+        in_production = (
+            sum(demand.shape.count * demand.cost.examined for demand in demands) / kind.shape.count
+        )
+        if (in_lab := race.examined(kind)) is not None and in_lab < in_production:
+            yield from ((demand, in_lab / in_production) for demand in demands)
+
+
+def _groups(model: SampleModel, kinds: Sequence[Kind]) -> Iterator[tuple[list[Kind], int]]:
+    """Kinds to time together, and how many requests that takes.
+
+    Transactions share their statements' costs.
+    """
+
+    def work(group: Sequence[Kind]) -> list[float]:
+        return [load.total for load in model.loads({kind: kind.count for kind in group})]
+
+    single = sorted((kind for kind in kinds if kind.shape), key=lambda kind: -max(work([kind])))
+    transactions = [kind for kind in kinds if not kind.shape]
+    for group in filter(
+        None, [*([kind] for kind in single[:_MOST_APART]), single[_MOST_APART:], transactions]
+    ):
+        each = work(group)[0] / sum(kind.count for kind in group)
+        yield group, int(np.clip(_APART_MICROSECONDS / each, 5, 200))
+
+
+def _corrections(
+    database: Database, design: Design, model: SampleModel, timings: Sequence[Timed]
+) -> Corrections:
+    """Each group's measured cost over its modelled one: on one server, and then for being sharded."""
+    usable = [timed for timed in timings if min(timed.unsharded, timed.planned) > 0]
+    modelled = [[load.total for load in model.loads(timed.counts)] for timed in usable]
+    if not usable:
+        return Corrections()
+    # The lab's machine may be faster or slower than the log's, and that is no error.
+    pace = sum(timed.unsharded for timed in usable) / sum(unsharded for unsharded, _ in modelled)
+    dearer: dict[Item, float] = {}
+    wider: dict[Item, float] = {}
+    for timed, (unsharded, planned) in zip(usable, modelled, strict=True):
+        for item in (item for kind in timed.counts for item in kind.items):
+            dearer[item] = timed.unsharded / unsharded / pace
+            wider[item] = (timed.planned / timed.unsharded) / (planned / unsharded)
+    alone: dict[Item, float] = {}
+    spread: dict[tuple[Item, Choices], float] = {}
+    for term in database.terms:
+        on_one, on_shards = model.visible(term, {}), model.visible(term, design)
+        for item in dearer.keys() & set(term.items):
+            alone.setdefault(item, 1 + on_one[item] * (dearer[item] - 1))
+            if any(choice.key for choice in term.choices(design)):
+                spread[item, term.choices(design)] = 1 + on_shards[item] * (wider[item] - 1)
+    return Corrections(alone, spread, median(spread.values()) if spread else 1)

@@ -1,1 +1,0 @@
-"""Trying keys on a live cluster. Records, and judges nothing."""
