@@ -5,13 +5,14 @@ To run them on another MongoDB, set DIAGNOSE_VERSION, as to 7.0.
 
 import os
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import get_args
 
 import pytest
+from bson import MaxKey, MinKey
 from pymongo.errors import PyMongoError
 
-from diagnose_support import found, only, paste
+from diagnose_support import address_of, chosen, cure, found, only, paste, run_printed, set_aside
 from shardlab import Cluster, diagnose
 from shardlab.common.changes.making import server_parameters
 from shardlab.common.connections import Namespace
@@ -20,7 +21,8 @@ from shardlab.diagnosis import examination
 from shardlab.diagnosis.demos import DEMO_DATABASE, ORDERS, newest_customers_read
 from shardlab.diagnosis.kinds import KINDS, DemoKind
 from shardlab.sharding import balancer, zones
-from support import succeeds
+from shardlab.sharding.chunks import move_range
+from support import shardlab
 
 pytestmark = pytest.mark.slow
 
@@ -51,7 +53,7 @@ def test_a_demo_has_its_fault_alone_and_the_remedy_cures_it(own, mongos, kind):
     fault = only(result, kind)
     assert (fault.severity == "note") == (kind in NOTES)
     documents = ORDERS.on(mongos).count_documents({})
-    paste(fault.commands)
+    paste(cure(fault))
     if kind == "hot-shard":
         with newest_customers_read(ORDERS.on(mongos)):
             after = diagnose(name=own.name)
@@ -76,18 +78,99 @@ def test_with_few_privileges_it_says_what_it_could_not_check(own, mongos):
 
     enough = diagnose(uri=user_with(own, mongos, "clusterMonitor", read))
     assert found(enough) == ["duplicate-id"]
-    assert [(each.kind, "clusterManager" in each.why) for each in enough.not_checked] == [("metadata", True)]
+    assert [(check.kind, "clusterManager" in check.why) for check in enough.not_checked] == [
+        ("metadata", True)
+    ]
     assert set(enough.passed) == set(KINDS) - {"duplicate-id", "metadata"}
 
     monitor = user_with(own, mongos, "clusterMonitor")
     blind = diagnose(uri=monitor)
-    unseen = {"duplicate-id", "misplaced-documents", "jumbo", "rising-key", "metadata"}
-    assert {each.kind for each in blind.not_checked} == unseen
+    unseen = {"duplicate-id", "misplaced-documents", "jumbo", "rising-key", "metadata", "majority-lag"}
+    assert {check.kind for check in blind.not_checked} == unseen
     assert found(blind) == [] and set(blind.passed) == set(KINDS) - unseen
-    assert "5 checks could not be made" in succeeds("diagnose", "--uri", monitor)
+    ran = shardlab("diagnose", "--uri", monitor)
+    assert ran.returncode == 4 and "6 checks could not be made" in ran.stdout
+    allowed = [word for kind in unseen for word in ("--allow", kind)]
+    assert shardlab("diagnose", "--uri", monitor, *allowed).returncode == 0
+    assert shardlab("diagnose", "--uri", monitor, *allowed[2:]).returncode == 4
+    assert shardlab("diagnose", "--uri", f"mongodb://{own.uri.partition('@')[2]}").returncode == 4
+    known = ("diagnose", "--name", own.name, "--allow")
+    assert shardlab(*known, f"duplicate-id:{ORDERS}").returncode == 0
+    assert shardlab(*known, f"duplicate-id:{ORDERS}s").returncode == 3
 
     reader = diagnose(uri=user_with(own, mongos, read), database=DEMO_DATABASE)
     assert found(reader) == ["duplicate-id"] and reader.passed == []
+
+
+def test_a_repair_names_what_its_users_lack_before_it_changes_anything(own, mongos):
+    (command,) = chosen(diagnose(name=own.name, demo="misplaced-documents").findings[0], "restore").commands
+    command = command.replace(f"--name {own.name}", "--uri URI")
+    shard, documents = command.partition("--shard ")[2].split()[0], ORDERS.on(mongos).count_documents({})
+    with_root = f"{command} --shard-uri {address_of(own, shard)}"
+    writer = {"role": "readWrite", "db": DEMO_DATABASE}
+    assert (
+        "privilege inprog" in run_printed(with_root, user_with(own, mongos, "clusterManager", writer)).stderr
+    )
+    limited = user_with(own, mongos, "clusterMonitor", writer)
+    said = run_printed(with_root, limited).stderr
+    assert "privilege insert on shardlab_aside" in said and "privilege moveChunk" in said
+    assert "as --shard-uri" in run_printed(command, limited).stderr  # The shard does not know this user.
+    with own.shard_client(shard) as direct:
+        direct.admin.command(
+            "createUser",
+            "reader",
+            pwd="secret",
+            roles=["readAnyDatabase", "directShardOperations", "clusterMonitor"],
+        )
+    reader = f"mongodb://reader:secret@{address_of(own, shard).partition('@')[2]}"
+    assert (
+        f"on {shard} lacks the privilege remove"
+        in run_printed(f"{command} --shard-uri {reader}", own.uri).stderr
+    )
+    assert ORDERS.on(mongos).count_documents({}) == documents and not set_aside(mongos, ORDERS)
+
+    blind = only(diagnose(uri=limited), "misplaced-documents")
+    assert blind.severity == "problem" and "up to 40 documents" in chosen(blind, "restore").effect
+
+
+def test_for_a_time_series_it_names_a_role_that_is_enough(own, mongos):
+    mongos.app.create_collection("readings", timeseries={"timeField": "t", "metaField": "m"})
+    mongos.app.readings.insert_many({"m": n * 7 % 300, "t": datetime(2025, 1, 1)} for n in range(300))
+    own.shard("app.readings", "m:1", presplit=True)
+    skipped = diagnose(
+        uri=user_with(own, mongos, "clusterMonitor", {"role": "read", "db": "app"})
+    ).not_checked
+    assert all("readAnyDatabase" in check.why for check in skipped if check.kind != "metadata")
+    enough = diagnose(uri=user_with(own, mongos, "clusterMonitor", "readAnyDatabase"), allow=["metadata"])
+    assert enough.is_complete and enough.findings == []
+
+
+def test_a_count_that_drifted_in_a_crash_is_not_taken_for_documents(own, mongos):
+    mongos.admin.command("enableSharding", "app", primaryShard="shard1")
+    orders = Namespace("app", "orders")
+    orders.on(mongos).insert_many({"k": n * 7 % 300} for n in range(300))
+    own.shard(str(orders), "k:1")
+    with own.shard_client("shard1") as direct:
+        direct.admin.command("fsync")
+    move_range(mongos, orders, {"k": MinKey()}, {"k": MaxKey()}, "shard2", is_lab=True)
+    with own.killed("shard1"):
+        pass
+    with own.shard_client("shard1") as direct:
+        assert orders.on(direct).estimated_document_count() > orders.on(direct).count_documents({}) == 0
+    wait_until(lambda: "misplaced-documents" in diagnose(uri=own.uri).passed, "shard1 to serve", seconds=60)
+    unsure = diagnose(uri=user_with(own, mongos, "clusterMonitor", "readAnyDatabase"), allow=["metadata"])
+    assert not unsure.has_problem and not unsure.is_complete
+
+
+def test_a_config_shard_leaves_by_the_printed_commands(lab_home):
+    settings = {"config_shard": True, "set_parameter": ["config:orphanCleanupDelaySecs=0"]}
+    with Cluster.start(profile="ci", runtime="native", **settings) as lab, lab.client() as client:
+        client.admin.command("enableSharding", "app", primaryShard="config")
+        client.app.notes.insert_one({})
+        client.admin.command("transitionToDedicatedConfigServer")
+        (command,) = chosen(only(diagnose(uri=lab.uri), "draining-stuck"), "stop-writes").commands
+        paste([f"{command} --seconds 40"], lab.uri)
+        assert "config" not in diagnose(uri=lab.uri).shards and client.app.notes.count_documents({}) == 1
 
 
 @pytest.mark.parametrize("fault", ["killed", "paused"])
@@ -101,7 +184,7 @@ def test_a_shard_that_does_not_answer_is_a_finding_and_the_rest_is_checked(own, 
     assert (result.findings[0].kind, result.findings[0].shard) == ("unreachable", "shard2")
     assert only(result, "rising-key").collection == "near.orders"
     assert any(
-        each.kind == "rising-key" and each.collections == ["far.orders"] for each in result.not_checked
+        check.kind == "rising-key" and check.collections == ["far.orders"] for check in result.not_checked
     )
     assert not {"jumbo", "hot-shard", "metadata", "orphans"} & set(result.passed)
 
@@ -120,7 +203,9 @@ def test_many_databases_on_one_shard_are_given_another(own, mongos):
     for name in names:
         mongos.admin.command("enableSharding", name, primaryShard="shard1")
         mongos[name].notes.insert_many({"text": "x" * 4000} for _ in range(500))
-    paste(only(diagnose(uri=own.uri), "primary-shard").commands, URI=own.uri)
+    fault = only(diagnose(uri=own.uri), "primary-shard")
+    assert not fault.commands and "writes to them fail" in chosen(fault, "stop-writes").effect
+    paste(chosen(fault, "stop-writes").commands, own.uri)
     assert found(diagnose(uri=own.uri)) == []
     assert mongos.config.databases.count_documents({"primary": "shard2"}) == 2
     assert [mongos[name].notes.count_documents({}) for name in names] == [500] * 4
@@ -155,11 +240,7 @@ def test_orphans_long_after_their_move_are_stuck_and_an_election_frees_them(own,
     fault = only(diagnose(uri=own.uri), "orphans")
     assert (fault.severity, fault.shard) == ("problem", "shard1")
     with own.shard_client("shard1") as shard, server_parameters(shard, {"orphanCleanupDelaySecs": 0}):
-        paste(
-            fault.commands,
-            URI=own.uri,
-            SHARD_URI=own.uri.replace(*(f":{each.address[1]}/" for each in (mongos, shard))),
-        )
+        paste([f"{fault.commands[0]} --shard-uri {address_of(own, 'shard1')}"], own.uri)
         wait_until(
             lambda: not shard.config.rangeDeletions.find_one(),
             "deletion",
@@ -178,7 +259,7 @@ def test_a_zone_that_has_lost_its_shard(own, mongos):
     mongos.config.shards.update_many({}, {"$pull": {"tags": "EU"}})
     result = diagnose(uri=own.uri)
     assert found(result) == ["zone-pinned"] and result.has_problem
-    paste(result.findings[0].commands, URI=own.uri)
+    paste(chosen(result.findings[0], "add-shard1").commands, own.uri)
     assert found(diagnose(uri=own.uri), notes=False) == []
     zones.remove_zone(mongos, "EU")
 
@@ -188,5 +269,5 @@ def test_a_removal_on_another_cluster_ends_by_the_printed_commands(own, mongos):
     shard = only(diagnose(name=own.name, demo="draining-stuck"), "draining-stuck").shard
     fault = only(diagnose(uri=own.uri), "draining-stuck")
     assert f"primary shard of the database {DEMO_DATABASE}" in fault.cause
-    paste(fault.commands, URI=own.uri)
+    paste(chosen(fault, "stop-writes").commands, own.uri)
     assert shard not in (after := diagnose(uri=own.uri)).shards and "draining-stuck" in after.passed

@@ -2,8 +2,8 @@
 
 import json
 import random
-import threading
-from contextlib import contextmanager
+import shlex
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from itertools import count
 
@@ -11,13 +11,18 @@ import pytest
 from bson import ObjectId, json_util
 from pymongo import monitoring
 
-from diagnose_support import found, only, paste
+from diagnose_support import chosen, cure, found, only, paste, repeating, set_aside
+from forked import run_forked
 from log_lines import line
 from shardlab import diagnose
 from shardlab.common.connections import Namespace
+from shardlab.common.waiting import wait_until
 from shardlab.diagnosis.examination import Examination
+from shardlab.diagnosis.reading.direct import shard_access
+from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT
 from shardlab.sharding.balancer import set_collection_balancing, set_collection_chunk_size
+from shardlab.sharding.catalog import primary_shard
 from shardlab.sharding.chunks import list_chunks
 from shardlab.sharding.duplicate_ids import READ_WHOLE, find_duplicate_ids
 from support import refuses, shardlab, succeeds
@@ -56,22 +61,6 @@ def log_of(database, tmp_path):
     return write
 
 
-@contextmanager
-def repeating(operation):
-    done = threading.Event()
-
-    def repeat():
-        while not done.is_set():
-            operation()
-
-    (thread := threading.Thread(target=repeat)).start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-
-
 @pytest.mark.slow
 def test_a_healthy_database_of_every_sort_gets_one_line_and_is_only_read(lab, database, sharded, examine):
     born = [datetime(1950, 1, 1) + timedelta(days=day) for day in shuffled(600)]
@@ -100,8 +89,8 @@ def test_a_healthy_database_of_every_sort_gets_one_line_and_is_only_read(lab, da
 
         succeeded = failed = lambda self, event: None
 
-    with lab.client(event_listeners=[Listener()]) as client:
-        result = Examination(client, lab.name, database.name, None, False, SILENT).run()
+    with lab.client(event_listeners=[Listener()]) as client, shard_access(client, lab.uri, None) as shards:
+        result = Examination(shards, database.name, None, False, SILENT).run()
     assert (result.findings, result.not_checked) == ([], [])
     # Its own reads would show on most collections. The servers' housekeeping may touch one.
     assert sum(any(each.operations_per_second.values()) for each in result.collections) <= 2
@@ -136,7 +125,7 @@ def test_in_a_large_collection_a_sample_finds_common_faults_and_a_scan_the_rare(
         big.on(direct).insert_many({"k": -n} for n in range(1, 21))
     result = examine()
     assert found(result) == ["misplaced-documents"] and "only sampled 1" in " ".join(result.limits)
-    paste(result.findings[0].commands)
+    paste(chosen(result.findings[0], "restore").commands)
     assert database.big.count_documents({}) == 3 * READ_WHOLE + 20
 
     with lab.shard_client("shard1") as one, lab.shard_client("shard2") as other:
@@ -161,9 +150,9 @@ def test_documents_on_a_shard_that_owns_no_chunk(lab, client, database, examine)
     result = examine()
     assert found(result) == ["metadata", "misplaced-documents"] and result.findings[0].shard == other
     assert len(result.findings) == 4
-    paste([command for fault in result.findings for command in fault.commands])
+    paste([command for fault in result.findings for command in chosen(fault, "restore").commands])
     assert found(examine(), notes=False) == [] and database.things.count_documents({}) == 5
-    assert database[f"unsharded_from_{other}"].count_documents({}) == 1
+    assert database.unsharded.count_documents({}) == 1 and len(set_aside(client, things)) == 5
 
 
 @pytest.mark.slow
@@ -176,7 +165,7 @@ def test_a_counter_is_a_problem_once_it_is_seen_to_rise_and_even_load_is_none(da
     numbers = count(600)
     with repeating(lambda: database.events.insert_many({"app": 1, "n": next(numbers)} for _ in range(10))):
         fault = only(examine(), "rising-key")
-    assert fault.severity == "problem" and "app:1,n:hashed" in fault.commands[0]
+    assert fault.severity == "problem" and "shardlab reshard" in cure(fault)[0]
 
 
 @pytest.mark.slow
@@ -200,7 +189,7 @@ def test_indexes_that_differ_in_an_option_or_a_name(lab, database, sharded, exam
     differences = sorted(fault.evidence.rpartition("differs in ")[2] for fault in faults)
     assert differences == ["expireAfterSeconds.", "name.", "partialFilterExpression."]
     assert SECRET not in str(faults)
-    paste([command for fault in faults for command in fault.commands])
+    paste([command for fault in faults for command in cure(fault)])
     assert found(examine()) == [] and len(database.things.index_information()) == 5
 
 
@@ -229,8 +218,9 @@ def test_a_problem_exits_3_and_the_report_has_no_value_from_the_data(
     ran = shardlab(*words, "--json")
     kinds = [each["kind"] for each in json.loads(ran.stdout)["findings"]]
     assert ran.returncode == 3 and kinds[:2] == ["duplicate-id", "jumbo"] and SECRET in ran.stdout
+    assert "Run one of these" in page.read_text() and "--choice renumber" in page.read_text()
     assert SECRET not in page.read_text() and name not in page.read_text() and "chunk-map" in page.read_text()
-    assert "<<'END'\nimport bson\n" in shardlab(*words, "--show-values").stdout and SECRET in page.read_text()
+    assert "--choice renumber" in shardlab(*words, "--show-values").stdout and SECRET in page.read_text()
 
 
 def test_what_cannot_be_diagnosed_is_refused(lab, database):
@@ -273,3 +263,57 @@ def test_a_workloads_inserts_tell_whether_a_key_rises_unless_they_are_too_brief(
     today = datetime(2025, 1, 1)
     sharded("days", "k:1", ({"_id": n, "k": today + timedelta(days=n // 3 - 200)} for n in range(600)))
     assert rising("days", [today] * 300) == ["problem"]
+
+
+@pytest.mark.slow
+def test_twelve_small_collections_on_one_shard_are_one_problem(lab, client, database, examine):
+    for day in range(12):
+        name = Namespace(database.name, f"day{day}")
+        lab.shard(str(name), "k:1")
+        set_collection_chunk_size(client, name, 1)
+        name.on(client).insert_many({"k": k, "text": "x" * 2000} for k in shuffled(200))
+    (fault,) = examine().findings
+    assert (fault.kind, fault.severity, len(fault.commands)) == ("below-threshold", "problem", 12)
+    assert "12 collections" in fault.evidence
+    assert all(run_forked(command)[0] == 0 for command in fault.commands) and examine().findings == []
+
+
+@pytest.mark.slow
+def test_a_move_under_way_is_shown_and_no_check_waits_for_it(lab, client, database, examine):
+    database.moving.insert_many({} for _ in range(100))
+    name = f"{database.name}.moving"
+    (other,) = set(lab.shard_names) - {primary_shard(client, database.name)}
+    with ThreadPoolExecutor() as pool:
+        move = pool.submit(client.admin.command, "moveCollection", name, toShard=other)
+        try:
+            copying = {"ns": name, "state": {"$in": ["cloning", "applying"]}}
+            wait_until(lambda: client.config.reshardingOperations.find_one(copying), "the copy", seconds=60)
+            result = examine()
+            code, said = run_forked(f"shardlab repair metadata --collection {name} --name {lab.name}")
+        finally:
+            client.admin.command("abortMoveCollection", name)
+        assert move.exception()
+    assert found(result) == ["resharding"] and code == 1 and "being moved" in said
+    assert [(check.kind, "being moved" in check.why) for check in result.not_checked] == [("metadata", True)]
+
+
+@pytest.mark.slow
+def test_a_new_key_spreads_one_days_inserts_and_keeps_odd_names_whole(database, sharded, examine):
+    def advised(name):
+        (fault,) = [
+            fault
+            for fault in examine().findings
+            if fault.collection.endswith(name) and fault.kind == "rising-key"
+        ]
+        assert not fault.commands and "MongoDB then refuses" in fault.choices[0].effect
+        words = shlex.split(fault.choices[0].commands[0])
+        return ShardKey.parse(words[words.index("--key") + 1])
+
+    first = datetime(2025, 1, 1)
+    days = ({"_id": n, "day": first + timedelta(days=n // 100), "device": n % 100} for n in range(6000))
+    sharded("daily", "day:1,device:1", days)
+    assert advised("daily").fields[0] != "day"
+    sharded(
+        "odd", {"Date, UTC": 1}, ({"_id": n, "Date, UTC": first + timedelta(hours=n)} for n in range(600))
+    )
+    assert set(advised("odd").fields) <= {"Date, UTC", "_id"}

@@ -23,6 +23,8 @@ from shardlab.reports.html.diagnosis import write_diagnosis
         ({"start": "9:00", "stop": "17:00"}, True),
         ({"start": "23:00", "stop": "06:00", "day": "Monday"}, False),
         ({"start": "01:00", "stop": "06:00", "day": "Monday"}, True),
+        ({"start": "00:00:00", "stop": "23:59:00"}, False),
+        ({"start": "04:00:00", "stop": "23:59:00"}, True),
         ({"start": "noon"}, True),
     ],
 )

@@ -74,7 +74,7 @@ class Attempts:
 
     @property
     def not_checked(self) -> list[NotChecked]:
-        skipped = sorted(self._skipped, key=lambda each: KINDS.index(each[0]))
+        skipped = sorted(self._skipped, key=lambda reason: KINDS.index(reason[0]))
         return [NotChecked(kind, why, self._skipped[kind, why]) for kind, why in skipped]
 
 
@@ -85,5 +85,7 @@ def _why(error: PyMongoError, role: str, seconds: float) -> str:
     if not isinstance(error, OperationFailure):
         return "The connection to mongos failed."
     if error.code in NOT_ALLOWED:
+        if "requires authentication" in str(error):
+            return "The cluster needs a login, and the connection string has none."
         return f"This user may not read it. It takes the role {role}."
     return f"MongoDB answered with the error {(error.details or {}).get('codeName', error.code)}."

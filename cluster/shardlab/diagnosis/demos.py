@@ -46,7 +46,9 @@ class _Stage:
 
     def fill(self, padding: int = 0, customers: Iterable[int] | None = None) -> None:
         shuffled = random.Random(1).sample(range(_CUSTOMERS), _CUSTOMERS)
-        self.orders.insert_many({"customer": each, "notes": "x" * padding} for each in customers or shuffled)
+        self.orders.insert_many(
+            {"customer": customer, "notes": "x" * padding} for customer in customers or shuffled
+        )
 
     def shard(self, key: str = "customer:1", *, spread: bool = False) -> None:
         shard_collection(self.client, ORDERS, ShardKey.parse(key), presplit=spread, is_lab=True)

@@ -4,26 +4,33 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
+from msgspec.structs import replace
+
+from shardlab.advisor.new_key import NewKey, advise_key
 from shardlab.common.connections import Client, Namespace
 from shardlab.common.wording import counted, did_you_mean
-from shardlab.diagnosis.attempts import Attempts
+from shardlab.diagnosis.attempts import Attempts, CannotCheck
 from shardlab.diagnosis.checks import balancing
 from shardlab.diagnosis.checks.draining import draining_faults
 from shardlab.diagnosis.checks.duplicates import duplicate_faults
 from shardlab.diagnosis.checks.indexes import index_faults
 from shardlab.diagnosis.checks.jumbo import SURE_SHARE, jumbo_faults
 from shardlab.diagnosis.checks.load import LoadCheck
+from shardlab.diagnosis.checks.majority import majority_faults, shard_probes
 from shardlab.diagnosis.checks.metadata import metadata_faults
 from shardlab.diagnosis.checks.misplaced import RANGES_PROBED, misplaced_faults, reads_every_range
 from shardlab.diagnosis.checks.orphans import orphan_faults
 from shardlab.diagnosis.checks.reachability import Reachability, reach_shards, silent_sets
 from shardlab.diagnosis.checks.rising import rising_faults
-from shardlab.diagnosis.checks.strays import stray_faults
+from shardlab.diagnosis.checks.storage import resharding_faults, unused_disk_faults
+from shardlab.diagnosis.checks.strays import stray_faults, stray_suspects
 from shardlab.diagnosis.checks.zones import zone_faults
 from shardlab.diagnosis.kinds import KINDS, OF_A_COLLECTION, OF_LOAD, FaultKind
 from shardlab.diagnosis.modelling import ModelledWork, model_work
+from shardlab.diagnosis.new_keys import with_new_key
 from shardlab.diagnosis.reading.activity import RecentWork
 from shardlab.diagnosis.reading.catalog import (
+    ChunkMap,
     ClusterCatalog,
     Moves,
     collections_of,
@@ -32,7 +39,10 @@ from shardlab.diagnosis.reading.catalog import (
     read_moves,
 )
 from shardlab.diagnosis.reading.counters import Census, Counters, read_census, read_counters
+from shardlab.diagnosis.reading.direct import ShardAccess
+from shardlab.diagnosis.reading.records import users_name
 from shardlab.diagnosis.reading.sample import sample_keys
+from shardlab.diagnosis.remedies import NEW_KEY
 from shardlab.diagnosis.results import ClusterDiagnosis, Fault
 from shardlab.diagnosis.spreads import spread_of
 from shardlab.diagnosis.subject import ExaminedCollection
@@ -42,14 +52,15 @@ from shardlab.progress import Progress
 from shardlab.sharding.duplicate_ids import READ_WHOLE, SAMPLE, SAMPLE_SECONDS, SCAN_SECONDS, detectable_share
 from shardlab.workload.operation import Workload
 
-_OF_EVERY_SHARD: tuple[FaultKind, ...] = ("misplaced-documents", "orphans")
+_OF_EVERY_SHARD: tuple[FaultKind, ...] = ("misplaced-documents", "orphans", "unused-disk")
 _SEVERITIES = ("problem", "warning", "note")
+# The advisor reads thousands of documents of each collection that it is asked about.
+_MOST_ADVISED, _ADVICE_SECONDS = 10, 60
 
 
 @dataclass
 class Examination:
-    client: Client
-    lab: str | None
+    shards: ShardAccess
     database: str | None
     workload: Workload | None
     thorough: bool
@@ -61,19 +72,31 @@ class Examination:
     _modelled: ModelledWork = field(default_factory=ModelledWork)
 
     @property
+    def client(self) -> Client:
+        return self.shards.router
+
+    @property
+    def lab(self) -> str | None:
+        return self.shards.lab.name if self.shards.lab else None
+
+    @property
     def _scan_seconds(self) -> float:
         return SCAN_SECONDS if self.thorough else SAMPLE_SECONDS
 
     def run(self) -> ClusterDiagnosis:
-        version, attempts = self.client.server_info()["version"], self._attempts
+        attempts = self._attempts
+        # After 8.0, even the version takes a login.
+        version = Attempts().make(lambda: self.client.server_info()["version"], []) or "unknown"
         if catalog := attempts.make(partial(read_catalog, self.client, self.database), KINDS):
             self._examine(catalog)
         else:
             self._without_catalog()
         faults = sorted(
-            attempts.faults, key=lambda each: (_SEVERITIES.index(each.severity), KINDS.index(each.kind))
+            attempts.faults, key=lambda fault: (_SEVERITIES.index(fault.severity), KINDS.index(fault.kind))
         )
-        doubtful = {each.kind for each in faults} | {each.kind for each in attempts.not_checked}
+        if catalog:
+            faults = self._with_new_keys(faults, catalog)
+        doubtful = {fault.kind for fault in faults} | {skipped.kind for skipped in attempts.not_checked}
         return ClusterDiagnosis(
             findings=faults,
             not_checked=attempts.not_checked,
@@ -110,6 +133,12 @@ class Examination:
             client, self._reachable(catalog, databases, reach), self._sharded, attempts, self.progress
         )
         self._read_sizes(census or {})
+        maps = [collection.map for collection in self._sharded.values()]
+        for shard, probe in shard_probes(catalog, databases, maps).items():
+            if why := reach.why_not({shard}):
+                attempts.skip(["majority-lag"], why)
+            else:
+                attempts.check(majority_faults(client, shard, probe, self.lab), ["majority-lag"], role="read")
         for name, collection in self._sharded.items():
             collection.counters = self._counters.get(name, {})
             collection.census = (census or {}).get(collection.map.sharded.stored_as)
@@ -118,10 +147,13 @@ class Examination:
             self._check_collection(collection)
         attempts.faults += balancing.cluster_switches(catalog, list(self._sharded.values()))
         attempts.check(draining_faults(client, catalog, self.lab), ["draining-stuck"])
-        attempts.check(stray_faults(client, catalog, census or {}, self.lab), ["misplaced-documents"])
+        attempts.faults += [*resharding_faults(catalog), *unused_disk_faults(catalog, census or {})]
+        for stored in stray_suspects(catalog, census or {}):
+            faults = stray_faults(self.shards, stored, (census or {})[stored])
+            attempts.check(faults, ["misplaced-documents"], users_name(stored))
         if not missing:
             for database in databases:
-                faults = metadata_faults(client, database, self.lab)
+                faults = metadata_faults(client, catalog, database, census or {}, list(attempts.faults))
                 attempts.check(faults, ["metadata"], f"{database}.*", role="clusterManager")
             # A collection whose chunks could not be read would pass for an unsharded one.
             if len(self._sharded) == len(catalog.sharded):
@@ -134,7 +166,7 @@ class Examination:
         if self.database and not attempts.faults:
             for name in Attempts().make(partial(collections_of, self.client, self.database), []) or []:
                 if len(Attempts().make(partial(read_counters, self.client, name), []) or ()) > 1:
-                    self._check_duplicates(name)
+                    self._check_duplicates(name, None)
 
     def _read_chunks(self, catalog: ClusterCatalog, moves: dict[str, Moves]) -> None:
         for sharded in catalog.sharded:
@@ -142,14 +174,14 @@ class Examination:
             read = partial(read_chunk_map, self.client, catalog, sharded, own)
             if chunks := self._attempts.make(read, ("balancer-off", *OF_A_COLLECTION), name):
                 self._sharded[name] = ExaminedCollection(
-                    self.client, catalog, chunks, self.lab, self.thorough
+                    self.client, catalog, chunks, self.shards, self.thorough
                 )
 
     def _reachable(
         self, catalog: ClusterCatalog, databases: list[str], reach: Reachability
     ) -> list[Namespace]:
         """The collections, sharded or not, whose shards all answer."""
-        names, sharded = [], {each.namespace for each in catalog.sharded}
+        names, sharded = [], {collection.namespace for collection in catalog.sharded}
         for name, collection in self._sharded.items():
             if why := reach.why_not(collection.map.owners):
                 self._attempts.skip(OF_A_COLLECTION, why, name)
@@ -175,36 +207,38 @@ class Examination:
 
     def _check_collection(self, collection: ExaminedCollection) -> None:
         name, chunks, attempts = collection.namespace, collection.map, self._attempts
+        # Before 9.0, the role `read` does not cover the buckets of a time series.
+        role = "read" if chunks.sharded.stored_as == name else "readAnyDatabase, or find on the buckets"
         if collection.counters:
-            read = partial(sample_keys, self.client, chunks)
-            collection.sample = attempts.make(read, ["jumbo", "rising-key"], name, role="read") or []
-            faults = misplaced_faults(collection)
-            attempts.check(faults, ["misplaced-documents"], name, role="read", seconds=self._scan_seconds)
             attempts.check(index_faults(collection), ["index-differs"], name)
+            read = partial(sample_keys, self.client, chunks)
+            collection.sample = attempts.make(read, ["jumbo", "rising-key"], name, role=role) or []
+            faults = misplaced_faults(collection)
+            attempts.check(faults, ["misplaced-documents"], name, role=role, seconds=self._scan_seconds)
             if (
                 len(chunks.owners) > 1
                 and not chunks.sharded.time_series
                 and collection.key.fields != ("_id",)
             ):
-                self._check_duplicates(name)
-            if not any(each.kind == "rising-key" for each in self._found(collection)):
-                attempts.check(rising_faults(collection, self.workload), ["rising-key"], name, role="read")
-        attempts.check(jumbo_faults(collection), ["jumbo"], name, role="read", seconds=self._scan_seconds)
+                self._check_duplicates(name, chunks)
+            if not any(fault.kind == "rising-key" for fault in self._found(collection)):
+                attempts.check(rising_faults(collection, self.workload), ["rising-key"], name, role=role)
+        attempts.check(jumbo_faults(collection), ["jumbo"], name, role=role, seconds=self._scan_seconds)
         attempts.faults += [*zone_faults(collection), *balancing.collection_switches(collection)]
         if collection.counters:
             attempts.faults += balancing.unevenness(collection, self._found(collection))
 
-    def _check_duplicates(self, name: Namespace) -> None:
-        faults = duplicate_faults(self.client, name, thorough=self.thorough)
+    def _check_duplicates(self, name: Namespace, chunks: ChunkMap | None) -> None:
+        faults = duplicate_faults(self.client, name, chunks, thorough=self.thorough)
         self._attempts.check(faults, ["duplicate-id"], name, role="read", seconds=self._scan_seconds)
 
     def _found(self, collection: ExaminedCollection) -> list[Fault]:
-        return [each for each in self._attempts.faults if each.collection == collection.name]
+        return [fault for fault in self._attempts.faults if fault.collection == collection.name]
 
     def _check_load(self, catalog: ClusterCatalog) -> None:
         attempts = self._attempts
         held = {
-            name: {shard: each.owned_bytes for shard, each in counters.items()}
+            name: {shard: part.owned_bytes for shard, part in counters.items()}
             for name, counters in self._counters.items()
         }
         load = LoadCheck(self.client, catalog, self._sharded, held, list(attempts.faults))
@@ -212,24 +246,59 @@ class Examination:
             modelled = model_work(self.client, self.workload, self._counters, self._sharded, attempts)
             self._modelled = modelled or self._modelled
         attempts.check(load.of_work(self._activity, self._modelled), OF_LOAD)
-        if not any(each.kind == "primary-shard" for each in attempts.faults):
+        if not any(fault.kind == "primary-shard" for fault in attempts.faults):
             attempts.check(load.of_data(), ["primary-shard"])
+        attempts.faults = load.with_small_collections_added_up(attempts.faults)
+
+    def _with_new_keys(self, faults: list[Fault], catalog: ClusterCatalog) -> list[Fault]:
+        """The advisor is asked once for a collection, so that no remedy undoes another."""
+        answers: dict[Namespace, NewKey | None] = {}
+        advised = []
+        for fault in faults:
+            if fault.remedy != NEW_KEY or fault.collection is None:
+                advised.append(fault)
+                continue
+            name = Namespace(*fault.collection.split(".", 1))
+            if name in catalog.copies:
+                advised.append(replace(fault, remedy="Wait for the resharding that is under way."))
+                continue
+            if name not in answers and len(answers) < _MOST_ADVISED:
+                self.progress.say(f"Looking for a better key for {name}")
+                seen = {
+                    other.kind for other in faults if (other.collection, other.remedy) == (str(name), NEW_KEY)
+                }
+                ask = partial(self._ask_advisor, name, len(catalog.receiving), seen)
+                answers[name] = Attempts().make(ask, [], seconds=_ADVICE_SECONDS)
+            held = sum(part.owned_bytes for part in self._counters.get(name, {}).values())
+            chunks = self._sharded[name].map if name in self._sharded else None
+            advised.append(
+                with_new_key(fault, answers.get(name), chunks, is_small=held < catalog.threshold_bytes)
+            )
+        return advised
+
+    def _ask_advisor(self, name: Namespace, shards: int, seen: set[FaultKind]) -> NewKey:
+        try:
+            return advise_key(self.client, name, self.workload, shards, faults=seen)
+        except ShardlabError as error:
+            raise CannotCheck("The advisor cannot judge this collection.") from error
 
     def _limits(self) -> Iterator[str]:
         if self._counters and self._activity.is_idle and self.workload is None:
             yield "It was idle, so a hot shard could not show: --workload can tell."
-        if self.database and any(each.kind in OF_LOAD for each in self._attempts.faults):
+        if self.database and any(fault.kind in OF_LOAD for fault in self._attempts.faults):
             yield f"Each shard's data and work were added up for {self.database} alone."
         if self.workload and self._modelled.work and not self.workload.is_complete:
             yield "The workload may hold only some operations, such as the slow ones."
-        sampled = [each for each in self._sharded.values() if each.sample and not self.thorough]
-        if large := sum(each.documents > READ_WHOLE for each in sampled):
+        sampled = [
+            collection for collection in self._sharded.values() if collection.sample and not self.thorough
+        ]
+        if large := sum(collection.documents > READ_WHOLE for collection in sampled):
             yield (
                 f"It only sampled {counted(large, 'collection')}: without --thorough it can miss duplicates "
                 f"in under {detectable_share(SAMPLE):.1%} of the documents, or a jumbo value with under "
                 f"{SURE_SHARE:.0%}."
             )
-        if probed := sum(not reads_every_range(each) for each in sampled):
+        if probed := sum(not reads_every_range(collection) for collection in sampled):
             yield (
                 f"In {counted(probed, 'collection')} it searched only {RANGES_PROBED} ranges of the key for "
                 "misplaced documents."

@@ -20,13 +20,27 @@ DemoKind = Literal[
     "orphans",
     "below-threshold",
 ]
-FaultKind = Literal["unreachable", DemoKind, "balancing"]
+FaultKind = Literal["unreachable", "majority-lag", DemoKind, "unused-disk", "resharding", "balancing"]
 KINDS: tuple[FaultKind, ...] = get_args(FaultKind)
+
+# The kinds that `repair` cures. The others take another task, such as `reshard`, or a person.
+RepairKind = Literal[
+    "misplaced-documents",
+    "duplicate-id",
+    "metadata",
+    "index-differs",
+    "draining-stuck",
+    "balancer-window",
+    "migrations-off",
+    "jumbo",
+    "primary-shard",
+    "orphans",
+    "unused-disk",
+]
 
 # The checks that cannot be made without a collection's counters.
 OF_LOAD: tuple[FaultKind, ...] = ("hot-shard", "primary-shard")
-OF_A_COLLECTION = tuple(
-    kind
-    for kind in KINDS
-    if kind not in ("unreachable", "metadata", "draining-stuck", "balancer-off", "balancer-window")
+OF_A_COLLECTION: tuple[FaultKind, ...] = (
+    *("misplaced-documents", "duplicate-id", "index-differs", "migrations-off", "zone-pinned", "jumbo"),
+    *("rising-key", *OF_LOAD, "orphans", "below-threshold", "balancing"),
 )

@@ -1,19 +1,27 @@
-"""What `diagnose` returns, and prints with --json."""
+"""What `diagnose` and `repair` return, and print with --json."""
 
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from shardlab.diagnosis.kinds import FaultKind
+from shardlab.diagnosis.kinds import FaultKind, RepairKind
 from shardlab.keys.shard_key import KeyDocument
 from shardlab.sharding.steps.step import SkippedCheck
 
 Severity = Literal["problem", "warning", "note"]
 
 
+class FaultChoice(Struct, frozen=True):
+    """One way to cure a fault, with a cost that only the user can accept."""
+
+    name: str
+    effect: str
+    commands: list[str]
+
+
 class Fault(Struct, frozen=True, kw_only=True):
-    """Each of `commands` is for a POSIX shell, and they are run in order."""
+    """`commands` are safe to run unread, in order, in a POSIX shell. With `choices` there are none."""
 
     kind: FaultKind
     severity: Severity
@@ -25,10 +33,13 @@ class Fault(Struct, frozen=True, kw_only=True):
     cause: str
     remedy: str
     commands: list[str] = []
+    choices: list[FaultChoice] = []
+    allowed: bool = False  # By --allow.
 
 
 class NotChecked(SkippedCheck, frozen=True):
     collections: list[str]  # Empty when the whole check was left out.
+    allowed: bool = False
 
 
 class ChunkRun(Struct, frozen=True):
@@ -65,13 +76,33 @@ class ClusterDiagnosis(Struct, frozen=True, kw_only=True):
 
     @property
     def has_problem(self) -> bool:
-        return any(fault.severity == "problem" for fault in self.findings)
+        return any(fault.severity == "problem" and not fault.allowed for fault in self.findings)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every check was made, but for those that are allowed to be left out."""
+        return all(skipped.allowed for skipped in self.not_checked)
 
     def without_values(self, mask: str) -> "ClusterDiagnosis":
         return replace(
             self,
             findings=[replace(fault, quoted=[mask] if fault.quoted else []) for fault in self.findings],
             collections=[
-                replace(each, runs=[replace(run, min=mask) for run in each.runs]) for each in self.collections
+                replace(spread, runs=[replace(run, min=mask) for run in spread.runs])
+                for spread in self.collections
             ],
         )
+
+
+class RepairResult(Struct, frozen=True, kw_only=True):
+    """In a dry run the steps are those still to take, or `choices` says what must be decided first."""
+
+    kind: RepairKind
+    dry_run: bool
+    changed: bool
+    steps: list[str]
+    choices: list[FaultChoice]
+    counts: dict[str, int]
+    set_aside_in: list[str]  # The collections that hold the copies.
+    notes: list[str]
+    left: list[str]  # What is still wrong.

@@ -23,7 +23,7 @@ def spread_of(
     return CollectionSpread(
         collection=str(name),
         key=sharded.key.document() if sharded else None,
-        bytes={shard: each.owned_bytes for shard, each in held.items()},
+        bytes={shard: counters.owned_bytes for shard, counters in held.items()},
         operations_per_second={shard: round(rate.operations, 1) for shard, rate in rates.items()},
         busy={shard: round(rate.busy, 4) for shard, rate in rates.items()},
         modelled_work={shard: round(share, 4) for shard, share in modelled.items()},
@@ -36,7 +36,7 @@ def _runs(collection: ExaminedCollection) -> list[ChunkRun]:
     chunks = collection.map.chunks
     weights = Counter(row.chunk for row in collection.sample) or Counter(range(len(chunks)))
     total, runs = weights.total(), []
-    for (shard, jumbo), run in groupby(enumerate(chunks), key=lambda each: (each[1].shard, each[1].jumbo)):
+    for (shard, jumbo), run in groupby(enumerate(chunks), key=lambda pair: (pair[1].shard, pair[1].jumbo)):
         places = [place for place, _ in run]
         share = sum(weights[place] for place in places) / total
         runs.append(ChunkRun(shard, len(places), round(share, 4), jumbo, spell(chunks[places[0]].min)))

@@ -4,17 +4,19 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from bson import MinKey
-
 from shardlab.common.connections import Client, Document, Documents, Namespace
 from shardlab.common.wording import size
 from shardlab.diagnosis.attempts import CannotCheck
 from shardlab.diagnosis.reading.catalog import ChunkMap, ClusterCatalog
 from shardlab.diagnosis.reading.counters import Counters, read_census
-from shardlab.diagnosis.reading.sample import SampledKey, stored_documents
-from shardlab.keys.indexes import SIMPLE_COLLATION, Index
+from shardlab.diagnosis.reading.direct import ShardAccess
+from shardlab.diagnosis.reading.indexes import key_index_among, key_range
+from shardlab.diagnosis.reading.records import Records
+from shardlab.diagnosis.reading.sample import SampledKey
+from shardlab.keys.indexes import Index
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
+from shardlab.sharding.duplicate_ids import owned_documents
 from shardlab.sharding.schemas import read_schema
 
 # One shard has too much, of data or of work, when it has this many times another's.
@@ -28,13 +30,14 @@ class ExaminedCollection:
     client: Client
     catalog: ClusterCatalog
     map: ChunkMap
-    lab: str | None  # The lab's name, or None for a cluster given by its connection string.
+    shards: ShardAccess
     thorough: bool
     # Of the shards that own chunks. Empty if they could not be read.
     counters: dict[str, Counters] = field(default_factory=dict)
     # Of every shard that has a part of it, owned or not. None if some shard could not be asked.
     census: dict[str, Counters] | None = None
     sample: list[SampledKey] = field(default_factory=list)
+    lacks_key_index: bool = False
 
     @property
     def name(self) -> str:
@@ -50,7 +53,12 @@ class ExaminedCollection:
 
     @property
     def stored(self) -> Documents:
-        return stored_documents(self.client, self.map)
+        """Not for a time series, whose buckets only `records` reads on every version."""
+        return owned_documents(self.client, self.namespace)
+
+    @property
+    def records(self) -> Records:
+        return Records.of(self.client, self.map.sharded)
 
     @cached_property
     def schema(self) -> CollectionSchema:
@@ -60,25 +68,15 @@ class ExaminedCollection:
 
     @cached_property
     def key_index(self) -> Index:
-        """It may have more fields than the key."""
-        key = self.map.sharded.stored_key
-        listed = map(Index.from_spec, self.stored.list_indexes())
-        if supporting := [index for index in listed if index.supports(key)]:
-            return min(supporting, key=lambda index: len(index.parts))
+        if index := key_index_among(self.records.indexes(), self.map.sharded.stored_key):
+            return index
         raise CannotCheck("The shard key has no index.")
 
     def in_key_order(self, lower: Document, upper: Document) -> Document:
-        """A `find` of the keys between two chunk bounds, on every shard, that reads only the key's index."""
-        sharded, index = self.map.sharded, self.key_index
-        rest = dict.fromkeys(index.fields, MinKey())
-        return {
-            "find": sharded.stored_as.collection,
-            "hint": index.name,
-            "min": rest | sharded.stored(lower),
-            "max": rest | sharded.stored(upper),
-            "projection": {"_id": 0, "found": {"$literal": 1}},
-            "collation": SIMPLE_COLLATION,
-        }
+        """The fields of a `find` of the keys between two chunk bounds, that reads only the key's index."""
+        sharded = self.map.sharded
+        nothing = {"projection": {"_id": 0, "found": {"$literal": 1}}}
+        return key_range(self.key_index, sharded.stored(lower), sharded.stored(upper)) | nothing
 
     def census_now(self) -> dict[str, Counters]:
         name = self.map.sharded.stored_as
@@ -86,18 +84,18 @@ class ExaminedCollection:
 
     @property
     def documents(self) -> int:
-        return sum(each.owned_documents for each in self.counters.values())
+        return sum(held.owned_documents for held in self.counters.values())
 
     @property
     def bytes(self) -> dict[str, int]:
         """For every shard that may be given data."""
-        held = {shard: each.owned_bytes for shard, each in self.counters.items()}
+        held = {shard: counters.owned_bytes for shard, counters in self.counters.items()}
         return {shard: held.get(shard, 0) for shard in self.catalog.receiving}
 
     @property
     def most_documents_in_a_move(self) -> int:
         """The server's limit is a count: twice the chunk size, in documents of the average size."""
-        total = sum(each.owned_bytes for each in self.counters.values())
+        total = sum(held.owned_bytes for held in self.counters.values())
         return 2 * self.map.chunk_bytes * self.documents // max(1, total)
 
     @property

@@ -60,15 +60,15 @@ def watch(
     progress.say(f"Watching the load for {WATCH_SECONDS} s")
     # The key's ends and the shapes only add to other checks, so their failure leaves nothing unchecked.
     optional = Attempts()
-    ends = [optional.make(partial(KeyEnds.read, each), ["rising-key"]) for each in written]
+    ends = [optional.make(partial(KeyEnds.read, collection), ["rising-key"]) for collection in written]
     first, end = read(activity.latest), time.monotonic() + WATCH_SECONDS
     activity.shapes = optional.make(partial(running_shapes, client), []) or {}
     end_interval(first, end)
-    for each in filter(None, ends):
-        optional.check(each.passed(), ["rising-key"])
+    for earlier in filter(None, ends):
+        optional.check(earlier.passed(), ["rising-key"])
     attempts.faults += optional.faults
     return activity
 
 
 def _writes(reading: Reading, name: Namespace) -> int:
-    return sum(each.writes for each in reading.get(name, {}).values())
+    return sum(served.writes for served in reading.get(name, {}).values())

@@ -1,5 +1,7 @@
 """Reading a user's documents: whatever dates they hold, and through a $sample stage."""
 
+from typing import Any
+
 from bson.codec_options import DatetimeConversion
 from pymongo.errors import OperationFailure
 
@@ -9,13 +11,13 @@ from shardlab.keys.indexes import SIMPLE_COLLATION
 _GAVE_UP = 28799  # $sample's random cursor met too many duplicates; another try usually works.
 
 
-def sampled(documents: Documents, pipeline: list[Document], tries: int = 5) -> list[Document]:
+def sampled(documents: Documents, pipeline: list[Document], tries: int = 5, **options: Any) -> list[Document]:
     try:
-        return list(documents.aggregate(pipeline, collation=SIMPLE_COLLATION, allowDiskUse=True))
+        return list(documents.aggregate(pipeline, collation=SIMPLE_COLLATION, allowDiskUse=True, **options))
     except OperationFailure as error:
         if error.code != _GAVE_UP or tries == 1:
             raise
-    return sampled(documents, pipeline, tries - 1)
+    return sampled(documents, pipeline, tries - 1, **options)
 
 
 def with_any_date(documents: Documents) -> Documents:

@@ -12,7 +12,7 @@ from shardlab.diagnosis.kinds import DemoKind
 if TYPE_CHECKING:
     from shardlab.topology.spec import ClusterSettings
 
-PROBLEM_FOUND = 3
+PROBLEM_FOUND, NOT_ALL_CHECKED = 3, 4
 
 
 @command
@@ -21,6 +21,12 @@ def diagnose(
     database: Annotated[str | None, "Check only this database's collections"] = None,
     workload: Annotated[list[Path], "A server log, a profile or $queryStats, to model the load; repeatable"],
     thorough: Annotated[bool, "Scan every document, where it would otherwise take a sample"] = False,
+    allow: Annotated[
+        list[str], "Accept a finding, or a check that cannot be made, as KIND or KIND:DB.COLL; repeatable"
+    ],
+    shard_uri: Annotated[
+        list[str], "A shard's own connection string, to count documents that mongos hides; repeatable"
+    ],
     demo: Annotated[DemoKind | None, "First make this fault in the lab", INSTEAD_OF_URI] = None,
     report: Annotated[Path | None, "Also write the result as one HTML page", WRITTEN] = None,
     show_values: Annotated[bool, "Leave values from the data in the HTML page"] = False,
@@ -30,7 +36,7 @@ def diagnose(
 ) -> None:
     """Find why a sharded cluster is uneven, and print the commands that cure it.
 
-    Only reads, through mongos, and says which checks it could not make. Exits 3 if it finds a problem.
+    Only reads. Exits 3 if it finds a problem, and else 4 if it could not make a check.
     """
     from shardlab.common.output_files import REPORT
     from shardlab.diagnosis import diagnosing
@@ -44,6 +50,8 @@ def diagnose(
         database=database,
         workload=workload,
         thorough=thorough,
+        allow=allow,
+        shard_uris=shard_uri,
         demo=demo,
         settings=cast("ClusterSettings", launch.settings()),
         progress=output.progress,
@@ -59,3 +67,5 @@ def diagnose(
         print_findings(result)
     if result.has_problem:
         raise Exit(code=PROBLEM_FOUND)
+    if not result.is_complete:
+        raise Exit(code=NOT_ALL_CHECKED)

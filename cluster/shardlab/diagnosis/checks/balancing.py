@@ -1,5 +1,6 @@
 """Why the balancer has not evened a collection out: it may not, it fails, it need not, or it is at it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
@@ -7,8 +8,8 @@ from shardlab.common.connections import Document
 from shardlab.common.hints import hint
 from shardlab.common.wording import counted, size
 from shardlab.diagnosis.reading.catalog import ClusterCatalog
+from shardlab.diagnosis.remedies import following, repair_command
 from shardlab.diagnosis.results import Fault, Severity
-from shardlab.diagnosis.scripts import script
 from shardlab.diagnosis.subject import ExaminedCollection
 from shardlab.sharding.balancer import MB, THRESHOLD_IN_CHUNKS
 
@@ -44,8 +45,14 @@ def pending_moves(collection: ExaminedCollection) -> str | None:
 
 
 def cluster_switches(catalog: ClusterCatalog, collections: Sequence[ExaminedCollection]) -> Iterator[Fault]:
-    waiting = [each for each in collections if each.map.sharded.balanced_by_balancer and pending_moves(each)]
-    waits = " ".join(f"{each.name} waits for it: {pending_moves(each)}" for each in waiting[:3])
+    waiting = [
+        collection
+        for collection in collections
+        if collection.map.sharded.balanced_by_balancer and pending_moves(collection)
+    ]
+    waits = " ".join(
+        f"{collection.name} waits for it: {pending_moves(collection)}" for collection in waiting[:3]
+    )
     waits = waits or "No collection is seen to wait for it now."
     then = [hint("balancer wait")] if waiting else []
     if not catalog.balancer.enabled:
@@ -61,15 +68,16 @@ def cluster_switches(catalog: ClusterCatalog, collections: Sequence[ExaminedColl
         # A window that has let chunks move in the last day does what it was set for.
         severity: Severity = "note"
         if waiting:
-            severity = "warning" if any(each.map.moves.last_success for each in collections) else "problem"
-        unset = {"$unset": {"activeWindow": "", "activeWindowDOW": ""}}
+            has_moved = any(collection.map.moves.last_success for collection in collections)
+            severity = "warning" if has_moved else "problem"
         yield Fault(
             kind="balancer-window",
             severity=severity,
-            evidence=f"Its window is {_spelled(catalog.windows)}, and it is {catalog.now:%H:%M} UTC. {waits}",
+            evidence=f"Its window is {spelled_windows(catalog.windows)}, and it is "
+            f"{catalog.now:%H:%M} UTC. {waits}",
             cause="The balancer may run only in its window, which is shut if the config servers keep UTC.",
             remedy="Wait for the window. If it is too short for the data that arrives, widen or remove it.",
-            commands=[script(f"client.config.settings.update_one({{'_id': 'balancer'}}, {unset!r})"), *then],
+            commands=[repair_command("balancer-window"), *then] if severity == "problem" else [],
         )
 
 
@@ -79,20 +87,23 @@ def window_is_shut(catalog: ClusterCatalog) -> bool:
 
 def _is_open(window: Document, now: datetime) -> bool:
     def minutes(text: object) -> int:
-        hour, _, minute = str(text).partition(":")
+        # The server reads two numbers and ignores the rest, such as seconds.
+        hour, minute = re.findall(r"^\s*(\d+):\s*(\d+)", str(text))[0]
         return 60 * int(hour) + int(minute)
 
     try:
         start, stop, time = minutes(window["start"]), minutes(window["stop"]), 60 * now.hour + now.minute
-    except (KeyError, TypeError, ValueError):
+    except (LookupError, TypeError):
         return False  # The balancer does not run with settings that it cannot read.
     began = now - timedelta(days=1) if time <= stop < start else now
     inside = start <= time <= stop if start <= stop else time >= start or time <= stop
     return inside and window.get("day", f"{began:%A}") == f"{began:%A}"
 
 
-def _spelled(windows: list[Document]) -> str:
-    return ", ".join(f"{each.get('day', 'daily')} {each.get('start')}–{each.get('stop')}" for each in windows)
+def spelled_windows(windows: list[Document]) -> str:
+    return ", ".join(
+        f"{window.get('day', 'daily')} {window.get('start')}–{window.get('stop')}" for window in windows
+    )
 
 
 def collection_switches(collection: ExaminedCollection) -> Iterator[Fault]:
@@ -100,7 +111,22 @@ def collection_switches(collection: ExaminedCollection) -> Iterator[Fault]:
     severity: Severity = "problem" if pending else "warning"
     waits = pending or "It is not seen to need a move now."
     then = [hint("balancer wait", collection=collection.name)] if pending else []
-    if not sharded.balanced_by_balancer:
+    if not sharded.balanced_by_balancer and collection.lacks_key_index:
+        yield Fault(
+            kind="balancer-off",
+            severity=severity,
+            collection=collection.name,
+            evidence=f"The collection is marked noBalance, and its shard key has no index. {waits}",
+            cause="The server turns balancing off for a collection whose key has no index, also after "
+            "someone has turned it on.",
+            remedy="Build the index first, and then turn it on.",
+            commands=[
+                repair_command("index-differs", collection=collection.name),
+                hint("balancer on", collection=collection.name),
+                *then,
+            ],
+        )
+    elif not sharded.balanced_by_balancer:
         yield Fault(
             kind="balancer-off",
             severity=severity,
@@ -110,11 +136,7 @@ def collection_switches(collection: ExaminedCollection) -> Iterator[Fault]:
             remedy="Turn it on, unless its chunks are placed by hand.",
             commands=[hint("balancer on", collection=collection.name), *then],
         )
-    flags = collection.catalog.forbidding.get(str(sharded.stored_as), [])
-    if "permitMigrations" in flags:
-        allow = (
-            f"client.admin.command('setAllowMigrations', {str(sharded.stored_as)!r}, allowMigrations=True)"
-        )
+    if not sharded.may_migrate:
         yield Fault(
             kind="migrations-off",
             severity=severity,
@@ -122,9 +144,9 @@ def collection_switches(collection: ExaminedCollection) -> Iterator[Fault]:
             evidence=f"The collection is marked permitMigrations: false. {waits}",
             cause="setAllowMigrations forbade its migrations, so no chunk moves, even by hand.",
             remedy="Allow them again, unless a tool such as mongosync still needs them off.",
-            commands=[script(allow), *then],
+            commands=[repair_command("migrations-off", collection=collection.name), *then],
         )
-    elif flags:
+    elif sharded.forbidding_flags and collection.namespace not in collection.catalog.copies:
         yield Fault(
             kind="migrations-off",
             severity="warning",
@@ -138,6 +160,8 @@ def collection_switches(collection: ExaminedCollection) -> Iterator[Fault]:
 def unevenness(collection: ExaminedCollection, found: Sequence[Fault]) -> Iterator[Fault]:
     """`found` are the collection's other faults, which may already explain it."""
     catalog, kinds = collection.catalog, {fault.kind for fault in found}
+    if collection.namespace in catalog.copies:
+        return
     if not (pending := pending_moves(collection)):
         below = collection.is_uneven and collection.gap < collection.map.threshold_bytes
         if below and not kinds & {"jumbo", "zone-pinned"}:
@@ -145,7 +169,7 @@ def unevenness(collection: ExaminedCollection, found: Sequence[Fault]) -> Iterat
     elif catalog.balancer.enabled and not window_is_shut(catalog):
         if kinds & {"jumbo", "balancer-off", "migrations-off"}:
             return
-        failures = [each for each in collection.map.moves.failures if catalog.now - each["time"] < _RECENT]
+        failures = [move for move in collection.map.moves.failures if catalog.now - move["time"] < _RECENT]
         if len(failures) >= _KEEPS_FAILING:
             yield _failing(collection, pending, failures, found)
         elif collection.is_uneven or not collection.map.moves.last_success:  # Keeping up is its daily work.
@@ -160,7 +184,7 @@ def _failing(
     causes = (fault for kind in _REFUSALS for fault in found if fault.kind == kind)
     # An index finding names only the first of its shards.
     known = next(
-        (each for each in causes if each.kind == "index-differs" or each.shard in (None, last.get("to"))),
+        (fault for fault in causes if fault.kind == "index-differs" or fault.shard in (None, last.get("to"))),
         None,
     )
     cause = _REFUSALS[known.kind] if known else "The shards give up each move"
@@ -169,7 +193,7 @@ def _failing(
         if known
         else 'Search the logs of both shards for "migrat" to see why.'
     )
-    return Fault(
+    failing = Fault(
         kind="migrations-off",
         severity="problem",
         collection=collection.name,
@@ -179,14 +203,16 @@ def _failing(
         quoted=[error] if error else [],
         cause=f"{cause}, so the balancer's moves keep failing.",
         remedy=f"{remedy} The balancer then tries again by itself.",
-        commands=[*(known.commands if known else ()), hint("balancer wait", collection=collection.name)],
     )
+    return following(failing, known, hint("balancer wait", collection=collection.name)) if known else failing
 
 
 def _at_work(collection: ExaminedCollection, pending: str) -> Fault:
     last, windows = collection.map.moves.last_success, collection.catalog.windows
     moved = f"A chunk last moved at {last:%H:%M} UTC." if last else "No chunk has moved in the last day."
-    window = f" Its window is {_spelled(windows)}, by the config servers' own clock." if windows else ""
+    window = (
+        f" Its window is {spelled_windows(windows)}, by the config servers' own clock." if windows else ""
+    )
     return Fault(
         kind="balancing",
         severity="note",
@@ -203,7 +229,8 @@ def _below_threshold(collection: ExaminedCollection) -> Fault:
     smaller = max(1, sum(collection.bytes.values()) // len(collection.bytes) // _CHUNKS_PER_SHARD // MB)
     if len(collection.map.owners) == 1 and not collection.map.pinned:
         remedy += " To spread it now, which holds up its writes meanwhile:"
-        commands = [hint("shard", collection=name, key=collection.key, presplit=True)]
+        unique = {"unique": True} if collection.map.sharded.unique else {}
+        commands = [hint("shard", collection=name, key=collection.key.spelled(), **unique, presplit=True)]
     elif collection.gap >= THRESHOLD_IN_CHUNKS * smaller * MB:
         remedy += " To have the balancer act now, give it smaller chunks:"
         commands = [

@@ -7,16 +7,14 @@ from typing import Any, NamedTuple
 
 from shardlab.common.connections import Document
 from shardlab.common.extended_json import spell
-from shardlab.common.hints import hint
 from shardlab.common.wording import counted, size
-from shardlab.diagnosis.reading.catalog import Place, place_of_values
+from shardlab.diagnosis.reading.catalog import Place, place_of
 from shardlab.diagnosis.reading.sample import KEY_SAMPLE
+from shardlab.diagnosis.remedies import NEW_KEY, repair_command
 from shardlab.diagnosis.results import Fault
-from shardlab.diagnosis.scripts import script
 from shardlab.diagnosis.subject import ExaminedCollection
 from shardlab.keys.fields import field_value
 from shardlab.keys.indexes import SIMPLE_COLLATION
-from shardlab.keys.order import hashed
 from shardlab.keys.shard_key import ShardKey, key_expression
 
 _CANDIDATES = 3
@@ -70,18 +68,15 @@ def _too_large(collection: ExaminedCollection, sampled: Counter[Place], most: in
     proposed = [
         _Value(values[place], place) for place, seen in sampled.most_common(_CANDIDATES) if seen >= likely
     ]
-    proposed += _first_in_flagged(collection)
+    if not collection.lacks_key_index:
+        proposed += _first_in_flagged(collection)
     if collection.thorough:
         proposed += _counted_in_full(collection, most)
+    key, distinct = collection.map.sharded.stored_key, {value.place: value for value in proposed}
     return [
         value
-        for value in {each.place: each for each in proposed}.values()
-        if collection.stored.count_documents(
-            _filter(collection.map.sharded.stored_key, value.values),
-            limit=most + 1,
-            collation=SIMPLE_COLLATION,
-        )
-        > most
+        for value in distinct.values()
+        if collection.records.count(_filter(key, value.values), most + 1, collation=SIMPLE_COLLATION) > most
     ]
 
 
@@ -91,7 +86,7 @@ def _first_in_flagged(collection: ExaminedCollection) -> Iterator[_Value]:
     for chunk in [chunk for chunk in collection.map.chunks if chunk.jumbo][:_CANDIDATES]:
         query = collection.in_key_order(chunk.min, chunk.max) | {"limit": 1}
         query["projection"] = dict.fromkeys(sharded.stored_key.fields, 1)
-        for document in collection.stored.database.command(query)["cursor"]["firstBatch"]:
+        for document in collection.records.find(**query):
             yield _value(
                 sharded.stored_key, [field_value(document, name) for name in sharded.stored_key.fields]
             )
@@ -112,15 +107,12 @@ def _counted_in_full(collection: ExaminedCollection, most: int) -> Iterator[_Val
         {"$sort": {"count": -1}},
         {"$limit": _CANDIDATES},
     ]
-    for row in collection.stored.aggregate(pipeline, collation=SIMPLE_COLLATION, allowDiskUse=True):
+    for row in collection.records.aggregate(pipeline, collation=SIMPLE_COLLATION):
         yield _value(key, row["values"]["all"])
 
 
 def _value(key: ShardKey, values: list[Any]) -> _Value:
-    parts = zip(key.parts, values, strict=True)
-    return _Value(
-        values, place_of_values(hashed(each) if kind == "hashed" else each for (_, kind), each in parts)
-    )
+    return _Value(values, place_of(key, values))
 
 
 def _filter(key: ShardKey, values: list[Any]) -> Document:
@@ -142,50 +134,20 @@ def _fault(
     is_problem: bool = True,
     shard: str | None = None,
 ) -> Fault:
-    chunks, finer = collection.map, _finer_key(collection)
-    remedy, commands = "No field can be added to this key, so it takes a new one: see `plan`.", []
-    if finer:
-        remedy = (
-            f"Refine the key to {finer}, which builds an index. Queries stay targeted, "
-            "and the value can split."
-        )
-        commands = [
-            hint("refine", collection=collection.name, key=finer),
-            hint("balancer wait", collection=collection.name),
-        ]
+    chunks = collection.map
     return Fault(
         kind="jumbo",
         severity="problem" if is_problem else "warning",
         collection=collection.name,
         shard=shard or chunks.chunks[chunks.chunk_at(large[0].place)].shard,
         evidence=evidence,
-        quoted=[spell(dict(zip(collection.key.fields, each.values, strict=True))) for each in large],
+        quoted=[spell(dict(zip(collection.key.fields, value.values, strict=True))) for value in large],
         cause=f"Documents with one value of {collection.key} must share a chunk, so they stay on one shard.",
-        remedy=remedy,
-        commands=commands,
+        remedy=NEW_KEY,
     )
 
 
-def _finer_key(collection: ExaminedCollection) -> ShardKey | None:
-    """Every unique index must still start with the key, so its next field may be the only choice."""
-    key, schema = collection.key, collection.schema
-    binding = schema.binding_indexes
-    added = binding[0].fields[len(key.fields) :] if binding else (schema.time_field or "_id",)
-    parts = (*key.parts, *((name, 1) for name in added if name not in key.fields))
-    choices = [ShardKey(parts[:length]) for length in range(len(parts), len(key.parts), -1)]
-    if added == ("_id",) and choices and not key.hashed_field:
-        # Ranged, an ObjectId would send all of the value's new documents to its last chunk.
-        choices.insert(0, ShardKey((*key.parts, ("_id", "hashed"))))
-    return next((finer for finer in choices if not schema.obstacles(finer)), None)
-
-
 def _stale_flags(collection: ExaminedCollection, flags: str) -> Fault:
-    stored = str(collection.map.sharded.stored_as)
-    clear = f"""
-        uuid = client.config.collections.find_one({{'_id': {stored!r}}})['uuid']
-        for chunk in list(client.config.chunks.find({{'uuid': uuid, 'jumbo': True}})):
-            client.admin.command('clearJumboFlag', {stored!r}, bounds=[chunk['min'], chunk['max']])
-    """
     return Fault(
         kind="jumbo",
         severity="problem" if collection.is_uneven else "warning",
@@ -194,5 +156,5 @@ def _stale_flags(collection: ExaminedCollection, flags: str) -> Fault:
         evidence=f"{flags}, but no value was found that is too large now.",
         cause="The flag stays after a chunk has shrunk, and the balancer never moves a flagged chunk.",
         remedy="Clear the flags. The server sets one again if it still cannot move the chunk.",
-        commands=[script(clear)],
+        commands=[repair_command("jumbo", collection=collection.name)],
     )

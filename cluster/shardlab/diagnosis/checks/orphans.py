@@ -4,17 +4,13 @@ from collections.abc import Iterator
 
 from shardlab.common.wording import counted
 from shardlab.diagnosis.reading.counters import read_counters
+from shardlab.diagnosis.remedies import repair_command
 from shardlab.diagnosis.results import Fault
-from shardlab.diagnosis.scripts import NEEDS_SHARD_URI, connect_to_shard, script
 from shardlab.diagnosis.subject import ExaminedCollection
 
 # Fresh orphans are in order. They get a note only after a move by hand, and if they are enough to puzzle
 # someone who then counts.
 _NOTICEABLE = 0.1
-_HOLD_ELECTION = """
-    alone = len(shard.admin.command('hello')['hosts']) == 1
-    shard.admin.command('replSetStepDown', 1 if alone else 60, force=alone)
-"""
 
 
 def orphan_faults(collection: ExaminedCollection) -> Iterator[Fault]:
@@ -28,6 +24,7 @@ def orphan_faults(collection: ExaminedCollection) -> Iterator[Fault]:
 
 
 def _waiting(collection: ExaminedCollection, shard: str, orphans: int) -> Fault:
+    is_lab = collection.shards.lab is not None
     minutes = collection.catalog.orphan_delay.seconds // 60
     return Fault(
         kind="orphans",
@@ -37,8 +34,8 @@ def _waiting(collection: ExaminedCollection, shard: str, orphans: int) -> Fault:
         evidence=f"{shard} has {counted(orphans, 'orphan')}. They take disk and swell estimated counts.",
         cause="A shard keeps its copy of a moved chunk for a while, for queries that still read it.",
         remedy=f"Nothing is broken: by default their deletion starts {minutes} minutes after the move."
-        + (" In the lab, to delete them now:" if collection.lab else ""),
-        commands=_delete_in_lab(collection.lab, shard) if collection.lab else [],
+        + (" In the lab, to delete them now:" if is_lab else ""),
+        commands=[repair_command("orphans", collection=collection.name, shard=shard)] if is_lab else [],
     )
 
 
@@ -52,7 +49,6 @@ def _overdue(collection: ExaminedCollection, shard: str, overdue: int) -> Fault 
     )
     if shard not in now or now[shard].orphans != was:
         return None
-    lab = collection.lab
     return Fault(
         kind="orphans",
         severity="problem" if overdue >= _NOTICEABLE * collection.documents else "warning",
@@ -62,19 +58,7 @@ def _overdue(collection: ExaminedCollection, shard: str, overdue: int) -> Fault 
         "are not getting fewer.",
         cause="The shard is not deleting what migrations left: an old cursor holds it up, it is busy with "
         "another collection's, or it is set to wait longer or not to delete.",
-        remedy="On the shard, check orphanCleanupDelaySecs and disableResumableRangeDeleter. Then hold an "
-        "election there, which ends old cursors and schedules the deletions again. It holds up writes for "
-        "some seconds." + ("" if lab else NEEDS_SHARD_URI),
-        commands=_delete_in_lab(lab, shard)
-        if lab
-        else [script(connect_to_shard(shard, None), _HOLD_ELECTION)],
+        remedy="`repair` checks the shard's settings and holds an election there, which ends old cursors and "
+        "schedules the deletions again. It holds up writes for some seconds.",
+        commands=[repair_command("orphans", collection=collection.name, shard=shard)],
     )
-
-
-def _delete_in_lab(lab: str, shard: str) -> list[str]:
-    delete = f"""
-        from shardlab import Cluster
-        from shardlab.lifecycle.scaling import delete_orphans_now
-        delete_orphans_now(Cluster.attach({lab!r}).state, {shard!r})
-    """
-    return [script(delete)]

@@ -9,14 +9,13 @@ from typing import Any
 
 from shardlab.advisor.inputs.arrival import spans_a_history
 from shardlab.common.connections import Document
-from shardlab.common.hints import hint
+from shardlab.diagnosis.remedies import NEW_KEY
 from shardlab.diagnosis.results import Fault, Severity
 from shardlab.diagnosis.subject import ExaminedCollection
 from shardlab.keys.fields import field_value
 from shardlab.keys.indexes import SIMPLE_COLLATION
 from shardlab.keys.order import sort_key
 from shardlab.keys.profile import Trend, trend, trend_of_pairs
-from shardlab.keys.shard_key import ShardKey
 from shardlab.keys.times import moment
 from shardlab.workload.operation import Workload
 
@@ -40,32 +39,36 @@ class KeyEnds:
         fields, ends = collection.map.sharded.stored_key.fields, {}
         directions: dict[Trend, int] = {"rises": -1, "falls": 1}
         for direction, order in directions.items():
-            query = collection.stored.find({}, fields, collation=SIMPLE_COLLATION).hint(
-                collection.key_index.name
-            )
-            for last in query.sort([(name, order) for name in fields]).limit(1):
+            for last in collection.records.find(
+                projection=dict.fromkeys(fields, 1),
+                sort=dict.fromkeys(fields, order),
+                hint=collection.key_index.name,
+                collation=SIMPLE_COLLATION,
+                limit=1,
+            ):
                 ends[direction] = [field_value(last, name) for name in fields]
-        return cls(collection, collection.stored.estimated_document_count(), ends)
+        return cls(collection, _estimated(collection), ends)
 
     def passed(self) -> Iterator[Fault]:
-        stored, fields = self.collection.stored, self.collection.map.sharded.stored_key.fields
-        added = min(_MOST_COUNTED, stored.estimated_document_count() - self.documents)
+        records, fields = self.collection.records, self.collection.map.sharded.stored_key.fields
+        added = min(_MOST_COUNTED, _estimated(self.collection) - self.documents)
         for direction, end in self.ends.items() if added >= ENOUGH else ():
             for at, name in enumerate(fields):
                 beyond: Document = {
                     field: {"$eq": value} for field, value in zip(fields[:at], end, strict=False)
                 }
                 beyond[name] = {"$gt" if direction == "rises" else "$lt": end[at]}
-                if (
-                    stored.count_documents(beyond, limit=added, collation=SIMPLE_COLLATION)
-                    >= _NEARLY_ALL * added
-                ):
+                if records.count(beyond, added, collation=SIMPLE_COLLATION) >= _NEARLY_ALL * added:
                     evidence = (
                         f"Of {added:,} documents that came while it was watched, "
                         "nearly all passed the end of the key."
                     )
                     yield _fault(self.collection, at, direction, evidence, "problem")
                     return
+
+
+def _estimated(collection: ExaminedCollection) -> int:
+    return int(collection.records.command("count")["n"])
 
 
 def rising_faults(collection: ExaminedCollection, workload: Workload | None) -> Iterator[Fault]:
@@ -110,7 +113,7 @@ def _inserted(name: str, field: str, workload: Workload) -> list[Any]:
     """The field's values in order of arrival, where the workload has the documents."""
     shapes = (shape for shape in workload.shapes if (shape.collection, shape.kind) == (name, "insert"))
     examples = next((shape.examples for shape in shapes if shape.has_values), [])
-    values = (field_value(each.document or {}, field) for each in examples)
+    values = (field_value(example.document or {}, field) for example in examples)
     return [sort_key(value) for value in values if value is not None]
 
 
@@ -137,7 +140,7 @@ def _by_storage(collection: ExaminedCollection, at: int) -> Trend | None:
     rows = {sort_key(row.id): row for row in collection.sample}
     wanted = {"_id": {"$in": [row.id for row in rows.values()]}}
     chunks: dict[int, list[tuple[int, Any]]] = {}
-    for stored in collection.stored.find(wanted, {"_id": 1}, show_record_id=True):
+    for stored in collection.records.find(filter=wanted, projection={"_id": 1}, showRecordId=True):
         # A clustered collection is stored in the order of _id, and has no number.
         if isinstance(stored["$recordId"], int) and (row := rows.get(sort_key(stored["_id"]))):
             chunks.setdefault(row.chunk, []).append((stored["$recordId"], row.place[at]))
@@ -149,7 +152,6 @@ def _fault(
 ) -> Fault:
     chunks, field = collection.map, collection.key.fields[at]
     ends = [row.chunk for row in collection.sample] or [0, len(chunks.chunks) - 1]
-    remedy, commands = hashing_remedy(collection, at)
     return Fault(
         kind="rising-key",
         severity=severity,
@@ -158,20 +160,5 @@ def _fault(
         evidence=f"The key is {collection.key}. {evidence}",
         cause=f"{field} {direction} as documents arrive, so new ones all go to the chunk at one end, and "
         "one shard takes every insert however even the data looks.",
-        remedy=remedy,
-        commands=commands,
-    )
-
-
-def hashing_remedy(collection: ExaminedCollection, at: int) -> tuple[str, list[str]]:
-    """Resharding to the same key with one field hashed, where MongoDB allows that."""
-    fields = collection.key.fields[: at + 1]
-    key = ShardKey((*((name, 1) for name in fields[:-1]), (fields[-1], "hashed")))
-    advice = "`plan` with your workload finds the best key."
-    if collection.map.pinned or collection.map.sharded.time_series or collection.schema.obstacles(key):
-        return f"It takes a key that starts with a field of many values in no order. {advice}", []
-    return (
-        f"Reshard to {key}. That copies the collection, and sends queries for a range of {fields[-1]} to "
-        f"every shard. {advice}",
-        [hint("reshard", collection=collection.name, key=key)],
+        remedy=NEW_KEY,
     )

@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 
 from shardlab.common.hints import hint
+from shardlab.common.wording import counted
+from shardlab.diagnosis.remedies import zone_choices
 from shardlab.diagnosis.results import Fault, Severity
 from shardlab.diagnosis.subject import ExaminedCollection
 
 
 def zone_faults(collection: ExaminedCollection) -> Iterator[Fault]:
     catalog = collection.catalog
+    wait = [hint("balancer wait", collection=collection.name)]
     with_shards = {zone for zones in catalog.zones.values() for zone in zones}
-    for zone in sorted({each.zone for each in collection.map.pinned} - with_shards):
+    for zone in sorted({pinned.zone for pinned in collection.map.pinned} - with_shards):
         yield Fault(
             kind="zone-pinned",
             severity="problem",
@@ -18,7 +21,7 @@ def zone_faults(collection: ExaminedCollection) -> Iterator[Fault]:
             evidence=f"A range is pinned to the zone {zone!r}, and no shard is in that zone.",
             cause="The zone has no shard, so the balancer has nowhere to put that range.",
             remedy="Add a shard that may hold this data to the zone, or else remove the zone.",
-            commands=[hint("zone add", zone=zone, shard=collection.emptiest)],
+            choices=zone_choices(catalog, zone, _data_of(collection, zone), wait),
         )
     if not collection.map.pinned or not collection.is_uneven:
         return
@@ -34,8 +37,6 @@ def zone_faults(collection: ExaminedCollection) -> Iterator[Fault]:
         return
     zone = max(stuck, key=stuck.__getitem__)
     members = catalog.shards_in(zone)
-    outside = [shard for shard in held if shard not in members]
-    joining = [shard for shard in outside if not catalog.zones[shard]] or [emptiest]
     # Zones are set on purpose, so they are a fault only where they undo the sharding.
     holds_most, is_large = (
         held[fullest] > 0.75 * sum(held.values()),
@@ -52,9 +53,16 @@ def zone_faults(collection: ExaminedCollection) -> Iterator[Fault]:
         evidence=f"{collection.spread} Zones pin {share:.0%} of the "
         f"{'sampled documents' if collection.sample else 'chunks'} on {fullest}.",
         cause=f"The zone {zone!r} has only {', '.join(members)}, so its data may go nowhere else.",
-        remedy="Add shards to the zone. If it keeps data in one country, add only shards that are there.",
-        commands=[
-            *(hint("zone add", zone=zone, shard=shard) for shard in joining),
-            hint("balancer wait", collection=collection.name),
-        ],
+        remedy="Add a shard that may hold this data to the zone. If the zone keeps data in one country, "
+        "that may have to be a new shard.",
+        choices=zone_choices(catalog, zone, f"a part of {_data_of(collection, zone)}", wait),
     )
+
+
+def _data_of(collection: ExaminedCollection, zone: str) -> str:
+    if not collection.sample:
+        return "the zone's documents"
+    share = sum(collection.map.zone_at(row.place) == zone for row in collection.sample) / len(
+        collection.sample
+    )
+    return f"the zone's {counted(round(share * collection.documents), 'document')} or so"

@@ -2,14 +2,17 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from shardlab.common.connections import Client, Document, Namespace
-from shardlab.keys.order import sort_key
+from shardlab.diagnosis.reading.records import users_name
+from shardlab.keys.fields import field_value
+from shardlab.keys.order import hashed, sort_key
+from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.balancer import MB, THRESHOLD_IN_CHUNKS, BalancerState, balancer_state
 from shardlab.sharding.catalog import (
     COPY_UNDER_WAY,
@@ -19,7 +22,8 @@ from shardlab.sharding.catalog import (
     shard_tags,
     users_sharded,
 )
-from shardlab.sharding.chunks import Chunk, list_chunks, with_any_date
+from shardlab.sharding.chunks import Chunk, chunks_of
+from shardlab.sharding.zones import stored_ranges
 
 Place = tuple[Any, ...]
 
@@ -30,6 +34,12 @@ _TIME_TO_DELETE = timedelta(minutes=15)
 
 def place_of_values(values: Iterable[object]) -> Place:
     return tuple(map(sort_key, values))
+
+
+def place_of(key: ShardKey, values: Iterable[object]) -> Place:
+    """Where a document with these values of the key's fields lies among the chunks' bounds."""
+    parts = zip(key.parts, values, strict=True)
+    return place_of_values(hashed(value) if kind == "hashed" else value for (_, kind), value in parts)
 
 
 class PinnedRange(NamedTuple):
@@ -62,11 +72,16 @@ class ClusterCatalog:
     windows: list[Document]  # Each has `start` and `stop`, and perhaps `day`.
     primaries: dict[str, str]  # By database.
     sharded: list[ShardedCollection]
-    forbidding: dict[str, list[str]]  # By stored name: the flags in config.collections that forbid moves.
+    copies: dict[Namespace, Document]  # The reshardings and moves of collections that are under way.
 
     @property
     def shards(self) -> list[str]:
         return list(self.zones)
+
+    @property
+    def threshold_bytes(self) -> int:
+        """The balancer's own measure of a difference that matters."""
+        return THRESHOLD_IN_CHUNKS * self.balancer.chunk_size_mb * MB
 
     @property
     def orphan_delay(self) -> timedelta:
@@ -76,6 +91,14 @@ class ClusterCatalog:
     def shards_in(self, zone: str | None) -> list[str]:
         """Those that may be given the zone's chunks. Chunks in no zone may go anywhere."""
         return [shard for shard in self.receiving if zone is None or zone in self.zones[shard]]
+
+    def nearest_to(self, shard: str) -> list[str]:
+        """The receiving shards: first this one, and then those whose zones are most like its own."""
+        zones, primaries = set(self.zones[shard]), list(self.primaries.values())
+        return sorted(
+            self.receiving,
+            key=lambda other: (other != shard, len(zones ^ set(self.zones[other])), primaries.count(other)),
+        )
 
 
 @dataclass
@@ -103,8 +126,15 @@ class ChunkMap:
     def chunk_at(self, place: Place) -> int:
         return bisect_right(self.starts, place) - 1
 
+    def owner_of(self, record: Mapping[str, Any]) -> str:
+        return self.chunks[self.chunk_at(self.place_of(record))].shard
+
+    def place_of(self, record: Mapping[str, Any]) -> Place:
+        key = self.sharded.stored_key
+        return place_of(key, [field_value(record, name) for name in key.fields])
+
     def zone_at(self, place: Place) -> str | None:
-        before = bisect_right(self.pinned, place, key=lambda each: each.min)
+        before = bisect_right(self.pinned, place, key=lambda pinned: pinned.min)
         return self.pinned[before - 1].zone if before and place < self.pinned[before - 1].max else None
 
 
@@ -112,10 +142,12 @@ def read_catalog(client: Client, database: str | None) -> ClusterCatalog:
     zones, config = shard_tags(client), client.config
     settings = config.settings.find_one({"_id": "balancer"}) or {}
     daily = [settings["activeWindow"]] if settings.get("activeWindow") else []
-    # A resharding forbids moves while it runs, and allows them again by itself.
-    copied = config.reshardingOperations.distinct("ns", COPY_UNDER_WAY)
-    flags = ("permitMigrations", "allowMigrations")
-    forbidding = config.collections.find({"$or": [{flag: False} for flag in flags], "_id": {"$nin": copied}})
+    copies = {
+        users_name(Namespace(*copy["ns"].split(".", 1))): copy
+        for copy in config.reshardingOperations.find(
+            COPY_UNDER_WAY, ["ns", "state", "provenance", "reshardingKey"]
+        )
+    }
     return ClusterCatalog(
         now=client.admin.command("hello")["localTime"],
         version=server_version(client),
@@ -123,22 +155,23 @@ def read_catalog(client: Client, database: str | None) -> ClusterCatalog:
         receiving=receiving_shards(client),
         balancer=balancer_state(client),
         windows=settings.get("activeWindowDOW") or daily,
-        primaries={each["_id"]: each["primary"] for each in config.databases.find().sort("_id")},
-        sharded=[each for each in users_sharded(client) if database in (None, each.namespace.database)],
-        forbidding={each["_id"]: [flag for flag in flags if each.get(flag) is False] for each in forbidding},
+        primaries={entry["_id"]: entry["primary"] for entry in config.databases.find().sort("_id")},
+        sharded=[
+            sharded for sharded in users_sharded(client) if database in (None, sharded.namespace.database)
+        ],
+        copies={name: copy for name, copy in copies.items() if database in (None, name.database)},
     )
 
 
 def read_chunk_map(
     client: Client, catalog: ClusterCatalog, sharded: ShardedCollection, moves: Moves
 ) -> ChunkMap:
-    tags = with_any_date(client.config.tags).find({"ns": str(sharded.stored_as)}).sort("min")
     pinned = [
         PinnedRange(place_of_values(tag["min"].values()), place_of_values(tag["max"].values()), tag["tag"])
-        for tag in tags
+        for tag in stored_ranges(client, sharded.namespace)
     ]
     chunk_bytes = sharded.chunk_size_bytes or catalog.balancer.chunk_size_mb * MB
-    return ChunkMap(sharded, list_chunks(client, sharded.namespace), pinned, chunk_bytes, moves)
+    return ChunkMap(sharded, chunks_of(client, sharded), pinned, chunk_bytes, moves)
 
 
 def read_moves(client: Client, catalog: ClusterCatalog) -> dict[str, Moves]:
@@ -170,7 +203,7 @@ def read_moves(client: Client, catalog: ClusterCatalog) -> dict[str, Moves]:
                 moves.unfinished += Counter(ends)
             elif entry["what"] == "moveChunk.commit":
                 moves.unfinished -= Counter(ends)
-                at = bisect_right(rounds, entry["time"], key=lambda each: each[0])
+                at = bisect_right(rounds, entry["time"], key=lambda span: span[0])
                 if not at or rounds[at - 1][1] < entry["time"]:
                     moves.by_hand.add(ends[0])
                 counts = details.get("counts", {})
@@ -183,16 +216,23 @@ def _balancer_rounds(client: Client, catalog: ClusterCatalog) -> list[tuple[date
     since = catalog.now - catalog.orphan_delay - _TIME_TO_DELETE
     wanted = {"what": "balancer.round", "time": {"$gte": since}, "details.chunksMoved": {"$gt": 0}}
     rounds = sorted(
-        (each["time"] - timedelta(milliseconds=each["details"]["executionTimeMillis"]), each["time"])
-        for each in client.config.actionlog.find(wanted, ["time", "details.executionTimeMillis"])
+        (entry["time"] - timedelta(milliseconds=entry["details"]["executionTimeMillis"]), entry["time"])
+        for entry in client.config.actionlog.find(wanted, ["time", "details.executionTimeMillis"])
     )
     return (
         [*rounds, (catalog.now - timedelta(seconds=1), datetime.max)] if catalog.balancer.in_round else rounds
     )
 
 
+def is_primary_moving(client: Client, database: str) -> bool:
+    """Then both shards have its unsharded collections, and neither copy is a stray one."""
+    moves = {"ns": database, "what": {"$regex": r"^movePrimary\."}}
+    latest = client.config.changelog.find_one(moves, sort=[("$natural", -1)])
+    return latest is not None and latest["what"].endswith((".start", ".commit"))
+
+
 def collections_of(client: Client, database: str) -> list[Namespace]:
     """Without views, and the server's own."""
     listed = client[database].list_collections(nameOnly=True, authorizedCollections=True)
-    names = (each["name"] for each in listed if each["type"] != "view")
+    names = (entry["name"] for entry in listed if entry["type"] != "view")
     return [Namespace(database, name) for name in sorted(names) if not name.startswith("system.")]

@@ -7,10 +7,14 @@ from typing import NamedTuple
 from pymongo.errors import OperationFailure
 
 from shardlab.common.connections import Client, Document, Namespace
+from shardlab.diagnosis.reading.records import users_name
 
 _NOT_FOUND = 26
 _STORAGE: Document = {"storageStats": {}}
-_SIZES = [f"storageStats.{name}" for name in ("count", "size", "numOrphanDocs", "timeseries")]
+_SIZES = [
+    f"storageStats.{name}"
+    for name in ("count", "size", "numOrphanDocs", "timeseries", "storageSize", "freeStorageSize")
+]
 _NEEDED: Document = {"$project": dict.fromkeys(["ns", "shard", *_SIZES], 1)}
 
 
@@ -27,6 +31,8 @@ class Counters(NamedTuple):
     documents: int  # Orphans too.
     bytes: int
     orphans: int
+    file_bytes: int = 0
+    free_bytes: int = 0  # Inside the file.
 
     @property
     def owned_documents(self) -> int:
@@ -53,9 +59,9 @@ def read_served(client: Client, namespace: Namespace) -> dict[str, Served]:
     return {
         row["shard"]: Served(
             at=row["localTime"],
-            operations=sum(each["ops"] for each in row["latencyStats"].values()),
+            operations=sum(kind["ops"] for kind in row["latencyStats"].values()),
             writes=row["latencyStats"]["writes"]["ops"],
-            seconds=sum(each["latency"] for each in row["latencyStats"].values()) / 1e6,
+            seconds=sum(kind["latency"] for kind in row["latencyStats"].values()) / 1e6,
         )
         for row in _rows(client, namespace, {"$collStats": {"latencyStats": {}}})
     }
@@ -83,7 +89,11 @@ def read_census(client: Client, within: Namespace | str | None) -> Census:
     census: Census = {}
     for row in client.admin.aggregate(pipeline):
         census.setdefault(Namespace(*row["ns"].split(".", 1)), {})[row["shard"]] = _counters(row)
-    return census
+    # Before 9.0, a time series is also listed under the user's name wherever its view is.
+    for stored, counters in list(census.items()):
+        if (view := users_name(stored)) != stored and view in census:
+            census[view] = {shard: held for shard, held in census[view].items() if shard not in counters}
+    return {name: counters for name, counters in census.items() if counters}
 
 
 def _counters(row: Document) -> Counters:
@@ -92,4 +102,6 @@ def _counters(row: Document) -> Counters:
         documents=int(stored.get("count", stored.get("timeseries", {}).get("bucketCount", 0))),
         bytes=int(stored["size"]),
         orphans=max(0, int(stored.get("numOrphanDocs", 0))),
+        file_bytes=int(stored.get("storageSize", 0)),
+        free_bytes=int(stored.get("freeStorageSize", 0)),
     )

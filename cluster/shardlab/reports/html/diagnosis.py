@@ -31,11 +31,11 @@ def write_diagnosis(
     result: ClusterDiagnosis, path: Path, progress: Progress = SILENT, *, show_values: bool = False
 ) -> None:
     result = result if show_values else result.without_values(MASK)
-    worst = result.findings[0].severity if result.findings else None
+    worst = next((fault.severity for fault in result.findings if not fault.allowed), None)
     named = {fault.collection for fault in result.findings}
     collections = sorted(
         result.collections,
-        key=lambda each: (each.collection not in named, each.key is None, -sum(each.bytes.values())),
+        key=lambda spread: (spread.collection not in named, spread.key is None, -sum(spread.bytes.values())),
     )
     write_page(
         "diagnosis.html",
@@ -43,7 +43,7 @@ def write_diagnosis(
         progress,
         result=result,
         headline=headline(result),
-        tone=_TONES[worst] if worst else "plain" if result.not_checked else "good",
+        tone=_TONES[worst] if worst else "good" if result.is_complete else "plain",
         tones=_TONES,
         subject_of=subject_of,
         unchecked=unchecked_lines(result),
@@ -51,18 +51,18 @@ def write_diagnosis(
         collections=collections[:_MOST_COLLECTIONS],
         key_text=ShardKey.parse,
         stripes=_stripes,
-        data=_summed(each.bytes for each in collections),
-        unsharded=_summed(each.bytes for each in collections if each.key is None),
-        busy=_summed(each.busy for each in collections),
-        operations=_summed(each.operations_per_second for each in collections),
-        modelled=_summed(each.modelled_work for each in collections),
+        data=_summed(spread.bytes for spread in collections),
+        unsharded=_summed(spread.bytes for spread in collections if spread.key is None),
+        busy=_summed(spread.busy for spread in collections),
+        operations=_summed(spread.operations_per_second for spread in collections),
+        modelled=_summed(spread.modelled_work for spread in collections),
     )
 
 
 def _summed(amounts: Iterable[Mapping[str, float]]) -> dict[str, float]:
     totals: dict[str, float] = {}
-    for each in amounts:
-        totals |= {shard: totals.get(shard, 0) + amount for shard, amount in each.items()}
+    for by_shard in amounts:
+        totals |= {shard: totals.get(shard, 0) + amount for shard, amount in by_shard.items()}
     return totals
 
 

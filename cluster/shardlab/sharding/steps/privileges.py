@@ -30,7 +30,7 @@ class Privileges:
             for action in step.actions:
                 # The chunks of a time series are those of its buckets.
                 on_buckets = time_series and action in ("splitChunk", "moveChunk")
-                if not self._allows(action, step.namespace, on_buckets=on_buckets):
+                if not self.allows(action, step.namespace, on_buckets=on_buckets):
                     place = (
                         f"the buckets of {step.namespace}" if on_buckets else step.namespace or "the cluster"
                     )
@@ -39,11 +39,11 @@ class Privileges:
                 yield f"This user lacks the privilege enableSharding on the cluster, to {step.what}."
 
     def _may_change_zones(self) -> bool:
-        return self._allows("enableSharding", None) or all(
-            self._allows(action, Namespace("config", name)) for action, name in _CONFIG_WRITES
+        return self.allows("enableSharding", None) or all(
+            self.allows(action, Namespace("config", name)) for action, name in _CONFIG_WRITES
         )
 
-    def _allows(self, action: str, namespace: Namespace | None, *, on_buckets: bool = False) -> bool:
+    def allows(self, action: str, namespace: Namespace | None, *, on_buckets: bool = False) -> bool:
         """No namespace is the cluster."""
         if self.granted is None:
             return True
