@@ -42,7 +42,7 @@ def _seconds(cluster: Cluster, flags: str) -> float:
     """The collection is sharded in every case. With --shard, the operations also pass through the relay."""
     _start_empty(cluster)
     job = Job(
-        words=[sys.executable, "-m", __name__],
+        words=[sys.executable, "-m", __name__, str(OPERATIONS)],
         keys={_ORDERS: _KEY} if "--shard" in flags else {},
         watch=Watch(audit="--audit" in flags, run=uuid.uuid4().hex),
     )
@@ -102,4 +102,4 @@ def _visit(client: Client, number: int) -> None:
 
 
 if __name__ == "__main__":
-    _send(os.environ["MONGODB_URI"], OPERATIONS)
+    _send(os.environ["MONGODB_URI"], int(sys.argv[1]))

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from pathlib import Path
+from typing import get_args
 
 import pytest
 from pymongo import UpdateOne
@@ -21,7 +22,11 @@ from shardlab.common.folders import cache_folder
 from shardlab.harness.spreading import shard_and_spread
 from shardlab.keys.shard_key import ShardKey
 from shardlab.reports.audit import audit_text
-from support import shardlab
+from shardlab.workload.answers.checking import differences_in
+from shardlab.workload.answers.difference import DifferenceKind
+from shardlab.workload.placement import WorstPlacement
+from shardlab.workload.reading import read_workload
+from support import shardlab, succeeds
 
 # Read before pytester moves HOME, and with it the binaries.
 CACHE = cache_folder()
@@ -262,3 +267,12 @@ def test_logging_that_was_off_for_a_while_matters_only_where_failures_come_from_
     shop.client.admin.command("profile", 0, slowms=-1)
     with pytest.raises(ShardlabError, match="a client changed what mongos1 logs"):
         audit.finish()
+
+
+@pytest.mark.slow
+def test_a_recording_of_the_traps_on_a_replica_set_gives_the_same_different_answers(own_home, tmp_path):
+    flags = ["--topology", "replica-set", "--runtime", "native", "--record", tmp_path / "run.jsonl"]
+    succeeds("run", *flags, "--", sys.executable, sharding_traps.__file__, "traps")
+    keys = {f"traps.{name}": ShardKey.parse("tenant") for name in ("accounts", "orders", "watched", "events")}
+    found = differences_in(read_workload([tmp_path / "run.jsonl"]), WorstPlacement(keys))
+    assert {difference.kind for difference in found} == set(get_args(DifferenceKind)) - {"missed"}
