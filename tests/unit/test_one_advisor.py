@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from advisor_support import advised, decided
 from shardlab.advisor.inputs import sample as sampling
 from shardlab.advisor.inputs.goal import GB
-from shardlab.advisor.judging.draft import Draft
 from shardlab.advisor.judging.ranking import SCALE
+from shardlab.advisor.judging.search import Draft
 from shardlab.advisor.model.database import KeyChoice
 from shardlab.advisor.plan.gains import Gains
-from shardlab.advisor.plan.remedies import narrowing
+from shardlab.advisor.plan.problems import narrowing
 from shardlab.advisor.plan.writing import file_of
 from shardlab.harness.work_meter import Spent, speedup_of
 from shardlab.keys.shard_key import ShardKey

@@ -30,7 +30,7 @@ def test_growth_comes_from_inserts_and_upserts_less_deletes():
         *(shape([op("queue", kind)], 500) for kind in ("insert", "delete")),
     ]
     assert projected(data, *shapes) == {"inserted": 0.75, "upserted": 0.25, "queue": 0, "still": 0}
-    assert projected(data, shape([op("inserted", "insert")], 30))["inserted"] == pytest.approx(
+    assert projected(data, shape([op("inserted", "insert")], 20))["inserted"] == pytest.approx(
         0.625, abs=0.01
     )
     assert projected(data, *shapes, size=["1TB", "d.still=512GB"])["inserted"] == 0.37

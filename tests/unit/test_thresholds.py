@@ -148,9 +148,9 @@ PARTICIPANT = costs.SHARDED * (STATEMENT + costs.COMMIT + costs.PREPARE)
     ("modelled", "measured"),
     [
         (read(), 205),
-        (costs.READ - costs.UNLOGGED, 91),
+        (costs.REQUEST - costs.UNLOGGED, 91),
         (read("aggregate") + costs.PLAIN_JOIN, 494),
-        (costs.SHARDED * costs.READ, 513 * 0.59 - 513 * 0.41 / 3),  # A view's detour.
+        (costs.SHARDED * costs.REQUEST, 513 * 0.59 - 513 * 0.41 / 3),  # A view's detour.
         (read(examined=2000), 1318),
         (read(examined=200, keys_examined=200) - read(), 643 - 205),
         # For each document, sharded over unsharded: a list, a mean, and then a count. Of two kinds of key.
@@ -166,10 +166,9 @@ PARTICIPANT = costs.SHARDED * (STATEMENT + costs.COMMIT + costs.PREPARE)
         (written("insert", 20, 7) - written("insert", 20), 1248 - 842),
         # A small difference of large figures, so it takes the mean of two runs.
         (costs.WRITTEN, (842 - 472 + 898 - 532) / 38 - 3 * (1248 - 842 + 1161 - 898) / 160),
-        (costs.IN_TRANSACTION, (1789 - 1291) / 2 - 205),
         (2 * STATEMENT, 1883 - 1291),
         (costs.COMMIT, 2 * 1291 - 1883),
-        (costs.SHARDED * (4 * (costs.WRITE + costs.WITHOUT_KEY) + costs.LONE_WRITE), 5399),
+        (costs.SHARDED * (4 * (costs.REQUEST + costs.WITHOUT_KEY) + costs.LONE_WRITE), 5399),
         (PARTICIPANT, 11476 * 0.492 / 3),
         (costs.SHARDED * costs.PREPARE, 11476 * 0.492 / 3 - 2514 / 1883 * (1291 - 296)),
         (PARTICIPANT + costs.SHARDED * costs.COORDINATE, 11476 * 0.508),

@@ -10,7 +10,7 @@ import pytest
 
 from advisor_support import advised
 from shardlab.advisor.comparison.findings import learn_from
-from shardlab.advisor.comparison.records import KeyRecord, Record
+from shardlab.advisor.comparison.probes import KeyRecord, Record
 from shardlab.advisor.comparison.verdict import judge
 from shardlab.advisor.inputs.expectations import Expectation
 from shardlab.advisor.inputs.experiment import Experiment, Fleet, RealCollection

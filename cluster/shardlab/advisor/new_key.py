@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from shardlab.advisor.inputs.collections import Sampled
+from shardlab.advisor.inputs.collections import LEAST_SAMPLE, Sampled
 from shardlab.advisor.inputs.experiment import workload_of_one
 from shardlab.advisor.inputs.goal import MOST_SHARDS, Goal
 from shardlab.advisor.inputs.sample import sample_of
@@ -20,8 +20,6 @@ from shardlab.sharding.catalog import server_version
 from shardlab.workload.operation import Shape, Workload
 from shardlab.workload.refusals import WRITES_WITHOUT_KEY, Version
 from shardlab.workload.stand_ins import stand_in
-
-_SAMPLE = 5000
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ def advise_key(
     `faults` are the kinds that were seen on the real cluster, which outweighs what the model thinks of the
     present key.
     """
-    source = collection_source(client, namespace, _SAMPLE)
+    source = collection_source(client, namespace, LEAST_SAMPLE)
     name, present, version = str(namespace), source.current_key, server_version(client)
     logged = workload if workload and any(shape.collection == name for shape in workload.shapes) else None
     views = views_in(client, namespace.database) if logged else {}

@@ -10,13 +10,12 @@ from msgspec.structs import replace
 from shardlab.cluster import Cluster
 from shardlab.common.connections import APPLICATION_NAME, Client, Namespace
 from shardlab.harness.running import Job, RunResult, run_child, sharded_for
-from shardlab.harness.work_meter import Spent, WorkMeter, speedup_of, stop_debug_spills
+from shardlab.harness.work_meter import PATIENCE_SECONDS, Spent, WorkMeter, speedup_of, stop_debug_spills
 from shardlab.progress import Progress
 from shardlab.sharding.cut_points import even_cut, shared_cut
 from shardlab.sharding.plan_file import PlanFile
 
 _MOST_ROUNDS = 5
-_PATIENCE_SECONDS = 60  # No further round begins after so long. A long run is steady by itself.
 _SERVERS_OWN = ("admin", "config", "local")
 
 
@@ -30,7 +29,7 @@ def measure_job(job: Job, cluster: Cluster, progress: Progress) -> RunResult:
     rounds: list[tuple[Spent, Spent]] = []
     with ExitStack() as stack:
         client = stack.enter_context(cluster.client(appname=APPLICATION_NAME))
-        meter, deadline = WorkMeter(cluster, stack), time.monotonic() + _PATIENCE_SECONDS
+        meter, deadline = WorkMeter(cluster, stack), time.monotonic() + PATIENCE_SECONDS
         stop_debug_spills(*meter.shards)
         meter.rest()
         try:

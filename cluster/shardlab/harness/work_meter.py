@@ -16,6 +16,7 @@ from shardlab.common.connections import APPLICATION_NAME, Client
 from shardlab.errors import ShardlabError
 
 MEASURED_SHARDS = 4
+PATIENCE_SECONDS = 40  # No round begins later. A figure with a wide range is better than more waiting.
 _STEADY = 0.06  # A speed-up is steady when its range is within this part of it, on each side.
 _REST_SECONDS = 1  # An idle server's own jobs come round about once a second.
 # Gathering these sections of serverStatus would itself show in the figures.

@@ -15,7 +15,7 @@ from shardlab.errors import ShardlabError
 from shardlab.keys.schema import CollectionSchema
 from shardlab.sharding.schemas import create_like
 
-_DUPLICATE_KEY = 11000
+DUPLICATE_KEY = 11000
 
 
 class ScratchCopy:
@@ -41,7 +41,7 @@ class ScratchCopy:
         try:
             self.documents(name).insert_many(documents, ordered=False)  # type: ignore[arg-type]
         except BulkWriteError as error:
-            if any(failure["code"] != _DUPLICATE_KEY for failure in error.details["writeErrors"]):
+            if any(failure["code"] != DUPLICATE_KEY for failure in error.details["writeErrors"]):
                 raise
 
 

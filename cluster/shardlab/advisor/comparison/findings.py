@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from statistics import fmean
 
-from shardlab.advisor.comparison.records import KeyRecord, Record
+from shardlab.advisor.comparison.probes import KeyRecord, Record
 from shardlab.advisor.inputs.examples import examples_for, quoted, title_of
 from shardlab.advisor.inputs.experiment import Experiment
 from shardlab.advisor.judging.advice import Advice

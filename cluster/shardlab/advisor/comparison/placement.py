@@ -10,7 +10,7 @@ import numpy as np
 from bson import MaxKey
 
 from shardlab.advisor.inputs.spellings import ScenarioZone
-from shardlab.advisor.model.chance import busiest_share
+from shardlab.advisor.model.chance import RARE, busiest_share
 from shardlab.advisor.model.layout import KeyOrder
 from shardlab.common.connections import Client, Document, Namespace
 from shardlab.common.waiting import wait_until
@@ -22,11 +22,9 @@ from shardlab.sharding.chunks import Chunk, list_chunks, move_range, split_at
 from shardlab.sharding.scratch import Scratch
 from shardlab.sharding.zones import add_shard_to_zone, pin_range, stored_ranges
 
-# MongoDB's own division of a hashed key is kept unless a shard would get this much more than by the model.
-_HASHED_TOLERANCE = 0.01
 # A shard takes part in one migration at a time, and queueing here is quicker than being refused there.
 _ONE_AT_A_TIME = threading.Lock()
-_BALANCE_SECONDS, _FLAG_SECONDS = 180, 45
+_BALANCE_SECONDS = 180
 
 
 class Placer:
@@ -40,8 +38,8 @@ class Placer:
         if self._key.starts_hashed:
             load = history_by_shard(self._chunks(), order)
             modelled = np.add.reduceat(order.history_bytes, [0, *cuts])
-            if busiest_share(load) <= busiest_share(modelled) + _HASHED_TOLERANCE:
-                return
+            if busiest_share(load) <= busiest_share(modelled) + RARE:
+                return  # MongoDB's own division of the hashes is as even as the model's.
         ends = full_bound(self._key, {}), full_bound(self._key, {}, MaxKey())
         self.deal([ends[0], *order.bounds(cuts), ends[1]], shards)
 
@@ -88,7 +86,7 @@ class BalancerGate:
 
     def balance(self) -> None:
         self.has_balanced = True
-        self._open_until(lambda: is_balanced(self._client, self._namespace), "even out", _BALANCE_SECONDS)
+        self._open_until(lambda: is_balanced(self._client, self._namespace), "even out")
 
     def try_to_move(self, chunks: list[Chunk], shards: list[str], scratch: Scratch) -> None:
         """Only the balancer flags a chunk jumbo, once it fails to move it. A zone elsewhere makes it try."""
@@ -101,7 +99,7 @@ class BalancerGate:
         def all_flagged_or_moved() -> bool:
             return not any(chunk in chunks for chunk in list_chunks(self._client, self._namespace))
 
-        self._open_until(all_flagged_or_moved, "try the oversized chunks of", _FLAG_SECONDS)
+        self._open_until(all_flagged_or_moved, "try the oversized chunks of")
 
     def migrations(self) -> int:
         """Those of this run, moves by hand included."""
@@ -111,11 +109,11 @@ class BalancerGate:
         entries = {"what": "moveChunk.commit", "ns": str(self._namespace)}
         return self._client.config.changelog.count_documents(entries)
 
-    def _open_until(self, done: Callable[[], bool], job: str, seconds: int) -> None:
+    def _open_until(self, done: Callable[[], bool], job: str) -> None:
         self.open()
         what = f"the balancer to {job} {self._namespace}"
         try:
-            wait_until(done, what, seconds=seconds, interval=0.25, check=self._check)
+            wait_until(done, what, seconds=_BALANCE_SECONDS, interval=0.25, check=self._check)
         except DeadlineError as error:
             self._notes.append(f"{error} It was measured as it stood.")
         self.close()

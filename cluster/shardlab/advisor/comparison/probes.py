@@ -1,14 +1,18 @@
-"""Asking a loaded collection what queries cost, where zones' documents are, and how large chunks are."""
+"""What a trial observes, and asking a loaded collection for it: its queries' costs, its zones and its
+chunks."""
+
+from collections.abc import Sequence
 
 import pymongo
 from bson.errors import BSONError
+from msgspec import Struct
 from msgspec.structs import replace
 from pymongo.errors import OperationFailure
 
 from shardlab.advisor.inputs.examples import title_of
 from shardlab.advisor.inputs.spellings import ScenarioZone
 from shardlab.advisor.lab.copy import LabCopy, server_words, without_output
-from shardlab.advisor.results import QueryCost, ZoneCheck
+from shardlab.advisor.results import ChunkSpan, PerShard, QueryCost, ZoneCheck
 from shardlab.common.connections import Client, Documents, Namespace
 from shardlab.common.extended_json import short_text
 from shardlab.errors import ShardlabError
@@ -26,6 +30,43 @@ _LONGEST_FILTER = 500
 _REFUSED_UNDER_THIS_KEY = (61, 66, 72, 20, 31025)
 # IndexNotFound and NoQueryExecutionPlans: $text or $near, with no index of that kind.
 _NEEDS_AN_INDEX = (27, 291)
+
+
+class KeyRecord(Struct, kw_only=True):
+    key: ShardKey
+    collection: str | None = None
+    obstacle: str | None = None  # Why the key could not be tried.
+    history_bytes: PerShard = {}
+    writes_over_time: list[PerShard] = []
+    chunks: list[ChunkSpan] = []
+    oversized_bytes: list[int] = []  # Of each value that is too large to move, largest first.
+    flagged_chunks: int = 0  # Marked jumbo by the balancer itself.
+    splits_by_hand: int = 0
+    moves_by_hand: int = 0
+    migrations: int | None = None
+    queries: list[QueryCost] = []
+    zones: list[ZoneCheck] = []
+    follows_model: bool = False  # Whether its chunks were laid out as the model's are.
+
+    @property
+    def fresh_writes(self) -> PerShard:
+        return {shard: sum(part[shard] for part in self.writes_over_time) for shard in self.history_bytes}
+
+
+class Record(Struct, kw_only=True):
+    server_version: str
+    shards: list[str]
+    chunk_size_mb: int
+    documents: int
+    fresh: Sequence[int] = ()  # The places in the sample of the fresh writes.
+    source_documents: int
+    bytes: int
+    keys: list[KeyRecord] = []
+    notes: list[str] = []
+
+    @property
+    def fresh_documents(self) -> int:
+        return len(self.fresh)
 
 
 def check_operation(empty: Documents, name: str, operation: Operation) -> None:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from filelock import FileLock, Timeout
 
-from shardlab.advisor.comparison.records import Record
+from shardlab.advisor.comparison.probes import Record
 from shardlab.advisor.comparison.trial import Trial, TrialContext
 from shardlab.advisor.inputs.examples import examples_for
 from shardlab.advisor.inputs.experiment import Experiment, safe_name

@@ -10,8 +10,7 @@ from bson import MaxKey
 from pymongo.errors import OperationFailure
 
 from shardlab.advisor.comparison.placement import BalancerGate, Placer, same_bound, zone_range, zoned_ranges
-from shardlab.advisor.comparison.probes import chunk_sizes, query_cost, zone_check
-from shardlab.advisor.comparison.records import KeyRecord, Record
+from shardlab.advisor.comparison.probes import KeyRecord, Record, chunk_sizes, query_cost, zone_check
 from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.examples import title_of
 from shardlab.advisor.inputs.experiment import Experiment

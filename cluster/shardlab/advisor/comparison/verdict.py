@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from shardlab.advisor.comparison.commands import applying
 from shardlab.advisor.comparison.findings import model_check
-from shardlab.advisor.comparison.reasons import method, reasons, verdict
-from shardlab.advisor.comparison.records import KeyRecord, Record
+from shardlab.advisor.comparison.probes import KeyRecord, Record
+from shardlab.advisor.comparison.reasons import applying, method, reasons, verdict
 from shardlab.advisor.inputs.expectations import outcome
 from shardlab.advisor.inputs.experiment import Experiment, Fleet
 from shardlab.advisor.judging.decisions import Decisions

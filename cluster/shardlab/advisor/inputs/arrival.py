@@ -44,7 +44,7 @@ def columns_of(overview: Sequence[Document]) -> dict[str, list[Any]]:
     least = _NEARLY_ALL * len(overview)
     counts = Counter(field for document in overview for field in field_names(document))
     common = (field for field, count in counts.items() if count >= least)
-    columns = {field: [field_value(document, field) for document in overview] for field in common}
+    columns = {field: values_of(overview, field) for field in common}
     return {
         field: values
         for field, values in columns.items()
@@ -53,6 +53,12 @@ def columns_of(overview: Sequence[Document]) -> dict[str, list[Any]]:
         and len(values) - values.count(None) >= least
         and not any(isinstance(value, list | dict) for value in values)
     }
+
+
+def values_of(documents: Sequence[Document], field: str) -> list[Any]:
+    if "." in field:
+        return [field_value(document, field) for document in documents]
+    return [document.get(field) for document in documents]  # Ten times as fast.
 
 
 def find_arrival(

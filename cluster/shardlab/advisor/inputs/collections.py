@@ -13,7 +13,15 @@ import bson
 from bson.raw_bson import RawBSONDocument
 from pymongo.errors import OperationFailure
 
-from shardlab.advisor.inputs.sample import CODEC, LAB_BYTES, DocumentStream, KeptDocuments, Sample, sample_of
+from shardlab.advisor.inputs.sample import (
+    CODEC,
+    LAB_BYTES,
+    PICKS,
+    DocumentStream,
+    KeptDocuments,
+    Sample,
+    sample_of,
+)
 from shardlab.advisor.inputs.sources import collection_source
 from shardlab.common.connections import Client, Document, Namespace
 from shardlab.common.wording import did_you_mean
@@ -35,8 +43,7 @@ from shardlab.workload.refusals import Version
 
 MAX_COLLECTIONS = 500
 # However many collections share the sample, each needs this much to tell 16 shards apart.
-_LEAST_SAMPLE = 5000
-_PICKS = 200
+LEAST_SAMPLE = 5000
 
 # Names a collection that does not exist yet, in a scratch database of the lab.
 Scratch = Callable[[str], tuple[Client, Namespace]]
@@ -57,7 +64,7 @@ class Sampled:
     def of(cls, sample: Sample, size: int | None = None, buckets: int | None = None) -> "Sampled":
         """`size` is in bytes, where the source tells it."""
         size = size or sample.bytes * sample.source_documents // len(sample)
-        picks = [sample.document(place) for place in sample.some(_PICKS, LAB_BYTES)]
+        picks = [sample.document(place) for place in sample.some(PICKS, LAB_BYTES)]
         Random(0).shuffle(picks)
         return cls(
             sample.schema, sample.source_documents, size, sample, buckets or sample.source_documents, picks
@@ -97,7 +104,7 @@ class Source:
         """About `total` documents in all. The samples last until `stack` closes."""
         found = {name: Sampled(schema) for name, schema in self.schemas.items()}
         real = [name for name, each in found.items() if not each.schema.is_view]
-        most = max(min(total, _LEAST_SAMPLE), total // max(1, len(real)))
+        most = max(min(total, LEAST_SAMPLE), total // max(1, len(real)))
         for name, stream, size in self._streams(real, most, scratch, progress):
             sample = stack.enter_context(sample_of(stream, 1, least=1))
             found[name] = Sampled.of(sample, size, stream.buckets)

@@ -41,11 +41,12 @@ MAX_BYTES = 2 * 1024**3  # Of generated documents, which are all kept.
 SAMPLE_BYTES = 256 * 1024**2  # Of one collection's sample.
 LAB_BYTES = 20 * 1024**2  # Of the part of a sample that is kept in memory, or loaded for a replay.
 MAX_DOCUMENT_BYTES = 16 * 1024**2
-_ID_BYTES = slice(9, 21)  # Where a document that starts with an ObjectId _id holds it.
-_ID_TYPE, _OBJECT_ID = 4, 7
-_BATCH_DOCUMENTS = 2_000
-_BATCH_BYTES = 4 * 1024**2
-_OVERVIEW_DOCUMENTS = 1000
+# How a document that starts with an ObjectId _id goes on after its length, and where it holds that id.
+_OBJECT_ID_FIRST, _ID_BYTES = b"\x07_id\x00", slice(9, 21)
+BATCH_DOCUMENTS = 2_000
+BATCH_BYTES = 4 * 1024**2
+OVERVIEW = 1000  # Documents: enough to tell what the fields hold.
+PICKS = 200  # Documents: enough to tell their order, or to make others like them.
 
 CODEC: CodecOptions[Document] = CodecOptions(datetime_conversion=DatetimeConversion.DATETIME_AUTO)
 _ENCODING = CODEC.with_options(uuid_representation=UuidRepresentation.STANDARD)
@@ -151,7 +152,7 @@ class Sample:
 
     def overview(self) -> list[Document]:
         """Random documents, in order: enough to tell what the fields hold, and few enough to keep."""
-        return [self.document(place) for place in self.some(_OVERVIEW_DOCUMENTS, LAB_BYTES)]
+        return [self.document(place) for place in self.some(OVERVIEW, LAB_BYTES)]
 
     def put_in_order(self, use: LoggedUse = NO_USE) -> None:
         """Sort the documents by arrival, unless they were generated in that order."""
@@ -185,8 +186,10 @@ class Sample:
 
     def _sort_keys(self, field: str) -> list[Any]:
         places = range(len(self))
-        keys: list[Any] = [self.raw(place)[_ID_TYPE : _ID_BYTES.stop] for place in places if field == "_id"]
-        if {key[0] for key in keys} == {_OBJECT_ID}:  # ObjectIds sort as their bytes, with no decoding.
+        keys: list[Any] = [self.raw(place)[4 : _ID_BYTES.stop] for place in places if field == "_id"]
+        if keys and all(
+            key.startswith(_OBJECT_ID_FIRST) for key in keys
+        ):  # ObjectIds sort as their bytes, with no decoding.
             return keys
         values = (field_value(self.document(place), field) for place in places)
         # A version 1 UUID does not sort by its time.
@@ -206,7 +209,7 @@ class Sample:
         for place in places:
             batch.append(RawBSONDocument(self.raw(place)))
             batch_bytes += len(batch[-1].raw)
-            if len(batch) == _BATCH_DOCUMENTS or batch_bytes >= _BATCH_BYTES:
+            if len(batch) == BATCH_DOCUMENTS or batch_bytes >= BATCH_BYTES:
                 yield batch
                 batch, batch_bytes = [], 0
         if batch:

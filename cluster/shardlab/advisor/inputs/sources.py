@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pymongo.errors import OperationFailure, PyMongoError
 
 from shardlab.advisor.inputs.arrival import find_arrival
-from shardlab.advisor.inputs.sample import CODEC, MIN_DOCUMENTS, SAMPLE_BYTES, DocumentStream
+from shardlab.advisor.inputs.sample import CODEC, MIN_DOCUMENTS, PICKS, SAMPLE_BYTES, DocumentStream
 from shardlab.common.connections import Client, Document, Documents, Namespace
 from shardlab.common.hints import hint
 from shardlab.data.readers.dumps import open_dump, schema_beside
@@ -27,7 +27,6 @@ _READ_MILLISECONDS = 30 * 60 * 1000
 # $sample jumps to random documents only when asked for under 5% of them; otherwise it reads them all.
 _MOST_AT_ONCE = 0.04
 _READ_WHOLE_UP_TO = 3  # Times the sample.
-_PILOT = 300
 _FEW_ORPHANS = 0.05  # Of the documents: too few to bend a sample.
 _NO_NEW_DOCUMENT, _ATTEMPTS = 28799, 5
 
@@ -157,7 +156,7 @@ def _repeated_ids(client: Client, namespace: Namespace) -> tuple[bool, list[str]
 
 
 def _tells_its_order(documents: Documents, total: int) -> bool:
-    pilot = list(_random(documents, min(_PILOT, total // 10), total))
+    pilot = list(_random(documents, min(PICKS, total // 10), total))
     return find_arrival(pilot, total, own_ids=True, stored=None).field is not None
 
 

@@ -5,11 +5,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from shardlab.advisor.judging.advice import Assessment
-from shardlab.advisor.judging.draft import Draft
 from shardlab.advisor.judging.limits import REFUSED
 from shardlab.advisor.judging.measure import Measure
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL, SCALE, Score
-from shardlab.advisor.judging.search import best_design, options_of
+from shardlab.advisor.judging.search import Draft, best_design, options_of
 from shardlab.advisor.model.database import UNSHARDED, Design, KeyChoice, Zones
 from shardlab.advisor.model.work import Work
 from shardlab.advisor.results import Action

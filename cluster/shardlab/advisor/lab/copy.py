@@ -21,14 +21,13 @@ from shardlab.common.waiting import side_by_side
 from shardlab.sharding.applying import apply_plan
 from shardlab.sharding.explain import Explanation, explain_command, shards_reached
 from shardlab.sharding.plan_file import PlanFile
-from shardlab.sharding.scratch import ScratchCopy
+from shardlab.sharding.scratch import DUPLICATE_KEY, ScratchCopy
 from shardlab.workload.commands import command_of
 from shardlab.workload.joins import in_databases, on_collections
 from shardlab.workload.operation import Operation
 
-DUPLICATE_KEY = 11000
+FEW_DOCUMENTS = 10
 OPERATION_MILLISECONDS = 3000
-_TIMED_OUT = 50
 
 
 class LabCopy(ScratchCopy):
@@ -185,8 +184,10 @@ class LabCopy(ScratchCopy):
         database, collection = self.client[name], next(iter(command.values()))
         reply = database.command(command, session=session, codec_options=self.client.codec_options)
         if errors := reply.get("writeErrors"):
-            failure = ExecutionTimeout if errors[0]["code"] == _TIMED_OUT else OperationFailure
-            raise failure(errors[0].get("errmsg", ""), errors[0]["code"], errors[0])
+            timed_out = errors[0]["code"] == 50  # MaxTimeMSExpired.
+            raise (ExecutionTimeout if timed_out else OperationFailure)(
+                errors[0].get("errmsg", ""), errors[0]["code"], errors[0]
+            )
         while cursor := reply.get("cursor", {}).get("id"):
             more = {"getMore": cursor, "collection": collection}
             request = more if to_the_end else {"killCursors": collection, "cursors": [cursor]}

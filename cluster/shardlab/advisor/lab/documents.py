@@ -12,14 +12,13 @@ from typing import Any
 from bson import Binary, Decimal128, ObjectId
 
 from shardlab.advisor.inputs.collections import Sampled
+from shardlab.advisor.inputs.goal import FRESH_SHARE
 from shardlab.advisor.model.collection import CollectionModel
 from shardlab.advisor.model.survey import Column
 from shardlab.common.connections import Document
 from shardlab.keys.fields import field_value
 from shardlab.keys.order import sort_key
 from shardlab.workload.values import overlaid
-
-_NEWEST = 2000  # Documents of the sample, which new ones copy in turn.
 
 
 class DocumentMaker:
@@ -35,7 +34,8 @@ class DocumentMaker:
             [] if schema.time_field else [("_id",), *(index.fields for index in schema.binding_indexes)]
         )
         self._moving = [column for column in model.columns.values() if column.direction] if model else []
-        places = range(len(sample or ()))[-min(_NEWEST, max(1, len(sample or ()) // 5)) :]
+        count_of_all = len(sample or ())
+        places = range(int((1 - FRESH_SHARE) * count_of_all), count_of_all)
         self._newest: Iterator[Document] = map(sample.document, cycle(places)) if sample else cycle([{}])
         self._held: dict[tuple[str, ...], set[object]] = {}
 

@@ -9,6 +9,7 @@ from pymongo.errors import OperationFailure
 
 from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.examples import examples_for
+from shardlab.advisor.inputs.sample import OVERVIEW
 from shardlab.advisor.lab.cluster import RunningLab
 from shardlab.advisor.lab.copy import LabCopy
 from shardlab.advisor.model.costs import WRITES
@@ -16,7 +17,6 @@ from shardlab.advisor.model.demands import least_effort, limit_of
 from shardlab.workload.operation import Effort, Operation, Shape
 
 _FIRST_BATCH = 101  # MongoDB's own. A query that is only written down is taken to ask for no more.
-_RUNS, _DOCUMENTS = 3, 1000
 
 
 class Efforts:
@@ -34,12 +34,10 @@ class Efforts:
             return least
         if shape.collection not in self._copy.loaded.keys() | self._copy.unbuilt.keys():
             self._copy.create_all([shape.collection])
-            self._copy.load_samples({shape.collection: _DOCUMENTS})
+            self._copy.load_samples({shape.collection: OVERVIEW})
         with suppress(OperationFailure, BSONError, OverflowError, KeyError):
             scale = sampled.documents / len(self._copy.loaded[shape.collection])
-            runs = [
-                self._run(example, shape, scale) for example in examples_for(shape, sampled.sample, _RUNS)
-            ]
+            runs = [self._run(example, shape, scale) for example in examples_for(shape, sampled.sample)]
             examined, matched = (max(1, round(fmean(figures))) for figures in zip(*runs, strict=True))
             returned = matched if shape.kind == "find" else 0
             written = matched * least.written

@@ -11,14 +11,14 @@ from typing import NamedTuple
 from bson.errors import BSONError
 from pymongo.errors import OperationFailure
 
-from shardlab.advisor.lab.copy import DUPLICATE_KEY, LabCopy
+from shardlab.advisor.lab.copy import LabCopy
 from shardlab.advisor.lab.requests import Kind, Request, Requests, Round
-from shardlab.harness.work_meter import MeasuredSpeedup, Spent, WorkMeter, speedup_of
+from shardlab.harness.work_meter import PATIENCE_SECONDS, MeasuredSpeedup, Spent, WorkMeter, speedup_of
 from shardlab.progress import Progress
+from shardlab.sharding.scratch import DUPLICATE_KEY
 
 _ROUND = 200  # Requests. The two copies take turns, so that a change in the machine's pace falls on both.
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 20
-_PATIENCE_SECONDS = 30  # After so long, a figure with a wide range is better than more waiting.
 
 
 class Timed(NamedTuple):
@@ -49,7 +49,7 @@ class Race:
         rounds, sent = list[tuple[Spent, Spent]](), Counter[Kind]()
         with self._meter.resting():
             ready = [self._next_round(self.kinds, _ROUND) for _ in range(_FEWEST_ROUNDS)]
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + PATIENCE_SECONDS
         with progress.bar("Measuring the shards' work", None) as advance:
             while len(rounds) < _MOST_ROUNDS and (len(rounds) < 2 or time.monotonic() < deadline):
                 turn = ready.pop(0) if ready else self._next_round(self.kinds, _ROUND)

@@ -11,12 +11,13 @@ from bson import ObjectId
 from msgspec.structs import replace
 from pymongo.errors import DuplicateKeyError, ExecutionTimeout, OperationFailure
 
-from shardlab.advisor.lab.copy import DUPLICATE_KEY, OPERATION_MILLISECONDS, LabCopy, error_name
+from shardlab.advisor.lab.copy import FEW_DOCUMENTS, OPERATION_MILLISECONDS, LabCopy, error_name
 from shardlab.advisor.lab.documents import DocumentMaker
 from shardlab.common.connections import Document, Documents
 from shardlab.keys.fields import field_value
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.chunks import holders
+from shardlab.sharding.scratch import DUPLICATE_KEY
 from shardlab.workload.joins import on_collections
 from shardlab.workload.operation import Operation, Shape
 from shardlab.workload.refusals import Version
@@ -33,7 +34,7 @@ from shardlab.workload.updates import (
 from shardlab.workload.values import matching_values, with_values
 
 WORST_FIRST: tuple[Outcome, ...] = ("refused", "scatter", "not-judged", "targeted", "unsharded")
-_ATTEMPTS, _FEW_DOCUMENTS = 3, 10
+_ATTEMPTS = 3
 
 
 @dataclass
@@ -107,7 +108,7 @@ class Replayer:
     def takes_an_id_twice(self, name: str) -> bool:
         """Whether the lab stores two documents with one _id."""
         documents, identity = self.copy.documents(name), ObjectId()
-        for document in self.sampled[name].picks[:_FEW_DOCUMENTS]:
+        for document in self.sampled[name].picks[:FEW_DOCUMENTS]:
             with suppress(OperationFailure):
                 documents.delete_many({"_id": {"$eq": document.get("_id")}})
                 documents.insert_one(document | {"_id": identity})
@@ -227,7 +228,7 @@ def cut_short(operation: Operation) -> Operation:
     stages = operation.pipeline
     for place, stage in enumerate(stages):
         if stage.keys() & {"$lookup", "$graphLookup", "$facet", "$merge"}:
-            return replace(operation, pipeline=[*stages[:place], {"$limit": _FEW_DOCUMENTS}, *stages[place:]])
+            return replace(operation, pipeline=[*stages[:place], {"$limit": FEW_DOCUMENTS}, *stages[place:]])
     return operation
 
 

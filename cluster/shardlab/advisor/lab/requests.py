@@ -10,8 +10,9 @@ from random import Random
 from msgspec.structs import replace
 
 from shardlab.advisor.inputs.examples import examples_for
+from shardlab.advisor.inputs.sample import OVERVIEW
 from shardlab.advisor.judging.measure import Measure
-from shardlab.advisor.lab.copy import without_output
+from shardlab.advisor.lab.copy import FEW_DOCUMENTS, without_output
 from shardlab.advisor.lab.documents import DocumentMaker
 from shardlab.advisor.model.database import Item
 from shardlab.advisor.model.links import Statement
@@ -23,9 +24,6 @@ from shardlab.workload.operation import Operation, Shape
 from shardlab.workload.routing import routed_filter
 from shardlab.workload.updates import changed_fields, has_equality
 from shardlab.workload.values import matching_values, with_values
-
-_MOST_EXAMPLES = 1000
-_FEW = 10  # Documents. A delete of more at a time would soon empty the sample.
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,9 +119,7 @@ class Requests:
             return cycle(self._measure.linking.examples[kind.transaction])
         sample = self._measure.sampled[self._real(kind.shape.examples[0]).collection].sample
         has_own = sample and kind.shape.kind != "insert"
-        examples = (
-            examples_for(kind.shape, sample, _MOST_EXAMPLES) if sample and has_own else kind.shape.examples
-        )
+        examples = examples_for(kind.shape, sample, OVERVIEW) if sample and has_own else kind.shape.examples
         return cycle([Statement(replace(example, transaction=None), {})] for example in examples)
 
     def _ready(self, operation: Operation, values: Document, kind: Kind, made: Round) -> Operation:
@@ -167,5 +163,6 @@ def _uses_up(operation: Operation) -> bool:
 
 
 def _empties(shape: Shape) -> bool:
-    is_few = shape.effort.operations > 0 and shape.effort.written <= _FEW * shape.effort.operations
+    """A delete of many documents at a time would soon empty the sample."""
+    is_few = shape.effort.operations > 0 and shape.effort.written <= FEW_DOCUMENTS * shape.effort.operations
     return shape.kind == "delete" and shape.examples[0].multi and not is_few

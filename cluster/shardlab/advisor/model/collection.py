@@ -77,7 +77,7 @@ class CollectionModel:
         if demand.shape.kind in costs.WRITES or demand.example.via or not demand.origin:
             return 0
         is_view = demand.origin.collection != demand.shape.collection or self.schema.time_field
-        return costs.READ * demand.shape.count if is_view else 0
+        return costs.REQUEST * demand.shape.count if is_view else 0
 
     def orphan_check(self, demand: Demand, key: ShardKey) -> float:
         """What leaving out orphans adds, as a multiple of the reading."""

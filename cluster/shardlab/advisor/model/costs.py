@@ -1,7 +1,7 @@
 """What operations cost a shard, in microseconds of CPU time. Pure.
 
 The constants come from `./lab bench --part probes`, which times single kinds of operation on real shards.
-Only their ratios decide anything.
+Only their ratios count, and only to propose a design. A measurement then corrects them: see lab/correcting.py.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,8 +12,8 @@ from shardlab.workload.operation import Effort, Shape
 
 WRITES = ("insert", "update", "delete", "findAndModify")
 
-# On each shard that an operation reaches, and more within a transaction.
-READ, PIPELINE, WRITE, IN_TRANSACTION = 205.0, 420.0, 230.0, 50.0
+# On each shard that an operation reaches.
+REQUEST, PIPELINE = 220.0, 420.0
 UNLOGGED = 115.0  # The part of those that cpuNanos leaves out: the network, and parsing.
 SHARDED = 1.2  # Times as much, when the same operations are spread over several shards.
 # For each document: examined, fetched through an index, written, and entered in one index.
@@ -69,10 +69,10 @@ def counted_cost(shape: Shape, effort: Effort, indexes: int) -> Cost:
     )
     new = written if shape.kind in ("insert", "delete") else upserted
     alone = fmean(not each.transaction for each in shape.examples)
-    fixed = WRITE if shape.kind in WRITES else PIPELINE if shape.kind == "aggregate" else READ
+    fixed = PIPELINE if shape.kind == "aggregate" else REQUEST
     reading = SCANNED * max(examined, keys) + FETCHED * min(examined, keys)
     return Cost(
-        fixed + IN_TRANSACTION * (1 - alone),
+        fixed,
         reading,
         WRITTEN * written + INDEXED * indexes * new,
         max(examined, keys),

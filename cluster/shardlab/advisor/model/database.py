@@ -13,20 +13,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardlab.advisor.inputs.goal import MOST_SHARDS
 from shardlab.advisor.model import costs
 from shardlab.advisor.model.collection import CollectionModel, unsharded_work
 from shardlab.advisor.model.demands import Demand
 from shardlab.advisor.model.layout import Layout
 from shardlab.advisor.model.links import Link
-from shardlab.advisor.model.survey import Shares
+from shardlab.advisor.model.survey import ENOUGH, Shares
 from shardlab.advisor.model.transactions import Commits, Participants
 from shardlab.advisor.model.work import Load, Work
 from shardlab.keys.cuts import even_cuts, hash_cuts
 from shardlab.keys.order import sort_key
 from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.operation import Shape
-
-_CUT_BY = 2000  # Documents of each collection, which give 64 zones some 30 each.
 
 
 class Zones(NamedTuple):
@@ -214,7 +213,7 @@ class Database:
         values = {}
         for name, linked in zones.link.members:
             if (model := self.models.get(name)) and (column := model.columns.get(linked)):
-                drawn = np.random.default_rng(0).permutation(column.ranks)[:_CUT_BY]
+                drawn = np.random.default_rng(0).permutation(column.ranks)[: ENOUGH * MOST_SHARDS]
                 for rank, count in zip(*np.unique(drawn, return_counts=True), strict=True):
                     value = column.value_at(rank, hashed=False)
                     values[sort_key(value)] = value

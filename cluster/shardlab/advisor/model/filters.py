@@ -11,11 +11,14 @@ from shardlab.advisor.model.layout import KeyOrder, Layout, Points, packed
 from shardlab.advisor.model.survey import HIGHEST, LOWEST, Column, Integers
 from shardlab.keys.ranges import named_fields
 from shardlab.keys.schema import CollectionSchema
-from shardlab.keys.shard_key import ShardKey
+from shardlab.keys.shard_key import KeyKind, ShardKey
 from shardlab.workload.operation import Operation
 from shardlab.workload.routing import ranges_of, routed_filter
 
 _UNNAMED = "\x01"  # Stands for any field on which the filter has no condition.
+# A row for each range, with its operation's number and the ranks of both its ends. Then, for each operation,
+# whether it rules out any shard.
+Table = tuple[Integers, NDArray[np.bool_]]
 
 
 class Spans(NamedTuple):
@@ -37,7 +40,7 @@ class Spans(NamedTuple):
 class Filters:
     def __init__(self, operations: Sequence[Operation], schema: CollectionSchema) -> None:
         self.operations, self._schema = operations, schema
-        self._ranks: dict[ShardKey, tuple[Integers, NDArray[np.bool_]]] = {}
+        self._tables: dict[ShardKey, Table] = {}
 
     @cached_property
     def fields(self) -> list[str]:
@@ -48,22 +51,44 @@ class Filters:
         """Keys that differ only after the fields that the filters name have the same ranges."""
         parts = order.key.parts
         named = next((place for place, (field, _) in enumerate(parts) if not self._names(field)), len(parts))
-        pattern = ShardKey((*parts[:named], (_UNNAMED, 1))[: len(parts)])
-        if pattern not in self._ranks:
-            self._ranks[pattern] = self._routed(pattern, {each.name: each for each in order.columns[:named]})
-        table, narrows = self._ranks[pattern]
+        table, narrows = self._table(parts[:named], order.columns[:named], has_more=named < len(parts))
         ends = np.empty((2, len(table), len(parts)), np.int64)
         ends[0], ends[1] = LOWEST, HIGHEST
         ends[0, :, :named], ends[1, :, :named] = table[:, 1 : named + 1], table[:, named + 1 :]
-        firsts = np.flatnonzero(np.diff(table[:, 0], prepend=-1))
+        firsts = np.flatnonzero(np.concatenate([[1], table[1:, 0] - table[:-1, 0]]))
         return Spans(firsts, packed(ends[0]), packed(ends[1]), narrows)
+
+    def _table(
+        self, parts: Sequence[tuple[str, KeyKind]], columns: Sequence[Column], *, has_more: bool
+    ) -> Table:
+        key = ShardKey((*parts, (_UNNAMED, 1)) if has_more else tuple(parts))
+        if key not in self._tables:
+            by_name = {column.name: column for column in columns}
+            self._tables[key] = self._joined(parts, columns) or self._routed(key, by_name)
+        return self._tables[key]
+
+    def _joined(self, parts: Sequence[tuple[str, KeyKind]], columns: Sequence[Column]) -> Table | None:
+        """A short cut where every filter gives each field one value: the fields' own tables, side by side.
+
+        Routing is slow, and a search tries the same few fields in many orders.
+        """
+        if len(parts) < 2:
+            return None
+        alone = [
+            self._table([part], [column], has_more=True) for part, column in zip(parts, columns, strict=True)
+        ]
+        if any(
+            len(table) != len(self.operations) or (table[:, 1] != table[:, 2]).any() for table, _ in alone
+        ):
+            return None
+        values = [table[:, 1] for table, _ in alone]
+        return np.column_stack([alone[0][0][:, 0], *values, *values]), alone[0][1]
 
     def _names(self, field: str) -> bool:
         """A condition on a document holds the fields inside it too."""
         return any(f"{field}.".startswith(f"{named}.") for named in self.fields)
 
-    def _routed(self, key: ShardKey, columns: Mapping[str, Column]) -> tuple[Integers, NDArray[np.bool_]]:
-        """A row for each range: its operation, and the ranks of both its ends."""
+    def _routed(self, key: ShardKey, columns: Mapping[str, Column]) -> Table:
         if not columns:
             return np.arange(len(self.operations))[:, None], np.zeros(len(self.operations), bool)
         rows: list[list[int]] = []

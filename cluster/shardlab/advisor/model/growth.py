@@ -21,13 +21,10 @@ class Growth(NamedTuple):
     held: float  # The largest share that one value has now, at the least.
 
 
-NO_GROWTH = Growth(0, 0)
-
-
 def growth_of(order: KeyOrder) -> Growth:
     total, counts = len(order), order.counts
     if counts.max() < 2:
-        return NO_GROWTH
+        return Growth(0, 0)
     held = _largest(counts, len(counts), total) / total
     if any(column.direction for column in order.columns):
         return Growth(0, held)  # Each value ends when the clock moves on.

@@ -7,9 +7,8 @@ from shardlab.advisor.inputs.arrival import spans_a_history
 from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.goal import COLLECTION_SIZE, DATABASE_SIZE, Goal
 from shardlab.advisor.model.demands import Demand
+from shardlab.advisor.model.survey import ENOUGH
 from shardlab.common import wording
-
-_ENOUGH_INSERTS = 30  # With so many, the log weighs as much as the data. Fewer are the usual small sample.
 
 
 class Sizes(NamedTuple):
@@ -69,7 +68,8 @@ def _growth(
     )
     dated = _shares(_recent_bytes(lasting))
     count = sum(max(0, each) for each in new.values())
-    weight = count / (count + _ENOUGH_INSERTS) / (2 if dated else 1)
+    # With few inserts the log is a small sample, and weighs little beside the data.
+    weight = count / (count + ENOUGH) / (2 if dated else 1)
     by_data = dated or _shares({name: each.bytes for name, each in lasting.items()})
     rest = sum(present[name] for name in lasting)
     shares = {name: rest * (weight * logged.get(name, 0) + (1 - weight) * by_data[name]) for name in lasting}

@@ -15,10 +15,10 @@ from bson import MaxKey, MinKey, ObjectId
 from numpy.typing import NDArray
 from pymongo import WriteConcern
 
-from shardlab.advisor.inputs.sample import CODEC, Sample
+from shardlab.advisor.inputs.arrival import values_of
+from shardlab.advisor.inputs.sample import BATCH_BYTES, BATCH_DOCUMENTS, CODEC, Sample
 from shardlab.common.connections import Document, Documents
 from shardlab.common.waiting import side_by_side
-from shardlab.keys.fields import field_value
 from shardlab.keys.order import hashed, sort_key
 from shardlab.keys.profile import Trend, trend
 from shardlab.keys.times import is_period, moment
@@ -29,7 +29,6 @@ Shares: TypeAlias = NDArray[np.float64]
 Sorter: TypeAlias = Callable[[Sequence[Any]], Iterable[tuple[int, int]]]
 
 LOWEST, HIGHEST = -1, 2**31
-_PACKED_VALUES, _PACKED_BYTES = 2_000, 8 * 1024**2
 _OWN_KEYS = {str, int, ObjectId, datetime, type(None)}  # As keys of a dict, they equal no other type's.
 _HASHABLE = (float, bool, bson.Int64, bson.Binary, bytes)
 ENOUGH = 20  # Documents or pairs of them. With fewer, a count is uncertain by over a fifth.
@@ -148,7 +147,7 @@ def local_sorter(values: Sequence[Any]) -> Iterator[tuple[int, int]]:
 def _packed(values: Sequence[Any], start: int = 0) -> Iterator[Document]:
     """Many values to a row, since an insert costs more than a sort."""
     row = {"start": start, "values": values}
-    if len(values) == 1 or (len(values) <= _PACKED_VALUES and len(bson.encode(row)) <= _PACKED_BYTES):
+    if len(values) == 1 or (len(values) <= BATCH_DOCUMENTS and len(bson.encode(row)) <= BATCH_BYTES):
         yield row
         return
     half = len(values) // 2
@@ -168,7 +167,7 @@ class _FieldReader:
 
     def add(self, documents: list[Document]) -> None:
         name, numbers, values, of_documents = self.name, self._numbers, self._values, self._of_documents
-        for value in [field_value(each, name) if "." in name else each.get(name) for each in documents]:
+        for value in values_of(documents, name):
             known_as = value
             if (kind := type(value)) is list:
                 self._first_array = len(of_documents) if self._first_array is None else self._first_array

@@ -16,11 +16,11 @@ from shardlab.advisor.model.database import UNSHARDED, Item, Term
 from shardlab.advisor.model.demands import Demand
 from shardlab.advisor.model.work import Load
 from shardlab.advisor.plan.results import Problem, ProblemKind
+from shardlab.common.versions import OLDEST
 from shardlab.workload.operation import Shape
 
 _NEW_FIELD = "Give new documents a field with many evenly used values, for the key."
 _NO_VIEW = "Send a view's pipeline to the collection itself. Read a time series in fewer, larger queries."
-_MOVES_COLLECTIONS = (8, 0)
 
 
 class Gains:
@@ -184,7 +184,9 @@ class Gains:
             effect = (
                 f"They lie on the primary shard, with {sum(map(measure.work_share, others)):.0%} of all work."
             )
-            can_move = len(others) > 1 and measure.goal.version >= _MOVES_COLLECTIONS
+            can_move = (
+                len(others) > 1 and measure.goal.version >= OLDEST["unshard"]
+            )  # It came with moveCollection.
             remedy = "Give each a shard of its own, with moveCollection." if can_move else ""
             yield self.problem(
                 "primary-shard", f"operations on {', '.join(others)}", self.origins(others), effect, remedy

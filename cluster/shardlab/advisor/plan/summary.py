@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 from shardlab.advisor.inputs.goal import DATABASE_SIZE, MOST_SHARDS, ONE_SERVER
 from shardlab.advisor.judging.decisions import Decisions
-from shardlab.advisor.judging.draft import Draft
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL, useful_shards
+from shardlab.advisor.judging.search import Draft
 from shardlab.advisor.judging.wording import assumptions, gain_sentences
 from shardlab.advisor.model.database import Design
 from shardlab.advisor.plan.gains import Gains
