@@ -19,6 +19,7 @@ from shardlab.sharding.chunks import Chunk
 
 class Documents(list):
     rising = ()
+    document = list.__getitem__
 
     def batches(self, places):
         return [[RawBSONDocument(bson.encode(self[place])) for place in places]]
@@ -75,7 +76,7 @@ def test_a_constant_key_is_not_monotonic():
 
 def test_write_points_count_gaps_and_old_values():
     assert profile(list(range(100)), 80).write_points == 1
-    three_devices = [(turn % 3, turn) for turn in range(90)]
+    three_devices = [1000 * (turn % 3) + turn for turn in range(90)]
     assert profile(three_devices, 60).write_points == 3
     assert profile([turn % 7 for turn in range(70)], 50).write_points == 7
 

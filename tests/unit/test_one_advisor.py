@@ -15,6 +15,7 @@ from shardlab.advisor.inputs.goal import GB
 from shardlab.advisor.judging.ranking import SCALE
 from shardlab.advisor.judging.search import Draft
 from shardlab.advisor.model.database import KeyChoice
+from shardlab.advisor.model.filters import Filters
 from shardlab.advisor.plan.gains import Gains
 from shardlab.advisor.plan.problems import narrowing
 from shardlab.advisor.plan.writing import file_of
@@ -260,3 +261,17 @@ def test_a_measured_range_holds_the_true_speedup_in_most_runs():
         ]
         hits += (found := speedup_of(rounds)).low <= 2 <= found.high
     assert 180 <= hits < 200 and found.total_work == pytest.approx(1.4, abs=0.2)
+
+
+@pytest.mark.parametrize("key", ["a:1,b:1", "a:hashed,b:1,_id:1", "b:1,a:hashed", "b:1,a:1,_id:hashed"])
+def test_fields_that_are_routed_one_by_one_reach_what_the_whole_key_does(key, monkeypatch):
+    documents = things(a=anyone(5), b=anyone(40))
+    for more in ({}, {"b": {"$in": ["v1", "v30"]}}, {"b": {"$gt": "v3"}}, {"a": "absent"}):
+        reads = [replace(read, filter=read.filter | more) for read in asking("c", documents, "a", "b")]
+        with advised(documents, key) as advice, monkeypatch.context() as patch:
+            order = advice.model.order(ShardKey.parse(key))
+            quickly = Filters(reads, advice.model.schema).spans(order).reached(order.layout(64))
+            patch.setattr(Filters, "_joined", lambda *_: None)
+            assert (
+                quickly == Filters(reads, advice.model.schema).spans(order).reached(order.layout(64))
+            ).all()

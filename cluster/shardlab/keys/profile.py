@@ -2,11 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from itertools import pairwise
 from random import Random
-from statistics import correlation
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -37,37 +35,41 @@ class KeyProfile(Struct, frozen=True, kw_only=True):
 
 
 def profile_of(
-    places: Sequence[Any],
-    values: Sequence[Hashable],
+    places: Sequence[int],
+    values: Sequence[int],
     sizes: Sequence[int],
-    missing: Sequence[bool],
+    missing: Sequence[int],
     history: int,
     spell: Callable[[int], str],
 ) -> KeyProfile:
     """Each holds an entry for each document, in arrival order. The first `history` were there already.
 
     `places` sort as the key does, and `values` are equal where its values are before any hash.
-    `spell` gives the key of the nth document.
+    `missing` is true where a field of the key is. `spell` gives the key of the nth document.
     """
-    counts, (top, top_count) = Counter(places), Counter(values).most_common(1)[0]
-    ranks, below = {}, 0
-    for place in sorted(counts):  # Equal values share their mean rank.
-        ranks[place], below = below + counts[place] / 2, below + counts[place]
-    old, fresh = set(places[:history]), set(places[history:])
-    rising = correlation([ranks[each] for each in places], range(len(places))) if len(ranks) > 1 else 0.0
+    import numpy as np  # Slow to load, and most commands never get here.
+
+    _, place_of, counts = np.unique(places, return_inverse=True, return_counts=True)
+    _, value_of, value_counts = np.unique(values, return_inverse=True, return_counts=True)
+    first_top = int(value_counts[value_of].argmax())
+    is_top = value_of == value_of[first_top]
+    ranks = (np.cumsum(counts) - counts / 2)[place_of]  # Equal values share their mean rank.
+    rising = np.corrcoef(ranks, np.arange(len(ranks)))[0, 1] if len(counts) > 1 else 0
+    is_old, is_fresh = (
+        np.bincount(part, minlength=len(counts)) > 0 for part in np.split(place_of, [history])
+    )
+    follows_old = np.concatenate([[True], is_old[:-1]])
     return KeyProfile(
         cardinality=len(counts),
-        unhashed_cardinality=len(set(values)),
-        top_value=spell(values.index(top)),
-        top_share=top_count / len(places),
-        top_bytes=sum(size for size, value in zip(sizes, values, strict=True) if value == top),
-        monotonicity=round(rising, 4),
+        unhashed_cardinality=len(value_counts),
+        top_value=spell(first_top),
+        top_share=float(is_top.mean()),
+        top_bytes=int(np.asarray(sizes)[is_top].sum()),
+        monotonicity=round(float(rising), 4),
         trend=trend(places),
         # New values in a row fall into one gap between old ones.
-        write_points=sum(
-            b in fresh and (a is None or a in old or b in old) for a, b in pairwise([None, *ranks])
-        ),
-        missing_share=sum(missing) / len(places),
+        write_points=int((is_fresh & (is_old | follows_old)).sum()),
+        missing_share=float(np.mean(missing)),
     )
 
 

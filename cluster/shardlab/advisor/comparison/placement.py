@@ -1,6 +1,5 @@
 """Where a trial's chunks go: put by hand where the balancer would put more data, or left to the balancer."""
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -22,8 +21,6 @@ from shardlab.sharding.chunks import Chunk, list_chunks, move_range, split_at
 from shardlab.sharding.scratch import Scratch
 from shardlab.sharding.zones import add_shard_to_zone, pin_range, stored_ranges
 
-# A shard takes part in one migration at a time, and queueing here is quicker than being refused there.
-_ONE_AT_A_TIME = threading.Lock()
 _BALANCE_SECONDS = 180
 
 
@@ -47,17 +44,13 @@ class Placer:
         """Put the range between each two neighbouring bounds on a shard of its own."""
         for bound in bounds:
             self.split(bound)
-        with _ONE_AT_A_TIME:
-            for chunk, shard in moves_needed(self._chunks(), bounds, shards):
-                move_range(
-                    self._client, self._namespace, chunk.min, chunk.max, shard, force=True, is_lab=True
-                )
-                self.moves += 1
+        for chunk, shard in moves_needed(self._chunks(), bounds, shards):
+            move_range(self._client, self._namespace, chunk.min, chunk.max, shard, force=True, is_lab=True)
+            self.moves += 1
 
     def split(self, bound: Document) -> None:
         if not all(isinstance(value, MaxKey) for value in bound.values()):
-            with _ONE_AT_A_TIME:
-                self.splits += split_at(self._client, self._namespace, bound)
+            self.splits += split_at(self._client, self._namespace, bound)
 
     def _chunks(self) -> list[Chunk]:
         return list_chunks(self._client, self._namespace)

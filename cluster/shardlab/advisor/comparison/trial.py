@@ -58,6 +58,8 @@ class TrialContext:
     history: Sequence[int]  # The places in the sample of the documents that come before the fresh writes.
     runs: dict[Demand, list[Operation]]  # What is run under every key.
     balancer_is_on: bool
+    # A shard takes part in one migration at a time, and queueing here is quicker than being refused there.
+    placing: threading.Lock = field(default_factory=threading.Lock)
     stop: threading.Event = field(default_factory=threading.Event)
 
     def check_running(self) -> None:
@@ -80,6 +82,8 @@ class Trial:
         self._oversized_ranges: list[tuple[Document, Document]] = []
         self.gate = BalancerGate(self._client, self._namespace, context.check_running, context.record.notes)
         self.record = KeyRecord(key=key, obstacle=context.advice.limits.obstacle(key))
+        if not self.record.obstacle:
+            self._find_oversized(self._model.order(key))
 
     def attempt(self, step: Callable[["Trial"], None]) -> None:
         """A key that MongoDB refuses is a finding. Any other failure is the run's."""
@@ -105,8 +109,7 @@ class Trial:
 
     def prepare(self, advance: Advance) -> None:
         """Shard the collection and lay out its chunks."""
-        context, order = self._context, self._model.order(self._key)
-        self._find_oversized(order)
+        context = self._context
         self._copy.create(self._name, self._copy.schemas[self._name])
         self.record.collection = str(self._namespace)
         if self._experiment.populated:
@@ -120,11 +123,12 @@ class Trial:
             set_collection_chunk_size(self._client, self._namespace, megabytes)
         if self._experiment.placement == "balancer" and context.balancer_is_on:
             return
-        if self._zones:
-            self._spread_within_zones(order)
-        else:
-            self._placer.spread(order, context.record.shards)
-            self.record.follows_model = True
+        with context.placing:
+            if self._zones:
+                self._spread_within_zones(self._model.order(self._key))
+            else:
+                self._placer.spread(self._model.order(self._key), context.record.shards)
+                self.record.follows_model = True
 
     def observe(self, advance: Advance) -> None:
         """Load the history, then watch fresh writes and queries while nothing migrates."""
@@ -146,8 +150,9 @@ class Trial:
 
     def conclude(self) -> None:
         """Let the balancer have its say, where that is called for, and map the chunks."""
-        for bound in itertools.chain.from_iterable(self._oversized_ranges):
-            self._placer.split(bound)
+        with self._context.placing:
+            for bound in itertools.chain.from_iterable(self._oversized_ranges):
+                self._placer.split(bound)
         if self.tests_jumbo_chunks:
             oversized = [chunk for chunk in self._chunks() if self._is_oversized(chunk) and not chunk.jumbo]
             self.gate.try_to_move(oversized, self._context.record.shards, self._context.scratch)

@@ -131,7 +131,7 @@ class Limits:
             self._model.sample.sizes,
             _missing(order),
         )
-        places, values, sizes, missing = (each.tolist() for each in columns)
+        places, values, sizes, missing = (column.data for column in columns)
         return profile_of(places, values, sizes, missing, order.history, spell)
 
     def first_limit(self, key: ShardKey) -> Limit:

@@ -154,7 +154,7 @@ class Measure:
             if (
                 column
                 and len(column.values) >= FEW_VALUES
-                and (column.direction or is_numbered(column.values))
+                and (column.direction or is_numbered(column.values[:: len(column.values) // FEW_VALUES]))
             ):
                 return (
                     f"New values of {field} are numbered after today's, so the last zone would get them all."

@@ -153,7 +153,7 @@ class CollectionModel:
         return Filters(examples_for(demand.shape, self.sample, count), self.schema)
 
 
-@lru_cache(2)
+@lru_cache(1)
 def _future(model: CollectionModel, key: ShardKey) -> Future:
-    """These are large, and a search has many keys and collections. So only the latest are kept."""
+    """These are large, and a search has many keys and collections. So only the latest is kept."""
     return Future(KeyOrder(key, model.columns, model.usual_sizes, model.history), model.stride)

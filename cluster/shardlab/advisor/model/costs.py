@@ -1,7 +1,7 @@
 """What operations cost a shard, in microseconds of CPU time. Pure.
 
 The constants come from `./lab bench --part probes`, which times single kinds of operation on real shards.
-Only their ratios count, and only to propose a design. A measurement then corrects them: see lab/correcting.py.
+Only their ratios count, and only to propose a design. A measurement corrects them: see lab/correcting.py.
 """
 
 from collections.abc import Iterator, Sequence

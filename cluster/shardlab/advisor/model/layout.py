@@ -66,11 +66,11 @@ class KeyOrder:
         self.columns = [columns[field] for field in key.fields]
         self.parts = [column.of(kind) for column, (_, kind) in zip(self.columns, key.parts, strict=True)]
         codes = combined(self.parts)
-        self.places = np.argsort(codes)  # Of the documents, in key order.
+        self.places = np.argsort(codes).astype(np.int32)  # Of the documents, in key order.
         is_start = np.diff(codes[self.places], prepend=-1) != 0
-        self.starts = np.flatnonzero(is_start)  # Of each value, within `places`.
-        self.counts = np.diff(self.starts, append=len(codes))
-        self.value_of = np.empty_like(codes)  # Of each document.
+        self.starts = np.flatnonzero(is_start).astype(np.int32)  # Of each value, within `places`.
+        self.counts = np.diff(self.starts, append=len(codes)).astype(np.int32)
+        self.value_of = np.empty_like(self.places)  # Of each document.
         self.value_of[self.places] = np.cumsum(is_start) - 1
         self.history_bytes = np.bincount(self.value_of[:history], sizes[:history], len(self.starts))
         self.ranks = np.stack([part[self.places[self.starts]] for part in self.parts], axis=1)  # By value.
@@ -113,7 +113,7 @@ class KeyOrder:
     @cached_property
     def _differs_at(self) -> Integers:
         """For each value, the first of the key's fields in which it differs from the value before it."""
-        return np.array((np.diff(self.ranks, axis=0, prepend=LOWEST) != 0).argmax(axis=1))
+        return np.array((np.diff(self.ranks, axis=0, prepend=LOWEST) != 0).argmax(axis=1), np.int8)
 
     def storage(self, layout: Layout) -> Shares:
         """Each shard's share of the bytes."""
@@ -154,7 +154,7 @@ class KeyOrder:
 
 def combined(parts: Sequence[Integers]) -> Integers:
     """One number for each document, which sorts as its ranks do field by field."""
-    codes = parts[0]
+    codes: Integers = parts[0].astype(np.int64)
     for part in parts[1:]:
         width = int(part.max()) + 1
         if (int(codes.max()) + 1) * width >= 2**63:

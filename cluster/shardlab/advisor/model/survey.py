@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import bson
@@ -16,22 +16,43 @@ from numpy.typing import NDArray
 from pymongo import WriteConcern
 
 from shardlab.advisor.inputs.arrival import values_of
-from shardlab.advisor.inputs.sample import BATCH_BYTES, BATCH_DOCUMENTS, CODEC, Sample
+from shardlab.advisor.inputs.sample import BATCH_BYTES, BATCH_DOCUMENTS, CODEC, DEFAULT_SAMPLE, Sample
 from shardlab.common.connections import Document, Documents
 from shardlab.common.waiting import side_by_side
+from shardlab.keys.fields import field_value
 from shardlab.keys.order import hashed, sort_key
 from shardlab.keys.profile import Trend, trend
 from shardlab.keys.times import is_period, moment
 
-Integers: TypeAlias = NDArray[np.int64]
+Integers: TypeAlias = NDArray[np.signedinteger[Any]]
 Shares: TypeAlias = NDArray[np.float64]
 # Takes values, and gives each in BSON order: its place in the list, and its hash.
 Sorter: TypeAlias = Callable[[Sequence[Any]], Iterable[tuple[int, int]]]
 
-LOWEST, HIGHEST = -1, 2**31
+LOWEST, HIGHEST = -1, 2**31 - 2  # Ranks beyond all others. 32 bits keep a large sample small in memory.
 _OWN_KEYS = {str, int, ObjectId, datetime, type(None)}  # As keys of a dict, they equal no other type's.
 _HASHABLE = (float, bool, bson.Int64, bson.Binary, bytes)
 ENOUGH = 20  # Documents or pairs of them. With fewer, a count is uncertain by over a fifth.
+
+
+class SampledValues(Sequence[Any]):
+    """A field's distinct values, in order. They stay in the sample's file, since there may be a million."""
+
+    def __init__(self, sample: Sample, name: str, places: Integers) -> None:
+        """`places` has, for each value, that of a document which holds it."""
+        self._sample, self._name, self._places = sample, name, places
+        self._read = lru_cache(BATCH_DOCUMENTS)(self._value_in)  # Every search starts at the same few.
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, index: Any) -> Any:
+        places = self._places[index].tolist()
+        return [*map(self._read, places)] if isinstance(index, slice) else self._read(places)
+
+    def _value_in(self, place: int) -> Any:
+        value = field_value(self._sample.document(place), self._name)
+        return None if isinstance(value, list) else value
 
 
 @dataclass
@@ -39,7 +60,7 @@ class Column:
     """A rank is odd, which leaves the even numbers for a query's constants that no document has."""
 
     name: str
-    values: list[Any]  # Distinct, in order.
+    values: Sequence[Any]  # Distinct, in order.
     hashes: Integers  # Distinct, in order.
     ranks: Integers  # One for each document, in arrival order.
     hash_ranks: Integers
@@ -100,18 +121,21 @@ class Column:
 
 
 def survey(sample: Sample, fields: Sequence[str], sorter: Sorter) -> dict[str, Column]:
-    readers = [_FieldReader(name) for name in fields]
-    for batch in sample.batches(range(len(sample))):
-        documents = bson.decode_all(b"".join(each.raw for each in batch), CODEC)
-        for reader in readers:
-            reader.add(documents)
     columns: dict[str, Column] = {}
 
     def sort(reader: _FieldReader) -> None:
-        columns[reader.name] = reader.column(sorter, rises=reader.name in sample.rising)
+        columns[reader.name] = reader.column(sorter, sample)
 
-    for start in range(0, len(readers), 2):  # The server sorts one field while the last is read.
-        side_by_side(sort, readers[start : start + 2])
+    # A field's values are in memory until they are sorted, so a large sample is read for a few at a time.
+    at_once = max(1, 10 * DEFAULT_SAMPLE // len(sample))
+    for first in range(0, len(fields), at_once):
+        readers = [_FieldReader(name) for name in fields[first : first + at_once]]
+        for batch in sample.batches(range(len(sample))):
+            documents = bson.decode_all(b"".join(document.raw for document in batch), CODEC)
+            for reader in readers:
+                reader.add(documents)
+        for start in range(0, len(readers), 2):  # The server sorts one field while the last is read.
+            side_by_side(sort, readers[start : start + 2])
     return {name: columns[name] for name in fields}
 
 
@@ -178,7 +202,7 @@ class _FieldReader:
             if number == len(values):
                 values.append(value)
 
-    def column(self, sorter: Sorter, *, rises: bool) -> Column:
+    def column(self, sorter: Sorter, sample: Sample) -> Column:
         self._numbers.clear()
         numbers, hashes = np.fromiter(sorter(self._values), np.dtype((np.int64, 2))).T
         is_new = np.ones(len(numbers), bool)
@@ -188,14 +212,15 @@ class _FieldReader:
         rank_of_number = np.empty_like(numbers)
         rank_of_number[numbers] = np.cumsum(is_new) - 1
         ranks = rank_of_number[np.array(self._of_documents)]
-        values = [self._values[number] for number in numbers[is_new].tolist()]
+        self._values.clear()
+        values = SampledValues(sample, self.name, np.unique(ranks, return_index=True)[1].astype(np.int32))
         distinct, hash_of_rank = np.unique(hashes[is_new], return_inverse=True)
         return Column(
             self.name,
             values,
             distinct,
-            2 * ranks + 1,
-            2 * hash_of_rank[ranks] + 1,
+            (2 * ranks + 1).astype(np.int32),
+            (2 * hash_of_rank[ranks] + 1).astype(np.int32),
             self._first_array,
-            rises,
+            self.name in sample.rising,
         )

@@ -1,6 +1,7 @@
 """What makes a possible shard key a poor one: measured on a sample, then judged by a pure function."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from bson import ObjectId
 
@@ -123,8 +124,14 @@ def profile_key(documents: Documents, key: ShardKey, time_field: str | None = No
     )
 
 
+def _numbered(keys: list[Any]) -> list[int]:
+    """Numbers that sort, and are equal, as the keys do."""
+    numbers = {key: number for number, key in enumerate(sorted(set(keys)))}
+    return [numbers[key] for key in keys]
+
+
 def _profile(key: ShardKey, rows: list[Document]) -> KeyProfile:
-    values, places = ([sort_key(row[name]) for row in rows] for name in ("values", "place"))
+    values, places = (_numbered([sort_key(row[name]) for row in rows]) for name in ("values", "place"))
     return profile_of(
         places,
         values,
