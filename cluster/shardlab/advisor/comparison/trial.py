@@ -58,8 +58,6 @@ class TrialContext:
     history: Sequence[int]  # The places in the sample of the documents that come before the fresh writes.
     runs: dict[Demand, list[Operation]]  # What is run under every key.
     balancer_is_on: bool
-    # A shard takes part in one migration at a time, and queueing here is quicker than being refused there.
-    placing: threading.Lock = field(default_factory=threading.Lock)
     stop: threading.Event = field(default_factory=threading.Event)
 
     def check_running(self) -> None:
@@ -68,7 +66,7 @@ class TrialContext:
 
 
 class Trial:
-    """Call `prepare`, `observe` and `conclude` in turn, each through `attempt`."""
+    """Call `prepare`, `place`, `observe` and `conclude` in turn, each through `attempt`."""
 
     def __init__(self, context: TrialContext, collection: str, key: ShardKey) -> None:
         self._context, self._key, self._model = context, key, context.advice.model
@@ -108,7 +106,7 @@ class Trial:
         return may_zone and self._context.balancer_is_on and bool(self._oversized_ranges)
 
     def prepare(self, advance: Advance) -> None:
-        """Shard the collection and lay out its chunks."""
+        """Create the collection and shard it."""
         context = self._context
         self._copy.create(self._name, self._copy.schemas[self._name])
         self.record.collection = str(self._namespace)
@@ -121,14 +119,16 @@ class Trial:
         self.gate.close()
         if megabytes := self._experiment.chunk_size_mb:
             set_collection_chunk_size(self._client, self._namespace, megabytes)
-        if self._experiment.placement == "balancer" and context.balancer_is_on:
+
+    def place(self) -> None:
+        """Lay out its chunks, unless that is the balancer's job."""
+        if self._experiment.placement == "balancer" and self._context.balancer_is_on:
             return
-        with context.placing:
-            if self._zones:
-                self._spread_within_zones(self._model.order(self._key))
-            else:
-                self._placer.spread(self._model.order(self._key), context.record.shards)
-                self.record.follows_model = True
+        if self._zones:
+            self._spread_within_zones(self._model.order(self._key))
+        else:
+            self._placer.spread(self._model.order(self._key), self._context.record.shards)
+            self.record.follows_model = True
 
     def observe(self, advance: Advance) -> None:
         """Load the history, then watch fresh writes and queries while nothing migrates."""
@@ -150,9 +150,8 @@ class Trial:
 
     def conclude(self) -> None:
         """Let the balancer have its say, where that is called for, and map the chunks."""
-        with self._context.placing:
-            for bound in itertools.chain.from_iterable(self._oversized_ranges):
-                self._placer.split(bound)
+        for bound in itertools.chain.from_iterable(self._oversized_ranges):
+            self._placer.split(bound)
         if self.tests_jumbo_chunks:
             oversized = [chunk for chunk in self._chunks() if self._is_oversized(chunk) and not chunk.jumbo]
             self.gate.try_to_move(oversized, self._context.record.shards, self._context.scratch)
