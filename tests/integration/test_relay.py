@@ -11,6 +11,8 @@ from shardlab.audit.recording import Audit
 from shardlab.common.connections import Namespace, connect
 from shardlab.harness.relay import kept_sharded
 from shardlab.keys.shard_key import ShardKey
+from shardlab.lifecycle.deployment import runtime_of
+from shardlab.topology.command_lines import TRAFFIC_PREFIX
 from shardlab.topology.nodes import LOOPBACK
 from support import shardlab
 
@@ -95,3 +97,14 @@ def test_a_shard_may_fail_during_an_audit(own_home):
         client.app.orders.find_one({"tenant": 1})
         report = audit.finish()
     assert ([finding.count for finding in report.findings], report.targeted) == ([2], 1)
+
+
+def test_a_router_s_container_keeps_none_of_the_recorded_data(own_home, docker_image):
+    with Cluster.start(profile="ci", shards=1, runtime="docker", image=docker_image) as cluster:
+        audit, state = Audit(cluster, run="first"), cluster.state
+        audit.begin()
+        with cluster.client() as client:
+            client.app.users.find_one({"email": "secret"})
+        assert audit.finish().unsharded == 1
+        files = runtime_of(state).traffic(state.topology.node("mongos1"), f"{TRAFFIC_PREFIX}first")
+        assert [file.read() for file in files] == [b""]

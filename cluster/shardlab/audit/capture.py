@@ -175,7 +175,9 @@ class Capture:
         # A node that is down or gone has stopped recording anyway.
         with contextlib.suppress(PyMongoError, ShardlabError):
             self._stop()
-        side_by_side(runtime_of(self._cluster.state).delete_traffic, self._nodes())
+        if stored := self._stored():
+            for node in self._nodes():
+                runtime_of(self._cluster.state).delete_traffic(node, _file_name(stored.run))
         self._file().unlink(missing_ok=True)
 
     def _stop(self) -> None:
@@ -240,9 +242,12 @@ class Capture:
 
     def _beginning(self) -> _Beginning | None:
         """If the capture in progress is this one."""
-        file = self._file()
-        stored = msgspec.json.decode(file.read_bytes(), type=_Beginning) if file.exists() else None
+        stored = self._stored()
         return stored if stored and stored.run == self._run else None
+
+    def _stored(self) -> _Beginning | None:
+        file = self._file()
+        return msgspec.json.decode(file.read_bytes(), type=_Beginning) if file.exists() else None
 
 
 def _clients_of(server: Client) -> dict[str, Sender]:

@@ -17,10 +17,10 @@ def apply_for_tests(client: Client, plan: PlanFile, but: Collection[str] = ()) -
         for group in plan.together
     )
     together = [group for group in groups if len(group.collections) > 1]
-    if collections := {name: each for name, each in plan.collections.items() if name not in but}:
+    if collections := {name: planned for name, planned in plan.collections.items() if name not in but}:
         apply_plan(client, replace(plan, collections=collections, together=together), for_tests=True)
-    for name, each in collections.items():
-        if each.key:
+    for name, planned in collections.items():
+        if planned.key:
             use_once(client, Namespace.parse(name))
 
 

@@ -111,8 +111,8 @@ class Runtime(Protocol):
     def traffic(self, node: Node, name: str) -> Iterator[IO[bytes]]:
         """The files of one recording of the node's traffic, in the order of their names."""
 
-    def delete_traffic(self, node: Node) -> None:
-        """Every recording, since they hold the clients' data."""
+    def delete_traffic(self, node: Node, name: str) -> None:
+        """A recording holds the clients' data."""
 
     def command_inside(self, node: Node, program: str, *variables: str) -> list[str] | None:
         """The words that run `program` beside the node, with these variables. None if it is not there."""

@@ -160,8 +160,8 @@ class NativeRuntime:
             with path.open("rb") as file:
                 yield file
 
-    def delete_traffic(self, node: Node) -> None:
-        _delete_traffic(self._root / node.name)
+    def delete_traffic(self, node: Node, name: str) -> None:
+        _delete_traffic(self._root / node.name, name)
 
     def command_inside(self, node: Node, program: str, *variables: str) -> list[str] | None:
         return None
@@ -288,15 +288,15 @@ def _clear(folder: Path, kept_data: Path | None) -> None:
         if re.fullmatch(r"data-\d+", data.name) and data != kept_data:
             shutil.rmtree(data)
     if kept_data is None:
-        _delete_traffic(folder)
+        _delete_traffic(folder, f"{TRAFFIC_PREFIX}*")
         for name in (_LOG_FILE, "pid"):
             (folder / name).unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             folder.rmdir()
 
 
-def _delete_traffic(folder: Path) -> None:
-    for recording in list(folder.glob(f"{TRAFFIC_PREFIX}*")):
+def _delete_traffic(folder: Path, pattern: str) -> None:
+    for recording in list(folder.glob(pattern)):
         if recording.is_dir():
             shutil.rmtree(recording)
         else:

@@ -52,7 +52,6 @@ from shardlab.topology.command_lines import (
     CONTAINER_TRAFFIC,
     ENVIRONMENT,
     KEY_FILE,
-    TRAFFIC_PREFIX,
     certificate_file,
 )
 from shardlab.topology.nodes import LOOPBACK, Node, Software
@@ -206,15 +205,14 @@ class DockerRuntime:
                     ):
                         yield file
 
-    def delete_traffic(self, node: Node) -> None:
-        """A stopped container keeps them until it is removed."""
-        recordings = ["-mindepth", "1", "-path", f"{CONTAINER_TRAFFIC}/{TRAFFIC_PREFIX}*"]
-
-        def delete(container: str) -> None:
-            words = ["find", CONTAINER_TRAFFIC, *recordings, "-delete"]
-            self._api.exec_start(self._api.exec_create(container, words)["Id"])
-
-        self._if_in_state(node, "running", delete)
+    def delete_traffic(self, node: Node, name: str) -> None:
+        """An empty file takes its place, since an image may have no program that deletes."""
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            tar.addfile(tarfile.TarInfo(name))
+        container = self._blueprint.container_name(node)
+        with docker_errors(f"delete the recording of {node.name}"), contextlib.suppress(NotFound):
+            self._api.put_archive(container, CONTAINER_TRAFFIC, archive.getvalue())
 
     def command_inside(self, node: Node, program: str, *variables: str) -> list[str] | None:
         name, endpoint = self._blueprint.container_name(node), self._deployment.endpoint
