@@ -62,7 +62,7 @@ class Sampled:
 
     @classmethod
     def of(cls, sample: Sample, size: int | None = None, buckets: int | None = None) -> "Sampled":
-        """`size` is in bytes, where the source tells it."""
+        """`size` is the collection's bytes, if known. `buckets` is given for a time series."""
         size = size or sample.bytes * sample.source_documents // len(sample)
         picks = [sample.document(place) for place in sample.some(PICKS, LAB_BYTES)]
         Random(0).shuffle(picks)
@@ -71,24 +71,27 @@ class Sampled:
         )
 
     def arrivals(self) -> list[datetime]:
-        """When some of the documents were made, if they tell."""
+        """When the picked documents were made. Empty if no field tells that."""
         if not (self.sample and self.sample.clock):
             return []
-        return [time for each in self.picks if (time := moment(field_value(each, self.sample.clock)))]
+        times = (moment(field_value(document, self.sample.clock)) for document in self.picks)
+        return [time for time in times if time]
 
 
 class Source:
+    """A dump or a server, with the schemas of the collections to plan for."""
+
     def __init__(self, name: str, schemas: dict[Namespace, CollectionSchema], database: str | None) -> None:
         self.name, self.notes = name, list[str]()
         self.version: Version | None = None  # Of the source's server, where it is known.
         self.schemas = {
-            str(each): schemas[each]
-            for each in sorted(schemas)
+            str(namespace): schemas[namespace]
+            for namespace in sorted(schemas)
             # Queryable Encryption keeps its own state in these.
-            if database in (None, each.database) and not each.collection.startswith("enxcol_.")
+            if database in (None, namespace.database) and not namespace.collection.startswith("enxcol_.")
         }
         if not self.schemas:
-            databases = sorted({each.database for each in schemas})
+            databases = sorted({namespace.database for namespace in schemas})
             instead = f" It has {', '.join(databases)}.{did_you_mean(database or '', databases)}"
             where = f" in the database {database}" if database else ""
             raise ShardlabError(f"{name} has no collections{where}.{instead if databases else ''}")
@@ -103,12 +106,12 @@ class Source:
     ) -> dict[str, Sampled]:
         """About `total` documents in all. The samples last until `stack` closes."""
         found = {name: Sampled(schema) for name, schema in self.schemas.items()}
-        real = [name for name, each in found.items() if not each.schema.is_view]
+        real = [name for name, sampled in found.items() if not sampled.schema.is_view]
         most = max(min(total, LEAST_SAMPLE), total // max(1, len(real)))
         for name, stream, size in self._streams(real, most, scratch, progress):
             sample = stack.enter_context(sample_of(stream, 1, least=1))
             found[name] = Sampled.of(sample, size, stream.buckets)
-        self.notes += dict.fromkeys(note for each in found.values() for note in each.schema.unseen)
+        self.notes += dict.fromkeys(note for sampled in found.values() for note in sampled.schema.unseen)
         return found
 
     def _streams(
@@ -118,7 +121,7 @@ class Source:
         raise NotImplementedError
 
     def present(self) -> tuple[dict[str, ShardKey], list[Together]]:
-        """The keys that it has, and the groups that an earlier plan's zones hold together."""
+        """The source's shard keys today, and the groups that an earlier plan's zones hold together."""
         return {}, []
 
 
@@ -128,10 +131,11 @@ class ServerSource(Source):
         try:
             databases = [database] if database else client.list_database_names()
             namespaces = [
-                Namespace(each, collection)
-                for each in databases
-                if not is_servers_own(Namespace(each, "any")) and not each.startswith("shardlab_plan_")
-                for collection in client[each].list_collection_names(authorizedCollections=True)
+                Namespace(database_name, collection)
+                for database_name in databases
+                if not is_servers_own(Namespace(database_name, "any"))
+                and not database_name.startswith("shardlab_plan_")
+                for collection in client[database_name].list_collection_names(authorizedCollections=True)
             ]
         except OperationFailure as error:
             if error.code not in NOT_ALLOWED:
@@ -140,8 +144,14 @@ class ServerSource(Source):
                 "This user may not list the collections. Name one database with --database, "
                 "and give the user the `read` role on it."
             ) from error
-        schemas = {each: read_schema(client, each) for each in namespaces if not is_servers_own(each)}
-        super().__init__(name, {each: schema for each, schema in schemas.items() if schema}, database)
+        schemas = {
+            namespace: read_schema(client, namespace)
+            for namespace in namespaces
+            if not is_servers_own(namespace)
+        }
+        super().__init__(
+            name, {namespace: schema for namespace, schema in schemas.items() if schema}, database
+        )
         self.version = server_version(client)
 
     def _streams(
@@ -155,20 +165,34 @@ class ServerSource(Source):
                 advance(1)
 
     def present(self) -> tuple[dict[str, ShardKey], list[Together]]:
-        keys, starts = {}, defaultdict(list)
+        keys: dict[str, ShardKey] = {}
+        zone_starts: dict[str, list[object]] = defaultdict(list)
         with suppress(OperationFailure):  # Sampling has said what this user may not read.
-            found = (each for each in users_sharded(self._client) if str(each.namespace) in self.schemas)
-            keys = {str(each.namespace): each.key for each in found}
+            keys = {
+                str(sharded.namespace): sharded.key
+                for sharded in users_sharded(self._client)
+                if str(sharded.namespace) in self.schemas
+            }
             for name in keys:
                 for pinned in stored_ranges(self._client, Namespace(*name.split(".", 1))):
                     if pinned["tag"].startswith(ZONE_PREFIX):
-                        starts[name].append(next(iter(pinned["min"].values())))
-        groups = {sort_key(own): [name for name in starts if starts[name] == own] for own in starts.values()}
-        return keys, [
-            Together(collections=names, split_at=[] if keys[names[0]].starts_hashed else starts[names[0]][1:])
-            for names in groups.values()
-            if len(names) > 1
-        ]
+                        zone_starts[name].append(next(iter(pinned["min"].values())))
+        return keys, _groups_zoned_alike(keys, zone_starts)
+
+
+def _groups_zoned_alike(keys: dict[str, ShardKey], zone_starts: dict[str, list[object]]) -> list[Together]:
+    """Collections are together if their zones start at the same values of their keys' first fields."""
+    groups = {
+        sort_key(starts): [name for name in zone_starts if zone_starts[name] == starts]
+        for starts in zone_starts.values()
+    }
+    together = []
+    for names in groups.values():
+        if len(names) > 1:
+            # The first zone starts at MinKey, which is no split point.
+            split_at = [] if keys[names[0]].starts_hashed else zone_starts[names[0]][1:]
+            together.append(Together(collections=names, split_at=split_at))
+    return together
 
 
 class DumpSource(Source):
@@ -189,13 +213,14 @@ class DumpSource(Source):
                     sizes[namespace] += len(raw)
                     if kept[namespace].admits():
                         kept[namespace].keep(raw)
-            for namespace, own in kept.items():
-                name, total, buckets = str(namespace), own.seen, None
+            for namespace, raws in kept.items():
+                name, total, buckets = str(namespace), raws.seen, None
                 schema = self.schemas[name]
-                documents: Iterator[Document] = (bson.decode(raw, CODEC) for raw in own)
-                if schema.time_field:
-                    documents, count = _unpacked(iter(own), schema, most, *scratch(name))
-                    total, buckets = count * own.seen // len(own.table()), own.seen
+                documents: Iterator[Document] = (bson.decode(raw, CODEC) for raw in raws)
+                if schema.time_field:  # The dump holds buckets, so the measurements must be estimated.
+                    documents, in_kept_buckets = _unpacked(iter(raws), schema, most, *scratch(name))
+                    buckets = raws.seen
+                    total = in_kept_buckets * buckets // len(raws.table())
                 stream = DocumentStream(
                     name, documents, most, total, schema=schema, order_by=schema.time_field, buckets=buckets
                 )
@@ -205,9 +230,10 @@ class DumpSource(Source):
 def _unpacked(
     buckets: Iterator[bytes], schema: CollectionSchema, most: int, client: Client, namespace: Namespace
 ) -> tuple[Iterator[Document], int]:
-    """Only a server can open a time series' buckets. Returns some measurements, and how many they hold."""
+    """Only a server can open a time series' buckets. Returns some measurements, and the count of all."""
     documents = create_like(client, namespace, schema)
     bucket_sink(client, namespace).insert([*map(RawBSONDocument, buckets)])
     count = documents.count_documents({})
-    found = documents.aggregate([{"$match": {"$sampleRate": min(1, 2 * most / max(1, count))}}])
+    wanted = 2 * most  # $sampleRate picks by chance, so asking for just enough could give too few.
+    found = documents.aggregate([{"$match": {"$sampleRate": min(1, wanted / max(1, count))}}])
     return found, count
