@@ -12,7 +12,7 @@ from random import Random
 from bson import MaxKey, MinKey
 from pymongo.errors import PyMongoError
 
-from diagnose_support import repeating, set_aside
+from diagnose_support import repeating
 from shardlab.common.changes.making import server_parameters
 from shardlab.common.connections import Namespace
 from shardlab.common.waiting import wait_until
@@ -94,7 +94,7 @@ class Stage:
             self.documents.create_index([("k", 1), ("part.n", 1), ("serial", -1)])
         self.insert(map(self.document, self.random.sample(range(PLACES), PLACES)))
         if self.sort.key is None:
-            for shard in dict.fromkeys(["shard2", on or "shard2"]):
+            for shard in dict.fromkeys(["shard2" if primary == "shard1" else "shard1", on or "shard2"]):
                 unshard(self.client, self.name, shard, connect=self.lab.shard_client)
             return
         self.lab.shard(str(self.name), self.sort.key, presplit=on is None)
@@ -128,9 +128,10 @@ class Stage:
 
     def check_every_document_is_there_once(self):
         held = Counter(document["serial"] for document in self.documents.find({}, {"serial": 1}))
-        assert dict.fromkeys(self.acknowledged, 1) == {
-            serial: copies for serial, copies in held.items() if serial not in self.unsure
-        }
+        missing = self.acknowledged - held.keys()
+        unknown = held.keys() - self.acknowledged - self.unsure
+        doubled = [serial for serial, copies in held.items() if copies > 1]
+        assert not (missing or unknown or doubled), f"{missing=} {unknown=} {doubled=}"
 
     def index_on(self, shard, name):
         return self.direct(shard).index_information().get(name)
@@ -196,13 +197,8 @@ def other_uuid_on_primary(stage):
 def plain_namesake_on_primary(stage):
     stage.create(on="shard2")
     (stray := stage.direct("shard1")).drop()
-    stray.insert_one(stage.document(0, _id="plain"))
-    return Made(
-        "metadata",
-        "set-aside",
-        "shard1",
-        ends_so=lambda: set_aside(stage.client, stage.name)[0]["_id"] == "plain",
-    )
+    stage.insert(map(stage.document, range(5)), stray)
+    return Made("metadata", "restore", "shard1")
 
 
 def dropped_on_primary(stage):
@@ -411,11 +407,10 @@ def disk_stays_full(stage):
 
 
 def draining_primary(stage):
-    shard = stage.lab.add_shard(wait=0).shard
-    stage.running.callback(stage.lab.remove_shard, shard)
+    shard = "shard2"
     stage.create(on=shard, primary=shard)
     if stage.sort_name == "zoned":
-        zones.add_shard_to_zone(stage.client, "shard2", f"{stage.name.database}-{shard}")
+        zones.add_shard_to_zone(stage.client, "shard1", f"{stage.name.database}-{shard}")
     if stage.sort.key:
         _flag_jumbo(stage, shard)
     stage.documents.database.settings.insert_one({"_id": 1})
@@ -423,8 +418,7 @@ def draining_primary(stage):
     stage.client.admin.command("startShardDraining" if separate else "removeShard", shard)
     return Made(
         "draining-stuck",
-        None if stage.sort.key is None else "stop-writes",
-        in_lab=stage.sort.key is None,
+        "online" if stage.sort.key is None else "stop-writes",
         holds=lambda: stage.documents.database.settings.find_one(),
     )
 

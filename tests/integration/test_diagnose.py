@@ -13,6 +13,7 @@ from bson import MaxKey, MinKey
 from pymongo.errors import PyMongoError
 
 from diagnose_support import address_of, chosen, cure, found, only, paste, run_printed, set_aside
+from log_lines import line
 from shardlab import Cluster, diagnose
 from shardlab.common.changes.making import server_parameters
 from shardlab.common.connections import Namespace
@@ -162,6 +163,36 @@ def test_a_count_that_drifted_in_a_crash_is_not_taken_for_documents(own, mongos)
     assert not unsure.has_problem and not unsure.is_complete
 
 
+def test_on_7_0_a_jumbo_tenant_gets_a_key_that_refuses_none_of_its_writes(lab_home, tmp_path):
+    def writes(tenant, n):
+        by, change = {"tenant": tenant, "n": n}, {"$set": {"seen": 1}}
+        return [
+            {"update": "orders", "updates": [{"q": by, "u": change}]},
+            {"update": "orders", "updates": [{"q": by, "u": change, "upsert": True}]},
+            {"update": "orders", "updates": [{"q": by, "u": by}]},
+            {"findAndModify": "orders", "query": by, "update": change},
+            {"findAndModify": "orders", "query": by, "remove": True},
+            {"delete": "orders", "deletes": [{"q": by, "limit": 1}]},
+        ]
+
+    tenants = [7 if n % 3 else n % 100 for n in range(3000)]
+    commands = [command for n in range(0, 3000, 31) for command in writes(tenants[n], n)]
+    (log := tmp_path / "mongod.log").write_text(
+        "".join(line(one | {"$db": "app"}, ns="app.orders") for one in commands)
+    )
+    with Cluster.start(mongo_version="7.0", profile="ci", runtime="native") as lab, lab.client() as client:
+        lab.shard("app.orders", "tenant:1")
+        balancer.set_collection_chunk_size(client, Namespace("app", "orders"), 1)
+        client.app.orders.insert_many(
+            {"tenant": tenants[n], "n": n, "notes": "x" * 2000} for n in range(3000)
+        )
+        blind = only(diagnose(uri=lab.uri), "jumbo")
+        assert not blind.commands and "findAndModify" in blind.choices[0].effect
+        paste(cure(only(diagnose(name=lab.name, workload=[log]), "jumbo"))[:1])
+        assert not any(client.app.command(command).get("writeErrors") for command in writes(7, 1))
+        assert "jumbo" not in found(diagnose(uri=lab.uri))
+
+
 def test_a_config_shard_leaves_by_the_printed_commands(lab_home):
     settings = {"config_shard": True, "set_parameter": ["config:orphanCleanupDelaySecs=0"]}
     with Cluster.start(profile="ci", runtime="native", **settings) as lab, lab.client() as client:
@@ -267,7 +298,18 @@ def test_a_zone_that_has_lost_its_shard(own, mongos):
 def test_a_removal_on_another_cluster_ends_by_the_printed_commands(own, mongos):
     """The last in this file, since the lab still counts the shard as its own."""
     shard = only(diagnose(name=own.name, demo="draining-stuck"), "draining-stuck").shard
+    for member, zone in ((shard, "EU"), ("shard1", "US"), ("shard2", "US")):
+        zones.add_shard_to_zone(mongos, member, zone)
+    zones.pin_range(mongos, Namespace("app", "users"), {"k": 0}, {"k": 1}, "EU")
     fault = only(diagnose(uri=own.uri), "draining-stuck")
+    assert not fault.commands and all("in the zone 'US'" in choice.effect for choice in fault.choices)
+    said = run_printed(
+        f"shardlab repair draining-stuck --shard {shard} --choice online --uri URI", own.uri
+    ).stderr
+    assert "only shard in the zone 'EU'" in said
+    zones.remove_zone(mongos, "EU")
+    fault = only(diagnose(uri=own.uri), "draining-stuck")
+    assert "fail with code 319" in chosen(fault, "stop-writes").effect
     assert f"primary shard of the database {DEMO_DATABASE}" in fault.cause
     paste(chosen(fault, "stop-writes").commands, own.uri)
     assert shard not in (after := diagnose(uri=own.uri)).shards and "draining-stuck" in after.passed

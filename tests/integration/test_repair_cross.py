@@ -12,11 +12,12 @@ with time series in the form of 9.0.
 import os
 import shlex
 import uuid
+from contextlib import nullcontext
 
 import pytest
 from pymongo import MongoClient, WriteConcern
 
-from crossed_faults import FAULTS, Stage
+from crossed_faults import FAULTS, Stage, draining_primary
 from diagnose_support import address_of, chosen, cure, only
 from forked import KILLED, run_forked
 from shardlab import Cluster, diagnose
@@ -48,21 +49,30 @@ PAIRS = [
 DAMAGE = {"misplaced-documents", "duplicate-id", "metadata", "index-differs", "migrations-off"}
 
 
+def new_cluster():
+    version = os.environ.get("DIAGNOSE_VERSION", "8.0")
+    # With --uri, `repair` leaves the server's five minutes for a moveCollection as they are.
+    parameters = [f"{role}:reshardingMinimumOperationDurationMillis=0" for role in ("config", "shard")]
+    if version == "viewless":
+        version, parameters = "8.3", [*parameters, "featureFlagCreateViewlessTimeseriesCollections=true"]
+    settings = {"mongo_version": version, "set_parameter": parameters}
+    return Cluster.start(profile="ci", members=2, runtime="native", auth=True, **settings)
+
+
 @pytest.fixture(scope="module")
 def own(lab_home):
-    version = os.environ.get("DIAGNOSE_VERSION", "8.0")
-    settings = {"mongo_version": version}
-    if version == "viewless":
-        flag = "featureFlagCreateViewlessTimeseriesCollections=true"
-        settings = {"mongo_version": "8.3", "set_parameter": [flag]}
-    with Cluster.start(profile="ci", members=2, runtime="native", auth=True, **settings) as cluster:
+    with new_cluster() as cluster:
         yield cluster
 
 
 @pytest.fixture
-def stage(own, sort, request):
+def stage(fault, sort, request):
     seed = f"{os.environ.get('REPAIR_SEED', 1)} {request.node.name}"
-    with own.client() as client:
+    loses_a_shard = fault is draining_primary
+    with (
+        new_cluster() if loses_a_shard else nullcontext(request.getfixturevalue("own")) as own,
+        own.client() as client,
+    ):
         if sort == "moved" and server_version(client) < (8, 0):
             pytest.skip("moveCollection came with 8.0")
         stage = Stage(own, client, sort, f"cross_{uuid.uuid4().hex[:8]}", seed)
@@ -100,8 +110,8 @@ def follow(stage, made, command):
 
 
 @pytest.mark.parametrize(("fault", "sort"), PAIRS)
-def test_the_printed_commands_cure_it_and_lose_nothing(own, stage, fault, sort, monkeypatch):
-    made = fault(stage)
+def test_the_printed_commands_cure_it_and_lose_nothing(stage, fault, sort, monkeypatch):
+    own, made = stage.lab, fault(stage)
     if made.kind not in ("rising-key", "hot-shard"):  # Only these need a long look at the load.
         monkeypatch.setattr(watching, "_GLANCE_SECONDS", 0)
         for module in (watching, activity):

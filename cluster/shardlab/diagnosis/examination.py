@@ -1,5 +1,6 @@
 """One look at a cluster: the reads and the checks, in their order."""
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -278,9 +279,15 @@ class Examination:
 
     def _ask_advisor(self, name: Namespace, shards: int, seen: set[FaultKind]) -> NewKey:
         try:
-            return advise_key(self.client, name, self.workload, shards, faults=seen)
+            advice = advise_key(self.client, name, self.workload, shards, faults=seen)
         except ShardlabError as error:
             raise CannotCheck("The advisor cannot judge this collection.") from error
+        if self.workload and not self.workload.is_complete and not advice.refused:
+            unseen = (
+                "None in the workload, but that holds only some operations: check writes that lack the key."
+            )
+            return dataclasses.replace(advice, refused=[unseen])
+        return advice
 
     def _limits(self) -> Iterator[str]:
         if self._counters and self._activity.is_idle and self.workload is None:

@@ -47,9 +47,7 @@ def hidden_faults(
             f"{tally.twinned or 'none'} of them, mongos finds another document with the same _id."
         )
         if tally.alone or not tally.is_complete:
-            choices = hidden_choices(
-                name, shard, at_least + counted(tally.alone, "document"), can_restore=tally.can_restore
-            )
+            choices = hidden_choices(name, shard, at_least + counted(tally.alone, "document"))
         else:
             commands = [repair_command("misplaced-documents", collection=name, shard=shard)]
     is_unconfirmed = is_fast_count and tally is None
@@ -69,9 +67,7 @@ def hidden_faults(
         raise CannotCheck("Only the shard itself can confirm its count. Give its address with --shard-uri.")
 
 
-def hidden_choices(
-    name: Namespace, shard: str | None, alone: str, *, can_restore: bool = True
-) -> list[FaultChoice]:
+def hidden_choices(name: Namespace, shard: str | None, alone: str) -> list[FaultChoice]:
     """`alone` counts the documents whose _id the cluster does not have."""
     effects = {
         RESTORE: f"If clients wrote to the shard: inserts {alone} through mongos, each only if its _id is "
@@ -79,11 +75,6 @@ def hidden_choices(
         SET_ASIDE: f"If a move left them: inserts nothing, so {alone} that mongos does not have will be "
         "only in the copy that is set aside.",
     }
-    if not can_restore:
-        effects = {
-            SET_ASIDE: f"Sets {alone} aside, which stand in the place of the time series. Insert them from "
-            "there once that can be read again."
-        }
     return [
         repair_choice("misplaced-documents", choice, effect, collection=name, shard=shard)
         for choice, effect in effects.items()
@@ -100,7 +91,6 @@ def _look(shards: ShardAccess, name: Namespace, shard: str) -> HiddenTally | Non
                 whole.twinned += part.twinned
                 whole.alone += part.alone
                 whole.unsure += part.unsure
-                whole.can_restore &= part.can_restore
                 whole.is_complete &= part.is_complete
     except (PyMongoError, ShardlabError):
         return None

@@ -4,7 +4,7 @@ mongos shows no member's state. So the check reads from a shard, and then asks f
 is at least as new. The shard answers that only once most of its members have caught up.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import pymongo
@@ -23,14 +23,15 @@ _HASHES_TRIED = 200
 
 
 class ShardProbe(NamedTuple):
-    """A query that finds nothing, and that mongos sends to one shard."""
+    """A cheap query that mongos sends to one shard, or if it is not `is_aimed`, to others as well."""
 
     name: Namespace
     filter: Document
+    is_aimed: bool = True
 
 
 def shard_probes(
-    catalog: ClusterCatalog, databases: Iterable[str], maps: Iterable[ChunkMap]
+    catalog: ClusterCatalog, databases: Iterable[str], maps: Sequence[ChunkMap]
 ) -> dict[str, ShardProbe]:
     """A shard that has none holds nothing of these databases."""
     probes = {
@@ -46,6 +47,9 @@ def shard_probes(
             }
             owner = chunks.chunks[chunks.chunk_at(place_of(key, values))].shard
             probes.setdefault(owner, ShardProbe(chunks.sharded.namespace, query))
+    for chunks in maps:
+        for owner in sorted(chunks.owners):
+            probes.setdefault(owner, ShardProbe(chunks.sharded.namespace, {}, is_aimed=False))
     return probes
 
 
@@ -76,7 +80,8 @@ def majority_faults(client: Client, shard: str, probe: ShardProbe, lab: str | No
         kind="majority-lag",
         severity="problem",
         shard=shard,
-        evidence=f"After {_LAG_SECONDS} s, a majority of {shard} still lacked what its primary had written.",
+        evidence=f"After {_LAG_SECONDS} s, a majority of {shard} still lacked what its primary had written."
+        + ("" if probe.is_aimed else f" It may also be another shard of {probe.name}."),
         cause="Its secondaries are down or behind, perhaps with an arbiter keeping the primary in office. "
         "Majority writes wait, and so does every migration and schema change.",
         remedy="Bring the secondaries back, or find what slows them: replSetGetStatus there shows each one.",

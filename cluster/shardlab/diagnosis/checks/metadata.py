@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from shardlab.common.connections import Client, Document, Namespace
 from shardlab.common.extended_json import spell
+from shardlab.common.waiting import wait_until
 from shardlab.diagnosis.attempts import CannotCheck
 from shardlab.diagnosis.reading.catalog import ClusterCatalog
 from shardlab.diagnosis.reading.counters import Census
 from shardlab.diagnosis.reading.records import is_servers_own, users_name
 from shardlab.diagnosis.remedies import following, repair_command
 from shardlab.diagnosis.results import Fault
+from shardlab.errors import DeadlineError
 from shardlab.sharding.chunks import holders
 
 # Both are a collection that was made on a shard, behind the cluster's back.
@@ -43,9 +46,11 @@ def _check_no_change_runs(client: Client, catalog: ClusterCatalog, database: str
         {"$match": {"desc": {"$regex": "Coordinator$"}, "ns": {"$regex": rf"^{re.escape(database)}(\.|$)"}}},
         {"$limit": 1},
     ]
-    is_copied = any(name.database == database for name in catalog.copies)
-    if is_copied or next(client.admin.aggregate(running), None):
-        raise CannotCheck("A collection there is being moved or changed, and the check would hold others up.")
+    if not any(name.database == database for name in catalog.copies):
+        with suppress(DeadlineError):  # Most changes, such as making a collection, end at once.
+            wait_until(lambda: not list(client.admin.aggregate(running)), "a change", seconds=2, interval=0.2)
+            return
+    raise CannotCheck("A collection there is being moved or changed, and the check would hold others up.")
 
 
 def _missing_on_primary(

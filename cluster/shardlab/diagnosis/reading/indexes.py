@@ -90,6 +90,12 @@ def _compared(spec: Document) -> Document:
     return {name: options[name] for name in (*spec, *options) if name in options}
 
 
+def as_listed(spec: Document, *, is_series: bool) -> Document:
+    """For createIndexes. One listed with no collation has none, but would inherit the collection's."""
+    takes_none = is_series and "partialFilterExpression" in spec
+    return spec if "collation" in spec or takes_none else spec | {"collation": SIMPLE_COLLATION}
+
+
 def lacks_key_index(indexes: Iterable[SpreadIndex], key: ShardKey) -> bool:
     """Whether no shard has an index on the shard key. Only a hashed key's can be dropped through mongos."""
     specs = [form.spec for index in indexes for form in index.forms]

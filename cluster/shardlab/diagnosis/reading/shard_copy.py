@@ -54,7 +54,6 @@ class HiddenTally:
     sure: set[Deletion] = field(default_factory=set)
     unsure: Counter[Deletion] = field(default_factory=Counter)
     is_complete: bool = True
-    can_restore: bool = True
 
     @property
     def total(self) -> int:
@@ -98,7 +97,7 @@ class ShardCopy:
 
     @cached_property
     def shadows_series(self) -> bool:
-        """Whether it has taken the place of a time series' view. Then no query reaches the time series."""
+        """Whether it has taken the place of a time series' view. Then mongos sends inserts here too."""
         is_namesake = (
             self.tracked is not None and self.tracked.stored_as != self.records.name == self.namespace
         )
@@ -119,7 +118,7 @@ class ShardCopy:
 
     def tally(self, most: int | None = None) -> HiddenTally:
         """With `most`, it stops after that many documents."""
-        deletions, tally = self.deletions(), HiddenTally(can_restore=not self.shadows_series)
+        deletions, tally = self.deletions(), HiddenTally()
         held, alone = Counter[Deletion](), Counter[Deletion]()
         found = (hidden for batch in self.hidden(deletions) for hidden in batch)
         for hidden in islice(found, most):

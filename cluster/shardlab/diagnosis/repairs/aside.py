@@ -19,6 +19,7 @@ from shardlab.errors import ShardlabError
 from shardlab.sharding.catalog import primary_shard
 
 ASIDE_PREFIX = "shardlab_aside_"
+TO_INSERT = {"to_insert": True}
 
 
 @dataclass
@@ -29,21 +30,21 @@ class Aside:
 
     @classmethod
     def planned(cls, job: RepairJob, shard: str, source: Namespace) -> "Aside":
-        """A draining shard takes no new database, so then the most similar shard does."""
-        host = job.catalog.nearest_to(shard)[0]
-        database = (ASIDE_PREFIX + re.sub(r"[^A-Za-z0-9_-]", "_", host))[:63]
-        name = Namespace(database, str(users_name(source)))
+        host, name = aside_place(job, shard, source)
         job.needs(name, "find", "insert", "update")
-        if database not in job.catalog.primaries:
-            job.needs(Namespace(database, ""), "enableSharding")
+        if name.database not in job.catalog.primaries:
+            job.needs(Namespace(name.database, ""), "enableSharding")
         return cls(job, host, Records(job.client, name))
 
     @property
     def name(self) -> Namespace:
         return self.records.name
 
-    def keep(self, documents: Sequence[RawBSONDocument]) -> None:
-        """Returns once a majority has each document, and it has been read back byte for byte."""
+    def keep(self, documents: Sequence[RawBSONDocument], *, to_insert: bool = False) -> None:
+        """Returns once a majority has each document, and it has been read back byte for byte.
+
+        `to_insert` marks copies that a later step inserts, also if that is a step of a later run.
+        """
         if not documents:
             return
         if str(self.name) not in self.job.set_aside_in:
@@ -52,7 +53,8 @@ class Aside:
             self.job.set_aside_in.append(str(self.name))
         # A document's hash is its _id here, so that a second run makes no second copy.
         wanted = {hashlib.sha256(document.raw).hexdigest(): document for document in documents}
-        about = {"kind": self.job.request.kind, "at": datetime.now(UTC)}
+        about: Document = {"kind": self.job.request.kind, "at": datetime.now(UTC)}
+        about |= TO_INSERT if to_insert else {}
         updates = [
             {"q": {"_id": digest}, "u": about | {"document": document}, "upsert": True}
             for digest, document in wanted.items()
@@ -68,11 +70,23 @@ class Aside:
         self.job.counts["set_aside"] += len(documents)
 
 
+def aside_place(job: RepairJob, shard: str, source: Namespace) -> tuple[str, Namespace]:
+    """A draining shard takes no new database, so then the most similar shard does."""
+    host = job.catalog.nearest_to(shard)[0]
+    database = (ASIDE_PREFIX + re.sub(r"[^A-Za-z0-9_-]", "_", host))[:63]
+    return host, Namespace(database, str(users_name(source)))
+
+
 def _inner_bytes(copy: RawBSONDocument) -> bytes:
     """Cut out of the outer bytes, since a driver decodes a document with $ref and $id as a reference."""
     raw = bytes(copy.raw)
     start = raw.index(b"\x03document\x00") + len(b"\x03document\x00")
     return raw[start : start + int.from_bytes(raw[start : start + 4], "little")]
+
+
+def unchanged_bucket(bucket: RawBSONDocument) -> Document:
+    """Like `unchanged`. From 8.3 on, an expression may not hold a bucket's compressed columns."""
+    return {name: {"$eq": bucket[name]} for name in ("_id", "control", "data")}
 
 
 def unchanged(document: RawBSONDocument, *, is_collated: bool) -> Document:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from bson.raw_bson import RawBSONDocument
 
@@ -14,19 +15,17 @@ from shardlab.common.wording import counted
 from shardlab.diagnosis.checks.hidden import RESTORE, hidden_choices
 from shardlab.diagnosis.reading.catalog import is_primary_moving
 from shardlab.diagnosis.reading.counters import read_census
-from shardlab.diagnosis.reading.records import Records, is_servers_own
+from shardlab.diagnosis.reading.records import is_servers_own
 from shardlab.diagnosis.reading.shard_copy import HiddenDocument, HiddenTally, ShardCopy
-from shardlab.diagnosis.repairs.aside import Aside, unchanged
+from shardlab.diagnosis.repairs.aside import Aside, unchanged, unchanged_bucket
 from shardlab.diagnosis.repairs.job import MAJORITY, RepairJob, refused, written
 from shardlab.diagnosis.repairs.local_collections import create_live_step, recreate_steps
+from shardlab.diagnosis.repairs.restoring import insert, put_off_inserts
 from shardlab.errors import ShardlabError
 from shardlab.progress import Progress
 from shardlab.sharding.catalog import BUCKETS, check_not_being_copied, find_tracked
 from shardlab.sharding.steps.step import PlanStep
 
-# What the collection's own rules answer: a bad value, an array in the key, the validator, parallel arrays,
-# a duplicate key, bad geometry, and an array under a hashed index.
-_NOT_ACCEPTED = (2, 61, 121, 171, 11000, 16755, 16766)
 # A client that still writes straight to the shard shows within this time, and then nothing is dropped.
 _QUIET_SECONDS = 1
 
@@ -50,8 +49,7 @@ def hidden_steps(job: RepairJob) -> list[PlanStep]:
         )
     tallies = [copy.tally() for copy in copies]
     alone = sum(tally.alone for tally in tallies)
-    can_restore = all(tally.can_restore for tally in tallies)
-    choices = hidden_choices(name, job.request.shard, counted(alone, "document"), can_restore=can_restore)
+    choices = hidden_choices(name, job.request.shard, counted(alone, "document"))
     restores = bool(alone or job.request.choice) and job.choose(choices) == RESTORE
     steps: list[PlanStep] = []
     for copy, tally in zip(copies, tallies, strict=True):
@@ -64,6 +62,8 @@ def hidden_steps(job: RepairJob) -> list[PlanStep]:
     primary = job.catalog.primaries.get(name.database)
     if primary and primary in shards:
         steps += recreate_steps(job, primary, [copy for copy in copies if copy.shard == primary])
+        is_coming = restores and any(copy.shadows_series for copy in copies)
+        steps += put_off_inserts(job, primary, is_coming=is_coming)
     return steps
 
 
@@ -102,7 +102,7 @@ class Clearing:
         noun = "bucket" if self.copy.records.are_buckets else "document"
         some = counted(self.tally.total, f"hidden {noun}")
         what = f"copy {some} from {self.copy.shard} to {self.aside.name}, "
-        if self.restores:
+        if self.restores and not self.copy.shadows_series:
             what += f"insert {self.tally.alone:,} through mongos, "
         return PlanStep(self.copy.namespace, f"{what}and delete them on the shard", self._take, is_long=True)
 
@@ -134,32 +134,24 @@ class Clearing:
             if hidden.deletion is None or (hidden.deletion in tally.sure and not hidden.has_twin)
         ]
         doubtful = [hidden for hidden in batch if hidden.deletion in tally.unsure and not hidden.has_twin]
-        self.aside.keep([hidden.document for hidden in (*leaving, *doubtful)])
+        is_put_off = self.restores and copy.shadows_series
+        self.aside.keep([hidden.document for hidden in (*leaving, *doubtful)], to_insert=is_put_off)
         if not leaving:
             return
         documents = [hidden.document for hidden in leaving]
         _check_hidden(copy, documents)
         self.job.counts["already_there"] += sum(hidden.has_twin for hidden in leaving)
-        if self.restores:
-            self._insert(copy.live, [hidden.document for hidden in leaving if not hidden.has_twin])
+        if self.restores and not is_put_off:
+            insert(self.job, copy.live, [hidden.document for hidden in leaving if not hidden.has_twin])
         is_collated = "collation" in copy.entry["options"]
-        deletes = [{"q": unchanged(document, is_collated=is_collated), "limit": 1} for document in documents]
+        same_as = (
+            unchanged_bucket if copy.records.are_buckets else partial(unchanged, is_collated=is_collated)
+        )
+        deletes = [{"q": same_as(document), "limit": 1} for document in documents]
         # With the UUID, the shard refuses if another collection has taken this name meanwhile.
         same: Document = {} if copy.records.are_buckets else {"collectionUUID": copy.uuid}
         reply = copy.records.command("delete", deletes=deletes, writeConcern=MAJORITY, **same)
         self.job.counts["deleted_on_shard"] += written(reply)["n"]
-
-    def _insert(self, live: Records, documents: list[RawBSONDocument]) -> None:
-        if not documents:
-            return
-        reply = live.command("insert", documents=documents, ordered=False, writeConcern=MAJORITY)
-        errors = reply.get("writeErrors", [])
-        written(reply | {"writeErrors": [error for error in errors if error["code"] not in _NOT_ACCEPTED]})
-        self.job.counts["restored"] += reply["n"]
-        self.job.counts["not_accepted"] += len(errors)
-        note = f"A unique index, the validator or the key refused some. They are in {self.aside.name}."
-        if errors and note not in self.job.notes:
-            self.job.notes.append(note)
 
 
 def _check_hidden(copy: ShardCopy, documents: Sequence[RawBSONDocument]) -> None:

@@ -7,10 +7,17 @@ from pymongo.errors import OperationFailure
 
 from shardlab.common.connections import Client, Document
 from shardlab.diagnosis.checks.indexes import DROP, index_choices
-from shardlab.diagnosis.reading.indexes import STAND_IN, IndexForm, SpreadIndex, lacks_key_index, read_indexes
+from shardlab.diagnosis.reading.indexes import (
+    STAND_IN,
+    IndexForm,
+    SpreadIndex,
+    as_listed,
+    lacks_key_index,
+    read_indexes,
+)
 from shardlab.diagnosis.repairs.job import MAJORITY, RepairJob, Undecided, refused
 from shardlab.errors import ShardlabError
-from shardlab.keys.indexes import SIMPLE_COLLATION, Index
+from shardlab.keys.indexes import Index
 from shardlab.progress import Progress
 from shardlab.sharding.catalog import ShardedCollection
 from shardlab.sharding.chunks import holders
@@ -162,8 +169,7 @@ class _IndexRepair:
 
     def _create(self, client: Client, spec: Document) -> None:
         name = self.sharded.namespace
-        # An index that is listed with no collation has none, but a new one would inherit the collection's.
-        indexes = [spec if "collation" in spec else spec | {"collation": SIMPLE_COLLATION}]
+        indexes = [as_listed(spec, is_series=self.sharded.time_series)]
         try:
             client[name.database].command(
                 "createIndexes", name.collection, indexes=indexes, writeConcern=MAJORITY

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from shardlab.common.connections import Client, Document, Namespace
+from shardlab.diagnosis.reading.indexes import as_listed
 from shardlab.diagnosis.reading.records import Records
 from shardlab.diagnosis.reading.shard_copy import ShardCopy
 from shardlab.diagnosis.repairs.job import MAJORITY, RepairJob, refused
-from shardlab.keys.indexes import SIMPLE_COLLATION, Index
+from shardlab.keys.indexes import Index
 from shardlab.keys.schema import CollectionSchema
 from shardlab.progress import Progress
 from shardlab.sharding.catalog import ShardedCollection, find_tracked, primary_shard
@@ -79,7 +80,9 @@ def create_live_step(job: RepairJob, copy: ShardCopy) -> Iterator[PlanStep]:
     if not (others := [shard for shard in job.catalog.nearest_to(copy.shard) if shard != copy.shard]):
         raise refused(f"There is no other shard to take {name}.")
     listed = map(Index.from_spec, name.on(copy.records.client).list_indexes())
-    indexes = [{"collation": SIMPLE_COLLATION} | index.spec() for index in listed if not index.is_id]
+    indexes = [
+        as_listed(index.spec(), is_series=copy.records.are_buckets) for index in listed if not index.is_id
+    ]
 
     def create(client: Client, progress: Progress) -> None:
         if primary_shard(client, name.database) is None:
