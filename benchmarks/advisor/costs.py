@@ -20,7 +20,7 @@ from shardlab.progress import Progress
 from tests.last_release import check_out
 
 _DOCUMENTS = 50_000
-_RELEASE = "d8c3019"
+_RELEASE = "523a0c3"
 _CHECKED_KEYS = ("tenant:1,created:1", "tenant:1,number:hashed", "customer:hashed")
 
 
@@ -97,7 +97,13 @@ def model(runs: int, progress: Progress, sizes: tuple[int, ...] = (4, 8, 16)) ->
         for shards in sizes:
             began = time.perf_counter()
             with Cluster.start(runtime="native", profile="ci", shards=shards) as cluster:
-                result = compare(**source, keys=_CHECKED_KEYS, queries=ORDERS.queries, name=cluster.name)
+                result = compare(
+                    **source,
+                    keys=_CHECKED_KEYS,
+                    queries=ORDERS.queries,
+                    name=cluster.name,
+                    skip_measurement=True,
+                )
             progress.say(f"{shards} shards took {time.perf_counter() - began:.0f} s")
             for candidate in result.candidates:
                 if (check := candidate.model_check) is None:

@@ -10,10 +10,10 @@ from itertools import count
 from random import Random
 from statistics import median
 
-from benchmarks.applications.shard_cpu import ShardCpu, stop_debug_spills
 from benchmarks.figures import Figures
 from shardlab import Cluster
 from shardlab.common.connections import Client, Document, Documents, Namespace
+from shardlab.harness.work_meter import WorkMeter, stop_debug_spills
 from shardlab.progress import Progress
 from shardlab.sharding.chunks import spread
 
@@ -27,28 +27,29 @@ def probes(runs: int, progress: Progress) -> Figures:
     with ExitStack() as stack:
         cluster = stack.enter_context(Cluster.start(runtime="native", profile="ci", shards=_SHARDS))
         client = stack.enter_context(cluster.client())
-        cpu = ShardCpu([stack.enter_context(cluster.shard_client(name)) for name in cluster.shard_names])
-        stop_debug_spills(*cpu.shards)
+        meter = WorkMeter(cluster, stack)
+        stop_debug_spills(*meter.shards)
         _load(cluster, client)
         requests = _requests(client, Random(1)) | _long_reads(client)
         for _ in range(runs):
-            cpu.calibrate()
+            meter.rest()
             for name, request in requests.items():
                 progress.say(name)
-                before = cpu.working_seconds()
-                for _ in range(_REQUESTS):
-                    request()
-                spent = [now - then for now, then in zip(cpu.working_seconds(), before, strict=True)]
+                spent = meter.spent_on(partial(_repeat, request)).shards
                 figures.record(name, {"µs": 1e6 * sum(spent) / _REQUESTS, "busiest": max(spent) / sum(spent)})
-            figures.record("read, by cpuNanos", {"µs": _logged(cpu.shards, requests["read"])})
+            figures.record("read, by cpuNanos", {"µs": _logged(meter.shards, requests["read"])})
     return figures
+
+
+def _repeat(request: Callable[[], object]) -> None:
+    for _ in range(_REQUESTS):
+        request()
 
 
 def _logged(shards: Sequence[Client], request: Callable[[], object]) -> float:
     for shard in shards:
         shard.probes.command("profile", 2)
-    for _ in range(_REQUESTS):
-        request()
+    _repeat(request)
     for shard in shards:
         shard.probes.command("profile", 0)
     reads = (each for shard in shards for each in shard.probes.system.profile.find({"op": "query"}))

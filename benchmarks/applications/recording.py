@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.applications.shard_cpu import stop_debug_spills
 from benchmarks.applications.subjects import Subject
 from benchmarks.machine import run
 from shardlab import Cluster
+from shardlab.harness.work_meter import stop_debug_spills
 from tests.conda_tools import conda_tool
 
 

@@ -1,22 +1,22 @@
-"""What the advised plan and an expert's plan really gain on four shards, and what `plan` predicted."""
+"""What the advised plan and an expert's plan really gain on four shards, and what `plan` reports."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.applications.recording import DumpAndLog
-from benchmarks.applications.shard_cpu import ShardCpu, stop_debug_spills
 from benchmarks.applications.subjects import SUBJECTS, Serve, Subject
 from benchmarks.figures import Figures, Target
 from benchmarks.machine import SHARDLAB, run
 from shardlab import Cluster
-from shardlab.common.connections import Document
+from shardlab.harness.work_meter import MEASURED_SHARDS, Spent, WorkMeter, speedup_of, stop_debug_spills
 from shardlab.progress import Progress
 from shardlab.sharding.plan_file import plan_text, read_plan
 
-_SHARDS, _MOST_RUNS = 4, 3
+_MOST_RUNS = 3
 # The layouts take turns within a run, so that a change in the machine's pace falls on all alike.
 _TURNS = 4
 
@@ -30,45 +30,45 @@ def measure(
     subjects: Iterable[Subject], folder: Path, runs: int, progress: Progress, *, advise: bool = True
 ) -> Figures:
     """Each subject's dump, log and advice stay in its own part of `folder`. A dump there is used again."""
-    figures = Figures(f"Speed-up on {_SHARDS} shards: unsharded CPU time over the busiest shard's")
+    figures = Figures(f"Speed-up on {MEASURED_SHARDS} shards: unsharded CPU time over the busiest shard's")
     for subject in subjects:
         progress.say(subject.name)
         inputs = DumpAndLog(folder / subject.name)
         if not inputs.log.exists():
             inputs.record(subject)
         # A new one, since a shard may tidy up after an earlier application for minutes.
-        with Cluster.start(runtime="native", profile="ci", shards=_SHARDS) as cluster:
-            plans, predicted = {"unsharded": None, "reference": subject.reference}, {}
+        with Cluster.start(runtime="native", profile="ci", shards=MEASURED_SHARDS) as cluster:
+            plans = {"unsharded": None, "reference": subject.reference}
             if advise:
                 plans["advised"] = advised = inputs.folder / "plan.yaml"
-                predicted = _ask_for_plan(cluster, inputs, subject.reference, advised)
+                for _ in range(runs):
+                    figures.record(f"{subject.name} advised", _ask_for_plan(cluster, inputs, advised))
             with ExitStack() as stack:
                 layouts = {
                     layout: stack.enter_context(_deployed(cluster, subject, inputs, layout, plan))
                     for layout, plan in plans.items()
                 }
-                cpu = ShardCpu([stack.enter_context(cluster.shard_client(s)) for s in cluster.shard_names])
-                stop_debug_spills(*cpu.shards)
-                cpu.calibrate()
+                meter = WorkMeter(cluster, stack)
+                stop_debug_spills(*meter.shards)
+                meter.rest()
                 for number in range(runs):
-                    for layout, measures in _one_run(layouts, cpu, subject.requests, number).items():
-                        progress.say(f"  {layout}: " + ", ".join(f"{k} {v:.2f}" for k, v in measures.items()))
+                    for layout, measures in _one_run(layouts, meter, subject.requests, number).items():
                         figures.record(f"{subject.name} {layout}", measures)
-            _judge(figures, subject.name, predicted)
+        if advise:
+            _judge(figures, subject.name)
+            progress.say("".join(f"  {each.name}: {each.measured:.2f}\n" for each in figures.targets[-3:]))
     return figures
 
 
-def _ask_for_plan(cluster: Cluster, inputs: DumpAndLog, reference: Path, out: Path) -> dict[str, float]:
-    """Write the advised plan, and return the speed-up that is predicted for each layout."""
-    given = ("--dump", inputs.dump, "--workload", inputs.log, "--against", reference, "--name", cluster.name)
-    printed = run(SHARDLAB, "plan", *given, "--for-shards", _SHARDS, "--size", "2TB", "--out", out, "--json")
+def _ask_for_plan(cluster: Cluster, inputs: DumpAndLog, out: Path) -> dict[str, float]:
+    """Write the advised plan, and return its speed-up as `plan` measured it and as its model gave it."""
+    given = ("--dump", inputs.dump, "--workload", inputs.log, "--name", cluster.name, "--size", "2TB")
+    printed = run(SHARDLAB, "plan", *given, "--for-shards", MEASURED_SHARDS, "--out", out, "--json")
     out.with_suffix(".json").write_text(printed)
-    advice = json.loads(printed)
-    return {"advised": _factor(advice), "reference": _factor(advice["against"])}
-
-
-def _factor(advice: Document) -> float:
-    return next(float(point["factor"]) for point in advice["speedup"] if point["shards"] == _SHARDS)
+    measured = json.loads(printed)["measured"]
+    if measured is None:  # The plan shards nothing.
+        return {"reported": 1, "modelled": 1}
+    return {"reported": measured["factor"], "modelled": measured["modelled"]}
 
 
 @contextmanager
@@ -82,49 +82,42 @@ def _deployed(
         with TemporaryDirectory() as folder:
             renamed = Path(folder, "plan.yaml")
             renamed.write_text(plan_text(read_plan(plan).in_database(database)))
-            run(SHARDLAB, "apply", renamed, "--uri", cluster.uri, "--presplit")
+            run(SHARDLAB, "apply", renamed, "--name", cluster.name, "--presplit")
     with subject.serving(cluster.uri, database) as serve:
         serve(subject.requests // 10, 0)
         yield serve
 
 
 def _one_run(
-    layouts: Mapping[str, Serve], cpu: ShardCpu, requests: int, number: int
+    layouts: Mapping[str, Serve], meter: WorkMeter, requests: int, number: int
 ) -> dict[str, dict[str, float]]:
-    used = {layout: [0.0] * _SHARDS for layout in layouts}
+    spent: dict[str, list[Spent]] = {layout: [] for layout in layouts}
     refused = dict.fromkeys(layouts, 0)
+
+    def take_turn(layout: str, turn: int) -> None:
+        refused[layout] += layouts[layout](requests // _TURNS, 1 + number * _TURNS + turn)
+
     for turn in range(_TURNS):
-        for layout, serve in layouts.items():
-            before = cpu.working_seconds()
-            refused[layout] += serve(requests // _TURNS, 1 + number * _TURNS + turn)
-            for shard, after in enumerate(cpu.working_seconds()):
-                used[layout][shard] += after - before[shard]
+        for layout in layouts:
+            spent[layout].append(meter.spent_on(partial(take_turn, layout, turn)))
+    unsharded = spent.pop("unsharded")
+    speedups = {
+        layout: speedup_of(list(zip(unsharded, turns, strict=True))) for layout, turns in spent.items()
+    }
     return {
-        layout: {
-            "speed-up": max(used["unsharded"]) / max(seconds),
-            "busiest, s": max(seconds),
-            "idlest, s": min(seconds),
-            "all, s": sum(seconds),
-            "refused": refused[layout],
-        }
-        for layout, seconds in used.items()
+        layout: {"speed-up": each.factor, "total work": each.total_work, "refused": refused[layout]}
+        for layout, each in speedups.items()
     }
 
 
-def _judge(figures: Figures, name: str, predicted: Mapping[str, float]) -> None:
-    alone = [figures.median(f"{name} unsharded", each) for each in ("busiest, s", "all, s")]
-    figures.targets.append(
-        Target(f"{name} unsharded, stray work on other shards", alone[1] / alone[0] - 1, 0.1)
-    )
-    measured = {layout: figures.median(f"{name} {layout}", "speed-up") for layout in predicted}
-    for layout, factor in predicted.items():
-        ratio = factor / measured[layout]
-        figures.record(f"{name} {layout}", {"predicted": factor, "/ measured": ratio})
-        figures.targets.append(Target(f"{name} {layout}, error of the prediction", abs(ratio - 1), 0.2))
-    if measured:
-        ratio = measured["advised"] / measured["reference"]
-        figures.record(f"{name} advised", {"/ reference": ratio})
-        figures.targets.append(Target(f"{name} advised, short of the reference by", max(0, 1 - ratio), 0.1))
+def _judge(figures: Figures, name: str) -> None:
+    advised = f"{name} advised"
+    own = figures.median(advised, "speed-up")
+    error = abs(figures.median(advised, "reported") / own - 1)
+    shortfall = max(0, 1 - own / figures.median(f"{name} reference", "speed-up"))
+    figures.targets += [
+        Target(f"{name}, error of the reported speed-up", error, 0.15),
+        Target(f"{name}, short of the reference by", shortfall, 0.1),
         # A refused request costs a shard little, and would pass for a gain.
-        most = max(figures.values[f"{name} advised"]["refused"])
-        figures.targets.append(Target(f"{name} advised, refused requests", most, 0))
+        Target(f"{name}, refused requests", max(figures.values[advised]["refused"]), 0),
+    ]
