@@ -104,10 +104,8 @@ def compare(
             )
             require_version(client, "compare")
             source = sources.collection_source(client, origin, sample, order_by, progress)
-            destination, version = (
-                RealCollection(origin, elsewhere=bool(uri or lab_uri)),
-                server_version(client),
-            )
+            destination = RealCollection(origin, elsewhere=bool(uri or lab_uri))
+            version = server_version(client)
             views = sources.views_in(client, origin.database) if logged else {}
         own_name, operations, notes = workload_of_one(origin, destination.namespace, written, logged, views)
         for warning in operations.warnings:
@@ -216,7 +214,9 @@ def keys_to_try(experiment: Experiment, measure: Measure) -> tuple[dict[str, Sha
         return named_keys(dict.fromkeys(filter(None, [now, best, *advice.shortlist()]))), []
     among_given = Decisions(measure, {name: list(experiment.keys.values())}, present)
     is_beaten = not among_given.design or not among_given.score.is_near(free.score)
-    return experiment.keys, [best] if best and is_beaten and advice.rating(best) in ("good", "fair") else []
+    if best and is_beaten and advice.rating(best) in ("good", "fair"):
+        return experiment.keys, [best]
+    return experiment.keys, []
 
 
 def _goal(for_shards: int, size: str | int | None) -> Goal:
@@ -239,14 +239,14 @@ def _origin(file: str | os.PathLike[str] | None, collection: str | None, uri: st
 
 def _slips(experiment: Experiment, sample: Sample, progress: Progress) -> list[str]:
     """Queries that compare a field with a kind of value that it never holds."""
-    own = [shape for shape in experiment.workload.shapes if shape.collection == experiment.collection]
-    overview = sample.overview() if own else []
-    slips = [slip for shape in own[:MAX_OPERATIONS] for slip in mismatches(shape, overview)]
+    shapes = [shape for shape in experiment.workload.shapes if shape.collection == experiment.collection]
+    overview = sample.overview() if shapes else []
+    slips = [slip for shape in shapes[:MAX_OPERATIONS] for slip in mismatches(shape, overview)]
     for slip, value in slips:
         progress.warn(f"{slip} Write the value as in {value}.")
     return [slip for slip, _ in slips]
 
 
 def _listed(given: Any) -> list[Any]:
-    """One text or mapping would otherwise be taken letter by letter."""
+    """A caller may give one item for a list of them. `list` would take a text letter by letter."""
     return [given] if isinstance(given, str | os.PathLike | Mapping) else list(given)

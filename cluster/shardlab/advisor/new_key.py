@@ -27,16 +27,17 @@ class NewKey:
     key: ShardKey | None  # None keeps the collection as it is.
     action: Literal["refine", "reshard", "keep"]
     why: str
-    refused: list[str]  # Without a workload, the writes that MongoDB would refuse. A workload has none such.
+    # The kinds of write that MongoDB would refuse. Empty with a workload, which the key then fits.
+    refused: list[str]
 
 
 def advise_key(
     client: Client, namespace: Namespace, workload: Workload | None, shards: int, faults: Collection[str] = ()
 ) -> NewKey:
-    """By the model and the search of `compare` and `plan`.
+    """Choose by the model and the search that `compare` and `plan` use.
 
-    `faults` are the kinds that were seen on the real cluster, which outweighs what the model thinks of the
-    present key.
+    `faults` are the kinds of fault that were seen on the real cluster, such as "jumbo". They outweigh what
+    the model thinks of the present key, so only keys that may cure them are considered.
     """
     source = collection_source(client, namespace, LEAST_SAMPLE)
     name, present, version = str(namespace), source.current_key, server_version(client)
@@ -52,10 +53,9 @@ def advise_key(
         sampled = {view: Sampled(schema) for view, schema in views.items()} | {name: Sampled.of(sample)}
         measure = Measure(sampled, operations, goal)
         advice = measure.advice[name]
-        allowed = {name: [option.key for option in advice.ranked if _may_cure(option.key, present, faults)]}
-        key = Decisions(
-            measure, allowed if faults else {}, design_of({name: present} if present else {}, [])
-        ).keys.get(name)
+        cures = [option.key for option in advice.ranked if _may_cure(option.key, present, faults)]
+        as_now = design_of({name: present} if present else {}, [])
+        key = Decisions(measure, {name: cures} if faults else {}, as_now).keys.get(name)
         if (
             key is None
             or key == present
@@ -76,9 +76,9 @@ def _may_cure(key: ShardKey, present: ShardKey | None, faults: Collection[str]) 
     """Further fields can split a jumbo value. Only another start can spread a hot range of the key."""
     if present is None:
         return True
-    return (
-        not set(key.fields) <= set(present.fields) if "jumbo" in faults else key.parts[0] != present.parts[0]
-    )
+    if "jumbo" in faults:
+        return any(field not in present.fields for field in key.fields)
+    return key.parts[0] != present.parts[0]
 
 
 def _reads_by(key: ShardKey | None) -> list[Shape]:

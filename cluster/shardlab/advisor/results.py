@@ -29,9 +29,8 @@ class Measurement(MeasuredSpeedup, kw_only=True):
     modelled: float  # What the model expected of that same replay, before any correction.
     requests: int
     replayed_work: float  # The part of the workload's work that the replay stands for.
-    scaled: list[
-        str
-    ]  # Operations that read far more in the log than on the sample, so the log's cost counts.
+    # Operations that read far more in the log than on the sample, so the log's cost counts.
+    scaled: list[str]
     corrected: bool  # Whether the two differed so much that the model's costs were corrected one by one.
 
 
@@ -47,7 +46,7 @@ class ScalePoint(Struct, frozen=True, kw_only=True):
     shards: int
     busiest_writes: float  # Of all the sample's fresh writes, which is what a live trial counts.
     peak_writes: float  # At one moment. More than `busiest_writes` under bursts, or once a date moves on.
-    busiest_reads: float  # Of one server's work for the queries and updates. All of it, if each asks all.
+    busiest_reads: float  # Of one server's work for the queries and updates. 1 if they all ask every shard.
     busiest_storage: float
     shards_per_read: float  # The mean.
     speedup: float = 0  # One unsharded server's work, divided by the busiest shard's.
@@ -67,9 +66,8 @@ class Limit(Struct, frozen=True):
     """The first thing that stops a key, as the collection grows."""
 
     kind: Literal["jumbo", "none-seen", "none"]
-    bytes: (
-        int | None
-    )  # The collection's size at a jumbo chunk; for "none-seen", as far as the sample can tell.
+    # The collection's size at a jumbo chunk. For "none-seen", the size up to which the sample can tell.
+    bytes: int | None
     text: str
 
 
@@ -147,7 +145,8 @@ class Candidate(Struct, frozen=True, kw_only=True):
     queries: list[QueryCost]
     zones: list[ZoneCheck]
     projection: KeyProjection | None
-    # The model's. All above but `profile`, `jumbo_at_bytes` and the judgement is measured.
+    # The fields below are modelled. Those above are measured, but for `profile`, `jumbo_at_bytes`, and the
+    # rating with its penalty and findings.
     scale: list[ScalePoint] = []
     useful_shards: int | None = None  # More shards stop helping; 64 is the most that is modelled.
     first_limit: Limit | None = None

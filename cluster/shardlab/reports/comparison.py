@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from shardlab.advisor.inputs.goal import MOST_SHARDS
-from shardlab.advisor.results import Candidate, Comparison, Listed, QueryCost
+from shardlab.advisor.results import Candidate, Comparison, Listed, QueryCost, ScalePoint
 from shardlab.errors import run_hint
 from shardlab.reports.terminal import plain, printable, size, table
 
@@ -49,7 +49,11 @@ def comparison_view(result: Comparison, *, details: bool = False) -> RenderableT
             _bullets(notes, "dim"),
         ),
     ]
-    return Group(*[part for section in sections if section is not None for part in ("", section)][1:])
+    parts: list[RenderableType] = []
+    for section in sections:
+        if section is not None:
+            parts += ["", section] if parts else [section]
+    return Group(*parts)
 
 
 def reached_text(shares: Mapping[int, float]) -> str:
@@ -58,10 +62,11 @@ def reached_text(shares: Mapping[int, float]) -> str:
     if len(counts) == 1:
         return str(counts[0])
     groups = [[count] for count in counts] if len(counts) <= 3 else [counts[:1], counts[1:-1], counts[-1:]]
-    return ", ".join(
-        f"{each[0]}{f' to {each[-1]}' if each[1:] else ''} ({sum(shares[count] for count in each):.0%})"
-        for each in groups
-    )
+    texts = []
+    for group in groups:
+        span = f"{group[0]} to {group[-1]}" if len(group) > 1 else str(group[0])
+        texts.append(f"{span} ({sum(shares[count] for count in group):.0%})")
+    return ", ".join(texts)
 
 
 def commands_text(result: Comparison) -> str:
@@ -73,18 +78,28 @@ def commands_text(result: Comparison) -> str:
 def _summary(result: Comparison) -> RenderableType:
     balanced = any(candidate.migrations is not None for candidate in result.candidates)
     modelled = ">Speed-\nup", ">Busiest:\nwrites", ">Shards\na query", ">Useful\nshards", ">Jumbo\nfrom"
-    rows = table("Key", "Rating", *modelled, "Measured\nwrites", *[">Migrations"] * balanced)
-    for each in (*result.candidates, *result.alternatives):
-        cells = [plain(each.label, "bold"), plain(each.rating, _RATING_STYLES[each.rating])]
-        for point in (point for point in each.scale if point.shards == result.for_shards):
-            reach = f"{point.shards_per_read:.1f}" if each.reach else ""
-            useful = f"{each.useful_shards}{'+' * (each.useful_shards == MOST_SHARDS)}"
-            jumbo = size(limit.bytes or 0) if (limit := each.first_limit) and limit.kind == "jumbo" else ""
-            cells += map(plain, (f"{point.speedup:.1f}", f"{point.peak_writes:.0%}", reach, useful, jumbo))
-            cells += [_shares(each.fresh_writes), *[plain(each.migrations)] * balanced]
+    headings = ["Key", "Rating", *modelled, "Measured\nwrites"]
+    if balanced:
+        headings.append(">Migrations")
+    rows = table(*headings)
+    for candidate in (*result.candidates, *result.alternatives):
+        cells = [plain(candidate.label, "bold"), plain(candidate.rating, _RATING_STYLES[candidate.rating])]
+        point = next((point for point in candidate.scale if point.shards == result.for_shards), None)
+        if point is not None:  # An impossible key has no figures.
+            cells += [*map(plain, _modelled_cells(candidate, point)), _shares(candidate.fresh_writes)]
+            if balanced:
+                cells.append(plain(candidate.migrations))
         rows.add_row(*cells)
     scope = f"Modelled for {result.for_shards} shards and {size(result.size_bytes)}"
     return _titled(scope, rows)
+
+
+def _modelled_cells(candidate: Candidate, point: ScalePoint) -> list[str]:
+    reach = f"{point.shards_per_read:.1f}" if candidate.reach else ""
+    useful = f"{MOST_SHARDS}+" if candidate.useful_shards == MOST_SHARDS else str(candidate.useful_shards)
+    limit = candidate.first_limit
+    jumbo = size(limit.bytes or 0) if limit and limit.kind == "jumbo" else ""
+    return [f"{point.speedup:.1f}", f"{point.peak_writes:.0%}", reach, useful, jumbo]
 
 
 def _values(tried: list[Candidate]) -> Table | None:
@@ -118,7 +133,9 @@ def _queries(tried: list[Candidate], for_shards: int) -> Iterator[RenderableType
             f"Of {for_shards} shards (modelled)",
         )
         for candidate, cost in costs:
-            reach = (reached_text(each.shares) for each in candidate.reach if each.name == cost.title)
+            reach = (
+                reached_text(modelled.shares) for modelled in candidate.reach if modelled.name == cost.title
+            )
             rows.add_row(plain(candidate.label), *_cost(cost), next(reach, ""))
         yield _titled(f"{cost.name} ({cost.weight:.0%} of the workload)", rows)
 
@@ -164,24 +181,22 @@ def _projection(result: Comparison, tried: list[Candidate]) -> RenderableType | 
 
 
 def _findings(result: Comparison) -> RenderableType | None:
-    """Those that the verdict does not give."""
+    """The findings that the verdict's reasons do not already give."""
     parts = []
     for candidate in result.candidates:
         marked = [
-            (plain(*_MARKS[each.severity]), plain(each.text))
-            for each in candidate.finding_details
-            if not any(each.text in reason for reason in result.reasons)
+            (plain(*_MARKS[finding.severity]), plain(finding.text))
+            for finding in candidate.finding_details
+            if not any(finding.text in reason for reason in result.reasons)
         ]
         parts += [_titled(candidate.label, _hanging(marked))] if marked else []
     return Group(*parts) if parts else None
 
 
 def _where(tried: list[Candidate]) -> list[str]:
-    return (
-        [f"Left to explore: {', '.join(str(each.collection) for each in tried)}."]
-        if tried and tried[0].collection
-        else []
-    )
+    if not (tried and tried[0].collection):
+        return []
+    return [f"Left to explore: {', '.join(str(candidate.collection) for candidate in tried)}."]
 
 
 def _verdict(result: Comparison) -> RenderableType:
@@ -193,10 +208,10 @@ def _verdict(result: Comparison) -> RenderableType:
 def _expectations(result: Comparison) -> RenderableType | None:
     marked = [
         (
-            plain("✓", "green") if each.met else plain("✗", "red"),
-            plain(f"{each.expected}: found {each.found}"),
+            plain("✓", "green") if outcome.met else plain("✗", "red"),
+            plain(f"{outcome.expected}: found {outcome.found}"),
         )
-        for each in result.expectations
+        for outcome in result.expectations
     ]
     return _titled("Expectations", _hanging(marked)) if marked else None
 

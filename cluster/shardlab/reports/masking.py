@@ -15,12 +15,12 @@ MASK = "•••"
 
 
 def recorded_command(words: Sequence[str], private: Sequence[str] = ()) -> str:
-    """From the words after the program's name, without connection strings and `private` arguments."""
+    """The command line, from the words after the program's name. URIs and `private` arguments are masked."""
 
     def shown(word: str) -> str:
         if "mongodb://" in word or "mongodb+srv://" in word:
             return word[: word.index("mongodb")] + "URI"
-        return next((word.removesuffix(each) + MASK for each in private if word.endswith(each)), word)
+        return next((word.removesuffix(secret) + MASK for secret in private if word.endswith(secret)), word)
 
     return run_hint(shlex.join(map(shown, words)))
 
@@ -39,10 +39,11 @@ def _masked(candidate: Candidate) -> Candidate:
         candidate,
         profile=candidate.profile and replace(candidate.profile, top_value=MASK),
         chunks=[
-            replace(each, min=bounds[at], max=bounds[at + 1]) for at, each in enumerate(candidate.chunks)
+            replace(chunk, min=bounds[place], max=bounds[place + 1])
+            for place, chunk in enumerate(candidate.chunks)
         ],
         queries=[
-            replace(each, name=each.title or MASK, filter="", refusal=each.refusal and MASK)
-            for each in candidate.queries
+            replace(query, name=query.title or MASK, filter="", refusal=query.refusal and MASK)
+            for query in candidate.queries
         ],
     )

@@ -62,30 +62,36 @@ def model_check(trial: KeyRecord, model: CollectionModel, record: Record) -> Mod
         return None
     order, shards = model.order(trial.key), len(record.shards)
     layout = order.earlier_layout(shards)
-    shapes = {each.shape.name or title_of(each.shape): each.shape for each in model.filters}
-    reaches = []
+    shapes = {demand.shape.name or title_of(demand.shape): demand.shape for demand in model.filters}
+    modelled_reaches, measured_reaches = [], []  # For each query, the mean share of the shards that it asks.
     for query in trial.queries:
         runs = Filters(examples_for(shapes[query.name], model.sample), model.schema)
         reached = runs.spans(order).reached(layout)
-        reaches.append((float(reached.sum(axis=1).mean()) / shards, fmean(query.runs) / shards))
+        modelled_reaches.append(float(reached.sum(axis=1).mean()) / shards)
+        measured_reaches.append(fmean(query.runs) / shards)
     weights = [query.weight for query in trial.queries]
-    reach = [round(fmean(each, weights), 4) for each in zip(*reaches, strict=True)]
-    future, measured = model.future(trial.key), round(busiest_share(trial.fresh_writes), 4)
-    # The model may say that the busy shard changes from moment to moment, which a total cannot show. But
-    # where it says that a key rises, it must be the trial's fresh writes that it is held to.
-    is_rising = (
-        order.columns[0].direction and not trial.key.starts_hashed and not order.columns[0].constant_period
+    modelled_reach = measured_reach = None
+    if trial.queries:
+        modelled_reach = round(fmean(modelled_reaches, weights), 4)
+        measured_reach = round(fmean(measured_reaches, weights), 4)
+    future, first = model.future(trial.key), order.columns[0]
+    # The model's peak is one moment's. Where the busy shard changes from moment to moment, the trial's total
+    # cannot show that, so the model replays the same writes. But under a rising key one shard stays busy, so
+    # the peak itself must agree with the trial.
+    is_rising = first.direction and not trial.key.starts_hashed and not first.constant_period
+    modelled_writes = round(
+        future.under(layout).peak if is_rising else future.replayed(layout, record.fresh), 4
     )
-    writes = (
-        round(future.under(layout).peak if is_rising else future.replayed(layout, record.fresh), 4),
-        measured,
-    )
+    measured_writes = round(busiest_share(trial.fresh_writes), 4)
+    agrees = abs(modelled_writes - measured_writes) <= AGREES_WITHIN
+    if modelled_reach is not None and measured_reach is not None:
+        agrees = agrees and abs(modelled_reach - measured_reach) <= AGREES_WITHIN
     return ModelCheck(
-        modelled_writes=writes[0],
-        measured_writes=writes[1],
-        modelled_reach=reach[0] if reach else None,
-        measured_reach=reach[1] if reach else None,
-        agrees=all(abs(pair[0] - pair[1]) <= AGREES_WITHIN for pair in (writes, reach) if pair),
+        modelled_writes=modelled_writes,
+        measured_writes=measured_writes,
+        modelled_reach=modelled_reach,
+        measured_reach=measured_reach,
+        agrees=bool(agrees),
     )
 
 
@@ -102,9 +108,13 @@ def _disagreement(check: ModelCheck, shards: int) -> Finding:
 def _query_work(queries: list[QueryCost]) -> Iterator[Finding]:
     """A scan is a note, since it depends on the lab's shards and an index cures it."""
     for query in queries:
+        # A query that returns next to nothing may still examine a few dozen documents without blame.
         scans = query.docs_examined > _WASTEFUL_RATIO * max(query.returned, 5)
-        faults = [f"examines {query.docs_examined:,} documents to return {query.returned:,}"] * scans
-        faults += ["sorts in memory"] * query.in_memory_sort
+        faults = []
+        if scans:
+            faults.append(f"examines {query.docs_examined:,} documents to return {query.returned:,}")
+        if query.in_memory_sort:
+            faults.append("sorts in memory")
         if faults:
             text = f"{quoted(query.title)} {' and '.join(faults)}, for want of an index."
             yield Finding("scan" if scans else "in-memory-sort", "note", text)
@@ -113,10 +123,8 @@ def _query_work(queries: list[QueryCost]) -> Iterator[Finding]:
 
 
 def _zones(trial: KeyRecord, experiment: Experiment) -> Iterator[Finding]:
-    misplaced, zoned = (
-        sum(zone.misplaced for zone in trial.zones),
-        sum(zone.documents for zone in trial.zones),
-    )
+    misplaced = sum(zone.misplaced for zone in trial.zones)
+    zoned = sum(zone.documents for zone in trial.zones)
     astray = f"{misplaced:,} of {zoned:,} documents are on a shard outside their zone."
     if not experiment.can_zone(trial.key):
         rule = "It must start with their fields, unhashed, and for `match` have a further field."

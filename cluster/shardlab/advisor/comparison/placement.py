@@ -113,11 +113,16 @@ class BalancerGate:
 
 
 def moves_needed(chunks: list[Chunk], bounds: list[Document], shards: list[str]) -> list[tuple[Chunk, str]]:
-    """Every bound is already a chunk's. Shards take their turns in the order that they hold chunks now."""
-    parts: list[tuple[Chunk, int]] = []
+    """The moves that put each range between two bounds on a shard of its own.
+
+    Every bound must already be a chunk's. To save moves, the shards get the ranges in the order in which
+    they hold chunks now.
+    """
+    parts: list[tuple[Chunk, int]] = []  # Each chunk between the outer bounds, with the number of its range.
     passed = 0
     for chunk in chunks:
-        passed += passed < len(bounds) and same_bound(chunk.min, bounds[passed])
+        if passed < len(bounds) and same_bound(chunk.min, bounds[passed]):
+            passed += 1
         if 0 < passed < len(bounds):
             parts.append((chunk, passed - 1))
     turns = list(dict.fromkeys([chunk.shard for chunk, _ in parts if chunk.shard in shards] + shards))

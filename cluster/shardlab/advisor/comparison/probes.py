@@ -1,5 +1,4 @@
-"""What a trial observes, and asking a loaded collection for it: its queries' costs, its zones and its
-chunks."""
+"""The record of a trial, and the probes that fill it: its queries' costs, its zones and its chunks."""
 
 from collections.abc import Sequence
 
@@ -84,11 +83,8 @@ def check_operation(empty: Documents, name: str, operation: Operation) -> None:
 def query_cost(copy: LabCopy, shape: Shape, runs: list[Operation], weight: float) -> QueryCost:
     """Raises OperationFailure if the operation cannot run here, whatever the key."""
     costs = [_run(copy, _portable(operation)) for operation in runs]
-    median, title = (
-        sorted(costs, key=lambda run: (run.shards, run.docs_examined, run.returned))[len(costs) // 2],
-        title_of(shape),
-    )
-    reached = [each.shards for each in costs]
+    median = sorted(costs, key=lambda run: (run.shards, run.docs_examined, run.returned))[len(costs) // 2]
+    title, reached = title_of(shape), [cost.shards for cost in costs]
     return replace(median, name=shape.name or title, title=title, weight=weight, runs=reached)
 
 
@@ -100,8 +96,8 @@ def _run(copy: LabCopy, operation: Operation) -> QueryCost:
         except OperationFailure as error:
             if operation.kind in ("find", "aggregate") or error.code not in _REFUSED_UNDER_THIS_KEY:
                 raise
-            refusal, finding = server_words(error), replace(operation, kind="find", options={})
-            routing = copy.explain(finding)
+            refusal = server_words(error)
+            routing = copy.explain(replace(operation, kind="find", options={}))
     return QueryCost(
         name="",
         filter=short_text(operation.filter, _LONGEST_FILTER),
@@ -117,7 +113,7 @@ def _run(copy: LabCopy, operation: Operation) -> QueryCost:
 
 
 def _portable(operation: Operation) -> Operation:
-    """It writes no other collection, and names no index that may be absent."""
+    """The operation without its $out or $merge, and without naming an index that the copy may lack."""
     options = {name: value for name, value in operation.options.items() if name not in ("hint", "min", "max")}
     return replace(without_output(operation), options=options)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from shardlab.advisor.comparison.placement import zone_range
-from shardlab.advisor.comparison.probes import Record
+from shardlab.advisor.comparison.probes import KeyRecord, Record
 from shardlab.advisor.inputs.experiment import Experiment
 from shardlab.advisor.judging.advice import Advice
 from shardlab.advisor.judging.decisions import Decisions
@@ -40,39 +40,40 @@ def reasons(
     measured: Measurement | None,
 ) -> list[str]:
     found = [
-        f"The search found a better key, {each.label}, which is rated {each.rating}. Add it with --key."
-        for each in better
+        f"The search found a better key, {candidate.label}, which is rated {candidate.rating}. "
+        "Add it with --key."
+        for candidate in better
     ]
     doubts = [f"But: {doubt}" for doubt in (*advice.doubts().values(), *advice.model.schema.unseen)]
     if winner is None:
-        against = [f"Against {_named(each)}. {each.findings[0]}" for each in ranked]
+        against = [f"Against {_named(candidate)}. {candidate.findings[0]}" for candidate in ranked]
         return [*against, *found, *_unmatched(ranked[0]), *doubts]
     return [
         *_merits(winner, advice.production.shards, measured),
         *_provisos(winner, experiment),
         *doubts,
         *found,
-        *(_why_not(each, winner, advice.production.shards) for each in ranked[1:]),
+        *(_why_not(candidate, winner, advice.production.shards) for candidate in ranked[1:]),
     ]
 
 
 def _named(candidate: Candidate) -> str:
-    return candidate.label + " (the present key)" * candidate.current
+    return f"{candidate.label} (the present key)" if candidate.current else candidate.label
 
 
 def _at(candidate: Candidate, shards: int) -> ScalePoint:
-    return next(each for each in candidate.scale if each.shards == shards)
+    return next(point for point in candidate.scale if point.shards == shards)
 
 
 def _merits(winner: Candidate, shards: int, measured: Measurement | None) -> Iterator[str]:
     point, writes = _at(winner, shards), winner.fresh_writes
-    yield from gain_sentences({one.shards: one.speedup for one in winner.scale}, shards, measured)
+    yield from gain_sentences({scaled.shards: scaled.speedup for scaled in winner.scale}, shards, measured)
     yield (
         f"Its busiest shard takes {point.peak_writes:.0%} of fresh writes on {shards} shards (modelled), "
         f"and took {busiest_share(writes):.0%} on {len(writes)} (measured)."
     )
     if winner.reach:
-        targeted = sum(each.weight * (1 - each.scatter) for each in winner.reach)
+        targeted = sum(query.weight * (1 - query.scatter) for query in winner.reach)
         yield (
             f"{targeted:.0%} of the workload is targeted, and the mean operation reaches "
             f"{point.shards_per_read:.1f} of {shards} shards (modelled)."
@@ -85,9 +86,9 @@ def _merits(winner: Candidate, shards: int, measured: Measurement | None) -> Ite
 
 def _provisos(winner: Candidate, experiment: Experiment) -> Iterator[str]:
     """What counts against the recommendation, and what it takes for granted."""
-    for each in winner.finding_details:
-        if each.severity == "warning" or each.kind in ("model-disagrees", "may-change"):
-            yield f"But: {each.text}"
+    for finding in winner.finding_details:
+        if finding.severity == "warning" or finding.kind in ("model-disagrees", "may-change"):
+            yield f"But: {finding.text}"
     if not winner.reach:
         yield (
             "But: No queries were given, so this rests on writes and storage alone. "
@@ -112,46 +113,56 @@ def _why_not(loser: Candidate, winner: Candidate, shards: int) -> str:
     if loser.equal_to_best:
         tie = "the present key" if winner.current else "the safer and simpler structure"
         return f"{_named(loser)} is about as good, with {scores}. A tie goes to {tie}."
-    own = [text for text in loser.findings if text not in winner.findings]
-    return f"{_named(loser)} would work, with {scores}." + (f" {own[0]}" if own else "")
+    text = f"{_named(loser)} would work, with {scores}."
+    drawbacks = [finding for finding in loser.findings if finding not in winner.findings]
+    return f"{text} {drawbacks[0]}" if drawbacks else text
 
 
 def method(experiment: Experiment, decisions: Decisions, record: Record) -> list[str]:
+    """Notes on how the keys were modelled and tried."""
     advice = decisions.measure.advice[experiment.collection]
     production, tried = advice.production, [trial for trial in record.keys if trial.obstacle is None]
     default = "" if production.is_size_given else " That size is a default: give yours with --size."
     notes = [
         f"{counted(len(advice.ranked), 'key')} modelled, for {production.shards} shards and a collection of "
         f"{size(production.size)}.{default}",
-        *([] if experiment.keys else [*advice.arrays, *unfit_for_hashing(advice.model.sample.overview())]),
     ]
+    if not experiment.keys:  # They were searched for, so the user is told which fields were left out.
+        notes += [*advice.arrays, *unfit_for_hashing(advice.model.sample.overview())]
     notes += assumptions(decisions)
     if record.documents < len(advice.model.sample):
         notes.append(
             f"The model used all {len(advice.model.sample):,} documents, and the trial "
             f"{record.documents:,} of them."
         )
-    if not tried:
-        return notes
+    if tried:
+        notes += _trial_notes(experiment, record, tried, round(advice.model.stride))
+    return notes
+
+
+def _trial_notes(experiment: Experiment, record: Record, tried: list[KeyRecord], stride: int) -> list[str]:
+    """One document in `stride` was sampled."""
     history = record.documents - record.fresh_documents
     loaded = "loaded before the collection was indexed and sharded" if experiment.populated else "history"
-    notes.append(
+    notes = [
         f"The first {history:,} documents were {loaded}. The last {record.fresh_documents:,} were the fresh "
         f"writes, counted with migrations paused. The chunk size was {record.chunk_size_mb} MB."
-    )
-    if (stride := round(advice.model.stride)) > 2:
+    ]
+    if stride > 2:
         notes.append(
             f"With one document in {stride:,} sampled, a burst of under {4 * stride:,} cannot be seen."
         )
-    splits, moves = sum(each.splits_by_hand for each in tried), sum(each.moves_by_hand for each in tried)
+    splits, moves = sum(trial.splits_by_hand for trial in tried), sum(trial.moves_by_hand for trial in tried)
     if splits or moves:
         notes.append(
             f"The history was spread by hand ({counted(splits, 'split')}, {counted(moves, 'move')}), "
             "as the balancer spreads a large collection."
         )
     if any(trial.oversized_bytes for trial in tried):
-        tested = ", and the balancer was made to try moving it" * any(each.flagged_chunks for each in tried)
-        notes.append(f"An oversized value was split by hand into a chunk of its own{tested}.")
+        text = "An oversized value was split by hand into a chunk of its own"
+        if any(trial.flagged_chunks for trial in tried):
+            text += ", and the balancer was made to try moving it"
+        notes.append(f"{text}.")
     if experiment.placement == "balancer" and any(0 in trial.history_bytes.values() for trial in tried):
         notes.append(
             "The balancer left a shard empty: it acts only once shards differ by three chunk sizes. "
@@ -168,7 +179,7 @@ def method(experiment: Experiment, decisions: Decisions, record: Record) -> list
 
 
 def applying(key: ShardKey, experiment: Experiment) -> list[CommandText]:
-    """Nothing if the key is already in place."""
+    """The commands that shard the real collection on the key. Empty if the key is already in place."""
     if experiment.destination.current_key == key:
         return []
     steps = [*_preparing(key, experiment), _keying(key, experiment)]
@@ -185,9 +196,10 @@ def _preparing(key: ShardKey, experiment: Experiment) -> list[PlanStep]:
     builds_its_own_index = present is not None and not key.extends(present)  # A reshard does.
     if not builds_its_own_index and (index := schema.index_to_build(key, unique=experiment.is_unique(key))):
         steps.append(changes.build_index(namespace, index))
-    for zone in experiment.zones if present is None else ():
-        steps += [changes.add_to_zone(shard, zone.name) for shard in zone.shards]
-        steps.append(changes.pin(namespace, *zone_range(zone, key), zone.name))
+    if present is None:
+        for zone in experiment.zones:
+            steps += [changes.add_to_zone(shard, zone.name) for shard in zone.shards]
+            steps.append(changes.pin(namespace, *zone_range(zone, key), zone.name))
     return steps
 
 

@@ -29,7 +29,8 @@ from shardlab.sharding.zones import add_shard_to_zone
 from shardlab.workload.operation import Operation
 
 _MOST_LOGGED_RUN = 20
-# In a search the model chooses, and the trial checks it. So many tell a shard's share to about a point.
+# In a search the model chooses, and the trial only checks it. This many documents are enough to tell a
+# shard's share to about one percentage point.
 _ENOUGH_TO_CHECK = 10_000
 
 
@@ -99,7 +100,9 @@ def run_trials(
 def _runs(model: CollectionModel) -> dict[Demand, list[Operation]]:
     """Every operation that the user wrote, and those of a log's that are the most work."""
     written = [demand for demand in model.filters if demand.shape.name]
-    logged = sorted((demand for demand in model.filters if not demand.shape.name), key=lambda one: -one.work)
+    logged = sorted(
+        (demand for demand in model.filters if not demand.shape.name), key=lambda demand: -demand.work
+    )
     return {
         demand: examples_for(demand.shape, model.sample) for demand in (*written, *logged[:_MOST_LOGGED_RUN])
     }

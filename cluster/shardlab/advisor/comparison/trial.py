@@ -36,8 +36,8 @@ from shardlab.sharding.scratch import Scratch
 from shardlab.sharding.zones import pin_range
 from shardlab.workload.operation import Operation
 
-SLICES = 8
-_MOST_ISOLATED = 4
+SLICES = 8  # The fresh writes are counted in so many parts, to show how they move with time.
+_MOST_ISOLATED = 4  # Oversized values that get a chunk of their own.
 # BadValue, IllegalOperation, DollarPrefixedFieldName, ShardKeyNotFound, InvalidOptions, DuplicateKey.
 _REFUSALS = (2, 20, 52, 61, 72, 11000)
 
@@ -146,7 +146,9 @@ class Trial:
                 self._context.record.notes.append(
                     f"{title_of(demand.shape)} is only modelled: the lab fails with {error_name(error)}."
                 )
-        self.record.zones = [zone_check(self._client, self._namespace, z) for z in self._experiment.zones]
+        self.record.zones = [
+            zone_check(self._client, self._namespace, zone) for zone in self._experiment.zones
+        ]
 
     def conclude(self) -> None:
         """Let the balancer have its say, where that is called for, and map the chunks."""
@@ -165,17 +167,23 @@ class Trial:
             record.migrations = self.gate.migrations() - self._placer.moves
 
     def _find_oversized(self, order: KeyOrder) -> None:
-        """By the server's rule, which counts documents. A time series counts buckets, which are far fewer."""
+        """Note the values that are too large to move, by the server's rule, which counts documents."""
+        if self._model.schema.time_field:  # There the server counts buckets, which are far fewer.
+            return
         record = self._context.record
+        # The counts are the whole sample's, and `record.bytes` is only what the trial loads of it.
         most = JUMBO_IN_CHUNKS * record.chunk_size_mb * MB * len(order) / record.bytes
-        values = np.flatnonzero(order.counts > most)[: 0 if self._model.schema.time_field else None]
+        values = np.flatnonzero(order.counts > most)
         values = values[np.argsort(-order.counts[values], kind="stable")]
         self.record.oversized_bytes = [
             int(self._model.sample.sizes[order.value_of == value].sum()) for value in values
         ]
         for value in values[:_MOST_ISOLATED]:
-            bounds = order.bounds(np.arange(value, min(value + 2, len(order.counts))))
-            self._oversized_ranges.append((bounds[0], [*bounds, full_bound(self._key, {}, MaxKey())][1]))
+            if value + 1 < len(order.counts):
+                lower, upper = order.bounds(np.array([value, value + 1]))
+            else:
+                lower, upper = order.bounds(np.array([value]))[0], full_bound(self._key, {}, MaxKey())
+            self._oversized_ranges.append((lower, upper))
 
     def _pin_zones(self) -> None:
         for zone in self._zones:
@@ -209,7 +217,7 @@ class Trial:
             return distribution(self._client, self._namespace).documents_by_shard
         # The server's own figures count a time series' buckets.
         work = explain_find(self._client, self._namespace, {}).work
-        return dict.fromkeys(self._context.record.shards, 0) | {each.shard: each.returned for each in work}
+        return dict.fromkeys(self._context.record.shards, 0) | {part.shard: part.returned for part in work}
 
     def _insert(self, places: Sequence[int], advance: Advance) -> None:
         for batch in self._model.sample.batches(places):

@@ -30,9 +30,8 @@ def judge(
     advice, chosen = decisions.measure.advice[name], decisions.choice(name).key
     tried = {trial.key: _candidate(experiment, decisions, record, trial) for trial in record.keys}
     candidates = {key: candidate for key, candidate in tried.items() if key not in better}
-    order = sorted(
-        (option.key for option in advice.rank(map(advice.of, candidates))), key=lambda key: key != chosen
-    )
+    order = [option.key for option in advice.rank(map(advice.of, candidates))]
+    order.sort(key=lambda key: key != chosen)  # The chosen key goes first, and the others keep their order.
     ranked = [candidates[key] for key in order]
     winner = ranked[0] if ranked[0].is_recommendable else None
     alternatives = [tried[key] for key in better if tried[key].is_recommendable]
@@ -133,13 +132,13 @@ def _projection(fleet: Fleet, record: Record) -> Projection:
 def _key_projection(fleet: Fleet, record: Record, trial: KeyRecord) -> KeyProjection:
     rate = fleet.count / fleet.every
     bytes_a_day = record.bytes / record.documents * 24 * 3600 / fleet.every
-    cannot_split_a_source = trial.key.fields == (fleet.field,)
+    days_to_outgrow_chunk = None
+    if trial.key.fields == (fleet.field,):  # No further field can split one source's documents.
+        days_to_outgrow_chunk = round(DEFAULT_CHUNK_SIZE_MB * MB / bytes_a_day, 2)
     return KeyProjection(
         writes_per_second={
             shard: round(rate * count / record.fresh_documents, 1)
             for shard, count in trial.fresh_writes.items()
         },
-        days_to_outgrow_chunk=round(DEFAULT_CHUNK_SIZE_MB * MB / bytes_a_day, 2)
-        if cannot_split_a_source
-        else None,
+        days_to_outgrow_chunk=days_to_outgrow_chunk,
     )

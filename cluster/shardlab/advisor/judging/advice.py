@@ -32,7 +32,7 @@ class Assessment:
 
     key: ShardKey
     limits: list[Finding]
-    gain: float | None = None  # Over the key's lifetime, for this collection alone. None if it is impossible.
+    gain: float | None = None  # Its `lasting_gain` for this collection alone. None if the key is impossible.
 
     @cached_property
     def broken(self) -> list[Finding]:
@@ -41,6 +41,7 @@ class Assessment:
     @cached_property
     def score(self) -> Score:
         kinds = {finding.kind for finding in self.broken}
+        # An impossible key must rank behind one under which only some operations are refused.
         refusals = 2 if self.gain is None else int(REFUSED in kinds)
         return Score(self.gain or 0, refusals, limits=len(kinds))
 
@@ -65,11 +66,8 @@ class Advice:
         """
         self._name, self._database, self.production = name, database, production
         self.model = model = database.models[name]
-        self.present, overview, schema = (
-            model.sample.current_key,
-            model.sample.overview(),
-            schema or model.schema,
-        )
+        self.present, overview = model.sample.current_key, model.sample.overview()
+        schema = schema or model.schema
         self.limits = Limits(model, production, schema, overview)
         self.named = candidates.wanted_fields(model, schema, linked)
         fields = candidates.fields_to_search(overview, self.named, schema) if most_searched else []
@@ -89,12 +87,10 @@ class Advice:
     def learn(self, key: ShardKey, findings: Iterable[Finding], *, is_possible: bool = True) -> None:
         """Add what a trial on real shards found."""
         before = self.of(key)
-        after = (
-            replace(before, limits=[*before.limits, *findings])
-            if is_possible
-            else Assessment(key, [*findings])
-        )
-        self._assessed[key] = after
+        if is_possible:
+            self._assessed[key] = replace(before, limits=[*before.limits, *findings])
+        else:
+            self._assessed[key] = Assessment(key, [*findings])
         self.ranked = self.rank(self.of(other.key) for other in self.ranked)
 
     def rank(self, assessments: Iterable[Assessment]) -> list[Assessment]:
@@ -131,12 +127,14 @@ class Advice:
         if self.of(key).gain is not None:
             work = self._database.work(self._name, KeyChoice(key), self.production.shards)
             causes = explained(self.model, key, work, is_poor=self._gains_little(key))
-            said = ("hot-shard", "uneven-writes") if any(limit.kind == "hot-shard" for limit in found) else ()
-            found += [cause for cause in causes if cause.kind not in said]
+            if any(limit.kind == "hot-shard" for limit in found):  # The limit has said that already.
+                found += [cause for cause in causes if cause.kind not in ("hot-shard", "uneven-writes")]
+            else:
+                found += causes
         return sorted(found, key=lambda finding: ("problem", "warning", "note").index(finding.severity))
 
     def shortlist(self) -> list[ShardKey]:
-        """The best two, the key that first comes to mind, and the baseline."""
+        """The keys to try on real shards: the best two, the one that first comes to mind, and hashed _id."""
         possible = [option.key for option in self.ranked if option.gain is not None]
         if not possible:
             return [candidates.BASELINE]
@@ -191,9 +189,11 @@ class Advice:
         """What the sample is too small or too short to tell."""
         sample, shards, doubts = self.model.sample, self.production.shards, {}
         fresh = max(1, len(sample) - self.model.history)
+        # Both the fresh writes and the history that placed the chunks are samples, and their errors add up.
         draws = fresh * self.model.history / len(sample)
         visible = (percent for percent in range(101) if at_least(percent / 100, draws, shards) > 1 / shards)
-        if is_poor(100 / (least := next(visible, 100)), shards):
+        least = next(visible, 100)  # The smallest percentage on one shard that cannot be mere chance.
+        if is_poor(100 / least, shards):
             doubts["small"] = (
                 f"The sample is small: with {fresh:,} fresh writes, a hot shard among {shards} shows only "
                 f"if it takes {least}% of them. {more}"
@@ -225,7 +225,9 @@ class Advice:
             return False
         shards, best = self.production.shards, self.ranked[0]
         load = self._database.work(self._name, KeyChoice(key), shards).load().unordered()
-        if is_poor(shards * costs.SHARDED * alone / load.total, min(shards, 3)):
+        if_spread_evenly = shards * costs.SHARDED * alone / load.total
+        # This test is mild, as if there were three shards. The queries may leave no key that does better.
+        if is_poor(if_spread_evenly, min(shards, 3)):
             return True
         if best.broken:
             return False
@@ -237,23 +239,30 @@ class Advice:
         if self.model.schema.time_field:
             return 0
         index = Index(key.parts)
-        return round(
-            sum(self.model.weight(one) for one in self._without_index if not self._serves(index, one)), 1
-        )
+        unserved = (demand for demand in self._without_index if not self._serves(index, demand))
+        return round(sum(map(self.model.weight, unserved)), 1)  # So coarse that a rare query breaks no tie.
 
     @cached_property
     def _without_index(self) -> list[Demand]:
         indexes = [Index((("_id", 1),)), *self.model.schema.all_indexes]
-        return [one for one in self.model.filters if not any(self._serves(index, one) for index in indexes)]
+        return [
+            demand
+            for demand in self.model.filters
+            if not any(self._serves(index, demand) for index in indexes)
+        ]
 
     def _serves(self, index: Index, demand: Demand) -> bool:
-        """Its equalities must leave few documents, or else one ranged field must give the rest."""
+        """Whether the index spares the demand a scan.
+
+        The filter's equalities on its first fields must leave few documents, or else its next field must be
+        the only other one that the demand filters or sorts by.
+        """
         model, wanted = self.model, {*self.model.filters[demand].fields, *demand.example.sort}
         for field, kind in index.parts:
             if not has_equality(demand.example.filter, field):
                 return not wanted or (wanted == {field} and kind != "hashed")
-            if field in model.columns and 2 * len(model.columns[field].values) > len(model.sample):
-                return True
+            if field in model.columns and len(model.columns[field].values) > len(model.sample) / 2:
+                return True  # Most documents have a value of their own.
             wanted.discard(field)
         return not wanted
 

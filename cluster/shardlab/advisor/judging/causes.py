@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from shardlab.advisor.inputs.examples import quoted_title
 from shardlab.advisor.model.collection import CollectionModel
+from shardlab.advisor.model.demands import Demand
 from shardlab.advisor.model.inserts import Inserts
 from shardlab.advisor.model.work import Work
 from shardlab.advisor.results import Finding
 from shardlab.keys.shard_key import ShardKey
 
-NOTABLE = 0.2  # Of the busiest shard's work. Twice what two runs differ by.
+NOTABLE = 0.2  # A part of the busiest shard's work. It is twice what two measurements differ by.
 DETOUR = "Each read of a view or a time series first asks the primary shard what lies below it."
 IN_ORDER = "mongos cuts an ordered batch wherever the shard changes, and sends the pieces one by one."
 UNORDERED = "Insert with ordered: false. A failed document then no longer stops the rest."
@@ -27,7 +28,7 @@ class Cause(NamedTuple):
 
 
 def explained(model: CollectionModel, key: ShardKey, work: Work, *, is_poor: bool) -> Iterator[Finding]:
-    """Where the key was judged poor, its main causes are called problems."""
+    """If the key was judged poor, each cause with at least half the worst one's loss is a problem."""
     causes = [*_of_inserts(model, key, work), *_of_reads(model, key, work)]
     worst = max((cause.loss for cause in causes), default=0)
     for kind, loss, text in causes:
@@ -51,8 +52,7 @@ def uneven_writes(model: CollectionModel, key: ShardKey, inserts: Inserts) -> st
     elif first.direction and not first.trend and not key.starts_hashed:
         return (
             f"{first.name} looks like a time or a counter, and is taken to rise, though the order of "
-            "the sample "
-            "does not show that. One shard would then take all fresh writes."
+            "the sample does not show that. One shard would then take all fresh writes."
         )
     elif first.direction and not key.starts_hashed:
         why = (
@@ -75,11 +75,12 @@ def _of_inserts(model: CollectionModel, key: ShardKey, work: Work) -> Iterator[C
     rows = [row for row, demand in enumerate(model.demands) if demand not in model.filters]
     if not rows or work.inserts is None:
         return
-    shards, whole, own = len(work.storage), work.load(), work.load(rows)
-    if own.ordering >= NOTABLE * whole.total:
+    shards, whole, inserting = len(work.storage), work.load(), work.load(rows)
+    if inserting.ordering >= NOTABLE * whole.total:
         yield Cause("ordered-batches", NOTABLE, f"{IN_ORDER} {UNORDERED}")
-    if 1 - 1 / (shards * work.inserts.peak) >= NOTABLE:
-        loss = (own.busiest() - own.total / shards) / whole.busiest()
+    above_even = 1 - 1 / (shards * work.inserts.peak)  # The part of the hot shard's inserts that is too much.
+    if above_even >= NOTABLE:
+        loss = (inserting.busiest() - inserting.total / shards) / whole.busiest()
         yield Cause("hot-shard", loss, uneven_writes(model, key, work.inserts))
     elif model.future(key).takes_turns:
         text = (
@@ -98,21 +99,12 @@ def _of_reads(model: CollectionModel, key: ShardKey, work: Work) -> Iterator[Cau
         total, reach = work.load([row]).total, work.visits[row].sum() / demand.shape.count
         if round(reach) >= 2:
             repeated[demand] = total * (1 - work.reading[row]) * (1 - 1 / reach)
-        check = model.orphan_check(demand, key)
+        check = model.orphan_check(demand, key)  # A multiple of the reading, which here includes it.
         checking = total * work.reading[row] * check / (1 + check) / whole.total
         if check > demand.cost.checks and checking >= NOTABLE:
             yield Cause("uncovered", checking, f"{quoted_title(demand.shape)}: {_UNCOVERED}")
     if repeated:
-        worst = sorted(repeated, key=lambda demand: -repeated[demand])
-        names = [quoted_title(demand.shape) for demand in worst[:3]] + (["others"] if worst[3:] else [])
-        share = sum(demand.work for demand in worst) / sum(demand.work for demand in asked)
-        text = (
-            f"Scatter-gather: queries and updates with {max(share, 0.01):.0%} of the work ask several or all "
-            f"shards ({', '.join(names)})."
-        )
-        collations = [demand.example.collation or model.schema.collation for demand in worst]
-        if any(collation and collation["locale"] != "simple" for collation in collations):
-            text += " Under a collation, a text value does not tell mongos which shard to ask."
+        text = _scatter_text(model, sorted(repeated, key=lambda demand: -repeated[demand]), list(asked))
         yield Cause("scatter", sum(repeated.values()) / shards / whole.busiest(), text)
     reads = work.load(list(asked.values()))
     text = (
@@ -122,3 +114,18 @@ def _of_reads(model: CollectionModel, key: ShardKey, work: Work) -> Iterator[Cau
     if any(map(model.detour, asked)):
         text += f" {DETOUR}"
     yield Cause("hot-reads", (reads.busiest() - reads.total / shards) / whole.busiest(), text)
+
+
+def _scatter_text(model: CollectionModel, worst_first: list[Demand], all_queries: list[Demand]) -> str:
+    names = [quoted_title(demand.shape) for demand in worst_first[:3]]
+    if len(worst_first) > len(names):
+        names.append("others")
+    share = sum(demand.work for demand in worst_first) / sum(demand.work for demand in all_queries)
+    text = (
+        f"Scatter-gather: queries and updates with {max(share, 0.01):.0%} of the work ask several or all "
+        f"shards ({', '.join(names)})."
+    )
+    collations = [demand.example.collation or model.schema.collation for demand in worst_first]
+    if any(collation and collation["locale"] != "simple" for collation in collations):
+        text += " Under a collation, a text value does not tell mongos which shard to ask."
+    return text

@@ -57,12 +57,16 @@ class Decisions:
 
     def action(self, name: str) -> Action:
         key, now = self.choice(name).key, self.present.get(name, UNSHARDED).key
-        if not (key and now):
-            return "shard" if key else "leave"
-        return "keep" if key == now else "refine" if key.extends(now) else "reshard"
+        if key is None:
+            return "leave"
+        if now is None:
+            return "shard"
+        if key == now:
+            return "keep"
+        return "refine" if key.extends(now) else "reshard"
 
     def members(self, zones: Zones) -> dict[str, ShardKey]:
-        return {name: key for name, (key, own) in self.design.items() if key and own == zones}
+        return {name: key for name, (key, its_zones) in self.design.items() if key and its_zones == zones}
 
     def work(self, name: str) -> Work:
         """Of the collection's own operations, on the planned number of shards."""
@@ -74,14 +78,14 @@ class Decisions:
         return {shards: database.speedup(database.load(design, shards)) for shards in self.counts}
 
     def with_key(self, name: str, key: ShardKey) -> Alternative:
-        """In any zones that the key fits, if that is better."""
+        """The design with this key instead. It is put in any zones that it fits, if that helps."""
         fitting = [zones for zones in self.zones if key.parts[0] == zones.start(name)]
         changes = [{name: KeyChoice(key, zones)} for zones in (None, *fitting)]
         best = min(changes, key=lambda change: self.draft.score(change).order)
         return Alternative(key, self.draft.score(best), self.draft.speedup(best))
 
     def runner_up(self, name: str) -> Alternative | None:
-        """The best of the other keys that were searched. For a collection that is left, the best of all."""
+        """The best of the other keys that were searched. For a collection left unsharded, the best of all."""
         if name not in self.measure.advice:
             return None
         advice, chosen = self.measure.advice[name], self.choice(name).key
@@ -94,7 +98,7 @@ class Decisions:
         )
 
     def broken_limits(self, design: Design) -> Iterator[tuple[str, str]]:
-        """Each with the collections that it concerns."""
+        """Pairs of the collections concerned and a sentence about the limit."""
         measure = self.measure
         for name, (key, _) in design.items():
             if key and name in measure.advice:
@@ -111,10 +115,12 @@ class Decisions:
         found = {}
         for name in self.measure.advice.keys() - self.allowed.keys():
             rivals = [(option, self.with_key(name, option.key)) for option in self._forbidden(name)]
-            if best := max(rivals, key=lambda rival: rival[1].speedup, default=None):
-                gains = best[1].speedup > self.speedup * ABOUT_EQUAL
-                if gains or best[1].score.overflow < self.score.overflow:
-                    found[name] = best
+            if not rivals:
+                continue
+            option, alternative = max(rivals, key=lambda rival: rival[1].speedup)
+            is_faster = alternative.speedup > self.speedup * ABOUT_EQUAL
+            if is_faster or alternative.score.overflow < self.score.overflow:
+                found[name] = option, alternative
         return dict(sorted(found.items()))
 
     def _forbidden(self, name: str) -> Iterator[Assessment]:
@@ -126,6 +132,9 @@ class Decisions:
             free = self.measure.without_unique_indexes(name).ranked[0]
             if free.gain and schema.obstacles(free.key):
                 yield free
-        only = ({REFUSED}, {REFUSED, "changes-key"})
-        refused = [option for option in advice.ranked if {finding.kind for finding in option.broken} in only]
+        curable = ({REFUSED}, {REFUSED, "changes-key"})  # Rewriting the refused operations would lift these.
+        refused = [
+            option for option in advice.ranked if {finding.kind for finding in option.broken} in curable
+        ]
+        # Of the keys that start alike, the best is entered last, and so stays.
         yield from {option.key.parts[0]: option for option in reversed(refused)}.values()

@@ -41,15 +41,15 @@ class Production:
     """What a key is judged for."""
 
     shards: int
-    size: int  # Of the collection, in bytes.
+    size: int  # The collection's planned bytes.
     is_size_given: bool
-    present_size: float  # Of the source.
+    present_size: float  # Its bytes in the source today.
     version: Version
     chunk_size_mb: int = DEFAULT_CHUNK_SIZE_MB
 
     @property
     def most_movable(self) -> int:
-        """MongoDB will not move a value with more documents than so many bytes hold of average ones."""
+        """In bytes. MongoDB will not move a value with more documents than this holds of average size."""
         return JUMBO_IN_CHUNKS * self.chunk_size_mb * MB
 
     @property
@@ -75,9 +75,12 @@ class Limits:
         self._model, self._production, self._schema = model, production, schema
         self._width = len(overview[0])  # How many fields a document has.
         self._known = {name for document in overview for name in field_names(document)}
-        self._known |= {field for each in self._schema.binding_indexes for field in each.fields}
-        self._writes = [each for each in model.demands if each.shape.kind != "find" and each.origin]
-        self._refusable = [*self._writes, *(one for one in model.filters if "filemd5" in one.example.options)]
+        self._known |= {field for index in self._schema.binding_indexes for field in index.fields}
+        self._writes = [demand for demand in model.demands if demand.shape.kind != "find" and demand.origin]
+        self._refusable = [
+            *self._writes,
+            *(demand for demand in model.filters if "filemd5" in demand.example.options),
+        ]
         self._changes = cache(self._changes_of)
 
     def obstacle(self, key: ShardKey) -> str | None:
@@ -127,7 +130,7 @@ class Limits:
 
         columns = (
             order.value_of,
-            combined([each.ranks for each in order.columns]),
+            combined([column.ranks for column in order.columns]),
             self._model.sample.sizes,
             _missing(order),
         )
@@ -138,12 +141,14 @@ class Limits:
         if (limit := self._production.jumbo_at(growth_of(self._model.order(key)))) is not None:
             text = f"Its first limit is a jumbo chunk, when the collection reaches {size(limit)}."
             return Limit("jumbo", limit, text)
-        unique = [("_id",), *(each.fields for each in self._schema.binding_indexes if each.is_plain)]
+        unique = [("_id",), *(index.fields for index in self._schema.binding_indexes if index.is_plain)]
         if any(set(fields) <= set(key.fields) for fields in unique):
             text = "It has no limit of size: its values are unique, so any chunk can be split."
             return Limit("none", None, text)
-        # A value with a smaller share may well show fewer than a handful of documents.
-        seen_to = round(self._production.most_movable * len(self._model.sample) / 10)
+        # A value with fewer documents than this in the sample may be missed, so the sample says nothing of
+        # sizes at which so rare a value would become jumbo.
+        fewest_to_notice = 10
+        seen_to = round(self._production.most_movable * len(self._model.sample) / fewest_to_notice)
         text = f"No value keeps growing, so none is a jumbo chunk. The sample can tell up to {size(seen_to)}."
         return Limit("none-seen", seen_to, text)
 
@@ -156,11 +161,11 @@ class Limits:
                 f"Hashing truncates each float to a whole number, so the {unhashed:,} values of "
                 f"{order.key.hashed_field} collide in {hashes}"
             )
-            is_few = values < TOO_FEW_VALUES
-            yield Finding(
-                "hash-collision", "problem" if is_few else "warning", f"{text}{f': it {limit}' * is_few}."
-            )
-        # A clock has more values to come, and another fault.
+            if values < TOO_FEW_VALUES:
+                yield Finding("hash-collision", "problem", f"{text}: it {limit}.")
+            else:
+                yield Finding("hash-collision", "warning", f"{text}.")
+        # A rising field, such as a day, gets more values with time. Its fault is the hot shard instead.
         elif not first.direction and (severity := scarcity(values, len(order))):
             lead = "Too few values: with only" if severity == "problem" else "Few values: with"
             yield Finding("few-values", severity, f"{lead} {values}, it {limit}.")
@@ -178,11 +183,10 @@ class Limits:
         production, growth = self._production, growth_of(order)
         if (limit := production.jumbo_at(growth)) is None or limit > production.horizon:
             return
+        percent = float(f"{100 * production.most_movable / limit:.2g}")  # Two significant digits.
         text = (
-            f"one value {'keeps receiving' if growth.rate else 'holds'} "
-            f"{float(f'{100 * self._production.most_movable / limit:.2g}'):g}% of the documents and "
-            "cannot be "
-            f"split. It fills a {production.chunk_size_mb} MB chunk when the collection reaches "
+            f"one value {'keeps receiving' if growth.rate else 'holds'} {percent:g}% of the documents and "
+            f"cannot be split. It fills a {production.chunk_size_mb} MB chunk when the collection reaches "
             f"{size(limit / JUMBO_IN_CHUNKS)}, and is too large to move from {size(limit)}."
         )
         if limit <= max(production.size, production.present_size):
@@ -195,7 +199,7 @@ class Limits:
         model, inserts = self._model, work.inserts
         if inserts is None or not is_poor(1 / inserts.peak, self._production.shards):
             return
-        if any(demand.origin is None for demand in model.demands):
+        if any(demand.origin is None for demand in model.demands):  # Only assumed inserts have no origin.
             yield Finding("hot-shard", "problem", f"One hot shard: {uneven_writes(model, key, inserts)}")
         elif all(demand in model.filters and not demand.example.upsert for demand in model.demands):
             text = f"The workload shows no inserts here. When they come, {uneven_writes(model, key, inserts)}"
@@ -206,9 +210,11 @@ class Limits:
         found = {}
         for demand in self._refusable:
             # Some are refused only in a transaction.
-            example = next((one for one in demand.shape.examples if one.transaction), demand.example)
+            example = next(
+                (operation for operation in demand.shape.examples if operation.transaction), demand.example
+            )
             if not any(self._changes(demand, field) == "yes" for field in key.fields):
-                example = _sparing(example, key)
+                example = _without_setting_key(example, key)
             routing = route(example, key, self._schema, self._production.version)
             if (refusal := routing.refusal) and (refusal.always or routing.changes_key == "no"):
                 title = quoted_title(demand.shape)
@@ -234,7 +240,7 @@ class Limits:
             if saving:
                 text = f"{unseen}: {quoted_title(saving[0].shape)} saves whole documents."
                 yield Finding("may-change", "note", text)
-            elif not any(each.example.update is not None for each in self._writes):
+            elif not any(demand.example.update is not None for demand in self._writes):
                 yield Finding("may-change", "note", f"{unseen}: the workload shows no update here.")
 
     def _changes_of(self, demand: Demand, field: str) -> Change:
@@ -242,16 +248,17 @@ class Limits:
 
     def _doubts(self, order: KeyOrder) -> Iterator[Finding]:
         key, first, model = order.key, order.columns[0], self._model
-        is_serial = 2 * len(first.values) > len(order) and not first.direction
-        if model.sample.order_in_doubt and is_serial and not key.starts_hashed:
+        is_mostly_distinct = 2 * len(first.values) > len(order)
+        may_rise_unseen = model.sample.order_in_doubt and is_mostly_distinct and not first.direction
+        if may_rise_unseen and not key.starts_hashed:
             text = (
                 f"The data may not be in arrival order, so {first.name} may rise unseen. Check with "
                 "--order-by."
             )
             yield Finding("order-unknown", "warning", text)
-        if (own := model.future(key).newcomer) is not None:
+        if (is_from_newcomer := model.future(key).newcomer) is not None:
             text = (
-                f"A new {first.name} takes {own.mean():.0%} of fresh writes. "
+                f"A new {first.name} takes {is_from_newcomer.mean():.0%} of fresh writes. "
                 "They go to one shard until the balancer has split and moved its chunk."
             )
             yield Finding("newcomer", "warning", text)
@@ -264,24 +271,25 @@ class Limits:
                 yield Finding("unenforced", "warning", text)
 
 
-def _sparing(operation: Operation, key: ShardKey) -> Operation:
-    """Without the part that gives the key's fields the values that they have."""
+def _without_setting_key(operation: Operation, key: ShardKey) -> Operation:
+    """Drop the key's fields from $set. It is for updates that only write back the values that are there."""
     if not isinstance(update := operation.update, Mapping) or "$set" not in update:
         return operation
     kept = {
         path: value
         for path, value in update["$set"].items()
-        if not any(overlap(path, each) for each in key.fields)
+        if not any(overlap(path, field) for field in key.fields)
     }
     return replace(operation, update={**update, "$set": kept})
 
 
 def _unhashed_values(order: KeyOrder) -> int:
-    collide = any(
-        len(each.hashes) < len(each.values) for each in order.columns if each.name == order.key.hashed_field
-    )
-    return len(np.unique(combined([each.ranks for each in order.columns]))) if collide else len(order.counts)
+    """How many values the key has before hashing, which turns 2.1 and 2.9 into one."""
+    hashed = [column for column in order.columns if column.name == order.key.hashed_field]
+    if any(len(column.hashes) < len(column.values) for column in hashed):
+        return len(np.unique(combined([column.ranks for column in order.columns])))
+    return len(order.counts)
 
 
 def _missing(order: KeyOrder) -> NDArray[np.bool_]:
-    return np.array(np.any([each.missing for each in order.columns], axis=0))
+    return np.array(np.any([column.missing for column in order.columns], axis=0))

@@ -31,7 +31,7 @@ from shardlab.keys.profile import FEW_VALUES
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
 from shardlab.workload.joins import Schemas
-from shardlab.workload.operation import Effort, Shape, Workload
+from shardlab.workload.operation import Effort, Shape, TransactionShape, Workload
 from shardlab.workload.shapes import step_of
 from shardlab.workload.values import known_values
 
@@ -69,7 +69,7 @@ class Measure:
         self.assumes_inserts = not workload.is_complete and not any(map(_adds_documents, demands.values()))
         self._add_uncounted_inserts(demands)
 
-        all_work = sum(demand.work for own in demands.values() for demand in own)
+        all_work = sum(demand.work for of_collection in demands.values() for demand in of_collection)
         counts = [transaction.count for transaction in workload.transactions]
         models: dict[str, CollectionModel] = {}
         self.database = Database(demands, models, Commits(counts, self.linking.examples, self.schemas))
@@ -88,7 +88,10 @@ class Measure:
 
     @property
     def most_stored(self) -> float:
-        """On one shard: twice an even share, which with few shards is too near to all of it."""
+        """The most bytes that one shard may hold: twice an even share, but never over 3/4 of the data.
+
+        What one server holds easily is always allowed.
+        """
         return max(ONE_SERVER, self.sizes.total * min(2 / self.shards, 3 / 4))
 
     def work_share(self, name: str) -> float:
@@ -97,38 +100,33 @@ class Measure:
 
     def in_transactions(self, shape: Shape) -> float:
         """The part of its operations that belong to one of the workload's kinds of transaction."""
-        return (
-            fmean(bool(example.transaction) for example in shape.examples)
-            if self.workload.transactions
-            else 0
-        )
+        if not self.workload.transactions:
+            return 0
+        return fmean(bool(example.transaction) for example in shape.examples)
 
     @cached_property
     def transaction_items(self) -> list[dict[Item, float]]:
-        """For each kind of transaction: its commits, and its part of each demand that it sends.
+        """For each kind of transaction, the model's items that it causes, with the part that is its own.
 
-        A statement is counted by its shape, whichever transaction sent it.
+        An item is a demand, or a kind's number, which stands for its commits. If two kinds send the same
+        update equally often, and nothing else sends it, each has half of that demand.
         """
         demands_by_step: dict[str, dict[Item, float]] = defaultdict(dict)
         for shape, demands in self.database.by_shape():
             demands_by_step[step_of(shape.examples[0])] |= dict.fromkeys(demands, self.in_transactions(shape))
-        sent: list[dict[str, float]] = []  # For each kind, how often it sends each step.
+        sent_by_kind = [_steps_sent(kind) for kind in self.workload.transactions]
         totals: dict[str, float] = defaultdict(float)
-        for kind in self.workload.transactions:
-            examples = kind.examples[:100]
-            steps = Counter(step_of(operation) for example in examples for operation in example)
-            sent.append({step: count * kind.count / len(examples) for step, count in steps.items()})
-            for step, count in sent[-1].items():
+        for sent in sent_by_kind:
+            for step, count in sent.items():
                 totals[step] += count
-        return [
-            {number: 1.0}
-            | {
-                demand: inside * count / totals[step]
-                for step, count in steps_sent.items()
-                for demand, inside in demands_by_step[step].items()
-            }
-            for number, steps_sent in enumerate(sent)
-        ]
+        items_by_kind = []
+        for number, sent in enumerate(sent_by_kind):
+            items: dict[Item, float] = {number: 1.0}
+            for step, count in sent.items():
+                for demand, part_in_transactions in demands_by_step[step].items():
+                    items[demand] = part_in_transactions * count / totals[step]
+            items_by_kind.append(items)
+        return items_by_kind
 
     def is_written(self, name: str) -> bool:
         return any(demand.origin and demand.shape.kind in WRITES for demand in self.database.demands[name])
@@ -149,19 +147,20 @@ class Measure:
         The balancer never moves a zone's bound, so all values that are numbered after today's would pile up
         in the last zone. A few values, such as eight warehouses, can only be placed by hand in any case.
         """
-        for name, field in () if zones.hashed else zones.link.members:
+        if zones.hashed:
+            return None
+        for name, field in zones.link.members:
             column = self.advice[name].model.columns.get(field) if name in self.advice else None
-            if (
-                column
-                and len(column.values) >= FEW_VALUES
-                and (column.direction or is_numbered(column.values[:: len(column.values) // FEW_VALUES]))
-            ):
+            if column is None or len(column.values) < FEW_VALUES:
+                continue
+            if column.direction or is_numbered(column.values[:: len(column.values) // FEW_VALUES]):
                 return (
                     f"New values of {field} are numbered after today's, so the last zone would get them all."
                 )
         return None
 
     def without_unique_indexes(self, name: str) -> Advice:
+        """A short search for the keys that the collection could have if its unique indexes were plain."""
         schema = self.schemas[name]
         plain = [
             {option: value for option, value in spec.items() if option not in ("unique", "prepareUnique")}
@@ -189,13 +188,16 @@ class Measure:
             goal.version,
             goal.chunk_size_mb,
         )
-        most = 0 if not goal.search else _MOST_SEARCHED if len(self.sampled) == 1 else _MOST_SEARCHED // 2
+        most = 0
+        if goal.search:
+            most = _MOST_SEARCHED if len(self.sampled) == 1 else _MOST_SEARCHED // 2
         linked = self.linking.fields(name)
         return Advice(
             name, self.database, production, self._sorter, keys=keys, most_searched=most, linked=linked
         )
 
     def _use_of(self, name: str) -> LoggedUse:
+        """The fields that the log gives more than one value or links by, and when the log began."""
         logged = [shape for shape in self.workload.shapes if shape.collection == name and not shape.name]
         examples = [example for shape in logged for example in shape.examples[:100]]
         first: dict[str, object] = {}
@@ -221,27 +223,41 @@ class Measure:
         """
         assumed = work_to_assume(demands)
         for name, collection in self.sampled.items():
-            own, growth = demands.setdefault(name, []), self.sizes.growth.get(name, 0)
-            if growth and not _adds_documents(own) and not (own and self.workload.is_complete):
-                work = assumed * (growth if self.assumes_inserts else RARE**3)
-                own.append(assumed_inserts(name, len(collection.schema.indexes), work))
+            counted, growth = demands.setdefault(name, []), self.sizes.growth.get(name, 0)
+            log_shows_all = bool(counted) and self.workload.is_complete
+            if growth and not _adds_documents(counted) and not log_shows_all:
+                token = RARE**3  # A millionth, which changes no speed-up.
+                work = assumed * (growth if self.assumes_inserts else token)
+                counted.append(assumed_inserts(name, len(collection.schema.indexes), work))
 
     def _must_be_judged(self) -> set[str]:
         """Those that the user asks about, that are sharded already, or that a transaction writes."""
-        sharded = {name for name, own in self.sampled.items() if own.sample and own.sample.current_key}
+        sharded = {
+            name
+            for name, collection in self.sampled.items()
+            if collection.sample and collection.sample.current_key
+        }
         in_transactions = set(filter(self.is_written, self.database.commits.steps.keys() & self.sampled))
         return {*self.goal.keys, *([self.goal.only] if self.goal.only else []), *sharded, *in_transactions}
 
     def _negligible(self) -> Iterator[str]:
-        """Those that any search would leave, since together they add nothing to the primary shard."""
+        """The collections that any search would leave, since together they hardly load the primary shard."""
+        unnoticed = (ABOUT_EQUAL - 1) / 2  # Half of what still counts as a tie.
         work = stored = 0.0
         for name in sorted(
             self.sampled.keys() - self._must_be_judged(), key=lambda name: (self.work_share(name), name)
         ):
             work, stored = work + self.work_share(name), stored + self.sizes.projected[name]
-            if max(work * self.shards, stored / self.most_stored) > (ABOUT_EQUAL - 1) / 2:
+            if max(work * self.shards, stored / self.most_stored) > unnoticed:
                 return
             yield name
+
+
+def _steps_sent(kind: TransactionShape) -> dict[str, float]:
+    """How often transactions of this kind send each step in the whole workload, judged by some examples."""
+    examples = kind.examples[:100]
+    steps = Counter(step_of(operation) for example in examples for operation in example)
+    return {step: count * kind.count / len(examples) for step, count in steps.items()}
 
 
 def _adds_documents(demands: Sequence[Demand]) -> bool:

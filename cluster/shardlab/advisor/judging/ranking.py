@@ -8,10 +8,13 @@ from shardlab.advisor.inputs.goal import MOST_SHARDS
 from shardlab.keys.shard_key import ShardKey
 
 NOISE = 1.1  # Two measurements of the same requests differ by about a tenth.
-ABOUT_EQUAL = 1.04  # Well within that.
-WORTH_A_COPY = 1.25  # Resharding copies a whole collection. Less could be had from a fifth shard.
+ABOUT_EQUAL = 1.04  # Speed-ups this close count as a tie, since no measurement could tell them apart.
+# Resharding copies a whole collection, so it must gain as much as a fifth shard adds to four.
+WORTH_A_COPY = 1.25
 SCALE = (2, 4, 8, 16, 32, MOST_SHARDS)  # The numbers of shards for which a result gives the speed-up.
-_POOR = 0.3  # A key with less than this part of the gain that could be had. On 2 shards, that is over 3 to 1.
+# A key is poor with less than this part of the gain that could be had. On 2 shards that is a speed-up below
+# 1.3, where one shard has over three times the other's work.
+_POOR = 0.3
 
 Option = TypeVar("Option")
 
@@ -58,6 +61,7 @@ def first_near(
     within: Callable[[Option], float],
     best: Score,
 ) -> Option | None:
+    """The simplest option whose score is within its tolerance of the best."""
     return next((option for option in simplest_first if score(option).is_near(best, within(option))), None)
 
 
@@ -66,6 +70,6 @@ def is_poor(speedup: float, attainable: float) -> bool:
 
 
 def useful_shards(speedups: Mapping[int, float]) -> int:
-    """The fewest after which more would not be worth their cost."""
+    """The fewest shards that come so near to the best speed-up that more would not be worth their cost."""
     curve = {1: 1.0, **speedups}
     return min(shards for shards, speedup in curve.items() if speedup * WORTH_A_COPY > max(curve.values()))

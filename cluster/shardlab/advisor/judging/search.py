@@ -23,7 +23,7 @@ from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
 
 Options = Mapping[str, Sequence[KeyChoice]]  # By collection, the simplest first.
-_MOST_STARTS = 6  # Of one collection's keys, and of its links. Both come best first.
+_MOST_STARTS = 6  # For one collection, only the best so many first fields and links are tried.
 _BETTER = 1.0001  # A smaller gain may be only the rounding of the running sums.
 
 
@@ -35,14 +35,20 @@ class _Sums(NamedTuple):
 
 
 class Draft:
-    """Its methods take `changes`: other choices for some collections, which only `change` makes for good."""
+    """A design with its running sums.
+
+    Its methods take `changes`, which are other choices for some collections. `change` keeps them, and the
+    other methods only tell what they would give.
+    """
 
     def __init__(self, measure: Measure, design: Design) -> None:
         self._measure, self._database = measure, measure.database
         self.design: dict[str, KeyChoice] = {}
         self._members: dict[Zones, frozenset[str]] = defaultdict(frozenset)
         loads = {shards: self._database.load({}, shards) for shards in lifetime(measure.shards)}
-        self._sums = _Sums(loads, np.eye(measure.shards)[0] * measure.sizes.total, 0, 0)
+        all_on_primary = np.zeros(measure.shards)
+        all_on_primary[0] = measure.sizes.total
+        self._sums = _Sums(loads, all_on_primary, refusals=0, limits=0)
         self.change(design)
 
     def choice(self, name: str) -> KeyChoice:
@@ -62,12 +68,14 @@ class Draft:
     def score(self, changes: Design | None = None) -> Score:
         sums = self._sums_with(self._as_written(changes or {}))
         speedups = {shards: self._database.speedup(load.unordered()) for shards, load in sums.loads.items()}
-        # In steps, so that a search is led towards less of it.
-        overflow = math.ceil(max(0, round(sums.stored.max() / self._measure.most_stored, 9) - 1))
+        # A shard with 2.5 times what it may hold overflows by 2. A count, unlike a yes or no, leads the
+        # search towards less. The rounding drops the error of the running sums.
+        fullness = round(sums.stored.max() / self._measure.most_stored, 9)
+        overflow = math.ceil(max(0, fullness - 1))
         return Score(lasting_gain(speedups, self._measure.shards), sums.refusals, overflow, sums.limits)
 
     def load(self, changes: Design | None = None) -> Load:
-        """On the planned number of shards, as are the next two."""
+        """On the planned number of shards, as are `speedup` and `fullest`."""
         return self._sums_with(self._as_written(changes or {})).loads[self._measure.shards]
 
     def speedup(self, changes: Design | None = None) -> float:
@@ -78,7 +86,7 @@ class Draft:
         return float(self._sums.stored.max())
 
     def _as_written(self, changes: Design) -> Design:
-        """A plan has no zones for one collection alone, so a collection that would be so loses its zones."""
+        """The changes as a plan file can hold them: a collection left alone in its zones loses them."""
         written = {name: choice for name, choice in changes.items() if choice != self.choice(name)}
         for members in self._members_with(written).values():
             if len(members) == 1:
@@ -98,7 +106,8 @@ class Draft:
 
     def _sums_with(self, changes: Design) -> _Sums:
         database, changed = self._database, ChainMap(dict(changes), self.design)
-        loads, stored, refusals, limits = dict(self._sums.loads), *self._sums[1:]
+        loads, stored = dict(self._sums.loads), self._sums.stored
+        refusals, limits = self._sums.refusals, self._sums.limits
         for term in dict.fromkeys(term for name in changes for term in database.terms_of[name]):
             old, new = term.choices(self.design), term.choices(changed)
             for shards in loads:
@@ -108,8 +117,8 @@ class Draft:
             for sign, choice in ((-1, self.choice(name)), (1, changes[name])):
                 stored = stored + sign * size * database.storage(name, choice, self._measure.shards)
                 if choice.key:
-                    own = self._measure.advice[name].of(choice.key).score
-                    refusals, limits = refusals + sign * own.refusals, limits + sign * own.limits
+                    score = self._measure.advice[name].of(choice.key).score
+                    refusals, limits = refusals + sign * score.refusals, limits + sign * score.limits
         return _Sums(loads, stored, refusals, limits)
 
 
@@ -126,8 +135,8 @@ def best_design(measure: Measure, options: Options, present: Design, progress: P
             if choice.zones:
                 groups[choice.zones][name] = choice
     groups = {zones: members for zones, members in groups.items() if len(members) > 1}
-    simplest = {name: own[0] for name, own in options.items()}
-    best_alone = {name: _best_alone(measure, name, own) for name, own in options.items()}
+    simplest = {name: choices[0] for name, choices in options.items()}
+    best_alone = {name: _best_alone(measure, name, choices) for name, choices in options.items()}
     with progress.bar("Searching for the best plan", 2 + len(groups)) as advance:
         drafts = [Draft(measure, {**present, **start}) for start in (simplest, best_alone)]
         for draft in drafts:
@@ -175,16 +184,17 @@ def _simplify(
     for members in groups.values():  # Zones for a whole group may save work that is on no busiest shard.
         if best.score(members).is_near(top) and best.load(members).total * _BETTER < best.load().total:
             best.change(members)
-    kept = {choice.zones for choice in present.values()}
-    for zones in groups.keys() - kept:
-        loose = {
-            name: KeyChoice(best.choice(name).key)
-            for name in groups[zones]
-            if best.choice(name).zones == zones
+    zones_today = {choice.zones for choice in present.values()}
+    for zones, members in groups.items():
+        if zones in zones_today:
+            continue
+        unzoned = {
+            name: KeyChoice(best.choice(name).key) for name in members if best.choice(name).zones == zones
         }
-        if best.score(loose).is_near(top):
-            best.change(loose)
-    # Those that are sharded already go last, since their greater tolerance would leave none for the others.
+        if best.score(unzoned).is_near(top):
+            best.change(unzoned)
+    # Collections that are sharded already go last. They may lose more for the sake of keeping their key, and
+    # would use up the margin within which the others can be made simpler.
     idlest_first = busiest_first[::-1]
     for name in sorted(idlest_first, key=lambda name: name in present):
         _take_simplest(best, name, options[name], present.get(name, UNSHARDED).key, top)
@@ -213,23 +223,35 @@ def _options(
     if name in allowed:
         keys = [advice.of(key) for key in allowed[name] if advice.of(key).gain is not None]
     else:
-        by_start: dict[object, list[Assessment]] = defaultdict(list)
-        for option in advice.ranked:
-            if option.gain is not None:
-                by_start[option.key.parts[0]].append(option)
-        best = [advice.rank(alike)[0] for alike in by_start.values()]
-        linked = [option for option in best if option.key.fields[0] in measure.linking.fields(name)]
-        keys = [*best[:_MOST_STARTS], *linked]
+        keys = _best_of_each_start(measure, name)
     # `compare` asks which key is best, and not whether to shard.
-    if not keys or (name not in allowed and (name in present or name != measure.goal.only)):
+    must_get_a_key = name == measure.goal.only and name not in present
+    if not keys or not (name in allowed or must_get_a_key):
         yield present.get(name, UNSHARDED)
     keys.sort(key=advice.simplicity)
     yield from (KeyChoice(option.key) for option in keys)
-    if advice.model.schema.time_field:  # MongoDB pins its buckets, under names of its own.
-        return
+    if not advice.model.schema.time_field:  # A time series' zones name the fields of its buckets.
+        yield from _zoned_options(measure, name, keys, present.get(name, UNSHARDED).zones)
+
+
+def _best_of_each_start(measure: Measure, name: str) -> list[Assessment]:
+    """Keys that start alike differ little for other collections, so only the best of them is searched."""
+    advice = measure.advice[name]
+    by_start: dict[object, list[Assessment]] = defaultdict(list)
+    for option in advice.ranked:
+        if option.gain is not None:
+            by_start[option.key.parts[0]].append(option)
+    best = [advice.rank(alike)[0] for alike in by_start.values()]
+    linked = [option for option in best if option.key.fields[0] in measure.linking.fields(name)]
+    return [*best[:_MOST_STARTS], *linked]
+
+
+def _zoned_options(
+    measure: Measure, name: str, keys: Sequence[Assessment], zones_now: Zones | None
+) -> Iterator[KeyChoice]:
+    """For today's zones and for those of each link, the first of `keys` that fits them."""
     links = [link for link in measure.linking.links if link.field(name)][:_MOST_STARTS]
     new = (Zones(link, hashed) for link in links for hashed in (True, False))
-    zones_now = present.get(name, UNSHARDED).zones
     for zones in [*([zones_now] if zones_now else []), *new]:
         fitting = [option.key for option in keys if option.key.parts[0] == zones.start(name)]
         lasts = zones == zones_now or not measure.outgrown(zones)

@@ -31,10 +31,8 @@ def gain_sentences(
     if measured and measured.shards == shards:
         yield ending
     else:
-        yield (
-            f"Modelled on {shards} shards: {curve[shards]:.1f} "
-            f"times{'' if measured else ' the load of one server'}. {ending}"
-        )
+        unit = "times" if measured else "times the load of one server"
+        yield f"Modelled on {shards} shards: {curve[shards]:.1f} {unit}. {ending}"
     if curve[shards] < ABOUT_EQUAL:
         yield "That spreads the data, but not the work."
 
@@ -42,10 +40,8 @@ def gain_sentences(
 def measurement_notes(measured: Measurement) -> Iterator[str]:
     yield (
         f"The measurement replayed {measured.requests:,} requests, which stand for "
-        f"{measured.replayed_work:.0%} of "
-        f"the work. Under the plan, all shards together did {measured.total_work:.2f} times one "
-        "server's work, and "
-        f"the router {measured.router_work:.2f} times."
+        f"{measured.replayed_work:.0%} of the work. Under the plan, all shards together did "
+        f"{measured.total_work:.2f} times one server's work, and the router {measured.router_work:.2f} times."
     )
     if measured.scaled:
         yield (
@@ -61,7 +57,7 @@ def measurement_notes(measured: Measurement) -> Iterator[str]:
 def assumptions(decisions: Decisions) -> Iterator[str]:
     """What was taken for granted about the workload."""
     measure, workload = decisions.measure, decisions.measure.workload
-    logged = [shape for shape in workload.shapes if not shape.name]
+    logged = [shape for shape in workload.shapes if not shape.name]  # Only written-down shapes have names.
     if workload.shapes and measure.assumes_inserts:
         yield f"Nothing counts the inserts, so they were taken to be {ASSUMED_INSERTS:.0%} of the work."
     if not logged:
@@ -92,7 +88,8 @@ def assumptions(decisions: Decisions) -> Iterator[str]:
         yield f"The log lacks the documents that transactions insert. They were given {'; '.join(tied)}."
     for name in decisions.design:
         work, demands = decisions.work(name), measure.database.demands.get(name, ())
-        if any(2 * work.load([row]).total < demand.work for row, demand in enumerate(demands)):
+        # Sharding cannot halve an operation's total work. Only the index that comes with the key can.
+        if any(work.load([row]).total < demand.work / 2 for row, demand in enumerate(demands)):
             yield (
                 f"{name}: the key's index ends a scan. That part of the gain needs only the index, and no "
                 "shards."

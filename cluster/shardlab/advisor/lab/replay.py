@@ -51,14 +51,13 @@ class ReplayedExample:
 
     @property
     def outcome(self) -> Outcome:
-        if self.unjudged or self.refusal:
-            return "not-judged" if self.unjudged else "refused"
-        outcomes = [
-            routing.outcome
-            for place, (_, routing) in enumerate(self.parts)
-            if not place or routing.outcome != "targeted"
-        ]
-        return min(outcomes, key=WORST_FIRST.index)
+        if self.unjudged:
+            return "not-judged"
+        if self.refusal:
+            return "refused"
+        direct, *joins = (routing.outcome for _, routing in self.parts)
+        # A targeted join does not make a read of an unsharded collection a targeted one.
+        return min([direct, *(join for join in joins if join != "targeted")], key=WORST_FIRST.index)
 
 
 class Replayer:
@@ -75,35 +74,33 @@ class Replayer:
 
     def replay(self, shape: Shape, count: int) -> list[ReplayedExample]:
         """Some operations are refused only in a transaction, so both kinds of example take turns."""
-        sides = (
-            [each for each in shape.examples if bool(each.transaction) == side] for side in (False, True)
-        )
-        examples = [each for pair in zip_longest(*sides) for each in pair if each]
+        outside = [example for example in shape.examples if not example.transaction]
+        inside = [example for example in shape.examples if example.transaction]
+        examples = [example for pair in zip_longest(outside, inside) for example in pair if example]
         has_values = shape.has_values and (shape.kind != "insert" or examples[0].document)
         key, width = self.keys.get(shape.collection), self._width(shape.collection)
         changed = {shape_changes(shape, field, width) for field in key.fields} if key else set()
-        return [
-            self._one(each, changed) for each in islice(examples if has_values else cycle(examples), count)
-        ]
+        # An example without values gets new ones from the sample each time, so it is worth repeating.
+        chosen = islice(examples if has_values else cycle(examples), count)
+        return [self._replay_example(example, changed) for example in chosen]
 
     def filled(self, operation: Operation, given: Document | None = None) -> Operation:
+        """The operation with a sampled document's values where it lacks any. `given` are used first."""
         name = on_collections(operation, self.schemas)[0].collection
         return with_values(operation, self._maker(name).like(given or {}), self.sampled[name].picks)
 
     def prepare(self, copy: LabCopy, operation: Operation, given: Document | None = None) -> bool:
-        """Make sure that it has a document to find, or room for the one it inserts.
-
-        Returns whether it has.
-        """
-        own = on_collections(operation, self.schemas)[0]
-        documents = copy.documents(own.collection)
+        """Give it a document to find, or room for the one it inserts. Returns whether that worked."""
+        real = on_collections(operation, self.schemas)[0]
+        documents = copy.documents(real.collection)
         with suppress(OperationFailure):  # The replay itself tells what is wrong with the operation.
-            if own.kind != "insert":
-                return self._provide(documents, own, (given or {}) | self._key_before(own))
-            new = {"_id": ObjectId(), **(own.document or {})}
-            if not self.schemas[own.collection].time_field and _put(documents, new):
+            if real.kind != "insert":
+                return self._provide(documents, real, (given or {}) | self._key_before(real))
+            new = {"_id": ObjectId(), **(real.document or {})}
+            # Inserting the document clears its unique values' way, and deleting it leaves that way clear.
+            if not self.schemas[real.collection].time_field and _put(documents, new):
                 documents.delete_many({"_id": {"$eq": new["_id"]}})
-        return own.kind == "insert"
+        return real.kind == "insert"
 
     def takes_an_id_twice(self, name: str) -> bool:
         """Whether the lab stores two documents with one _id."""
@@ -134,7 +131,7 @@ class Replayer:
             return None, False
         return error, _error_of(lambda: attempt(self._unsharded())) is not None
 
-    def _one(self, example: Operation, changed: set[Change]) -> ReplayedExample:
+    def _replay_example(self, example: Operation, changed: set[Change]) -> ReplayedExample:
         if why := self.copy.why_not(example):
             return ReplayedExample(unjudged=why)
         operation, run = self.filled(example), ReplayedExample()
@@ -144,20 +141,19 @@ class Replayer:
             with copy.transaction() if operation.transaction else nullcontext() as session:
                 copy.run(cut_short(operation), session)
 
-        own = on_collections(operation, self.schemas)[0]
-        key = self.keys.get(own.collection)
+        real = on_collections(operation, self.schemas)[0]
+        key = self.keys.get(real.collection)
         run.changes_key = "yes" in changed
-        run.shards = self.copy.reached(operation) if key and own.kind != "insert" else None
-        error, anyway = self.failure(attempt)
-        if error and anyway:
+        run.shards = self.copy.reached(operation) if key and real.kind != "insert" else None
+        error, fails_unsharded = self.failure(attempt)
+        if error and fails_unsharded:
             return ReplayedExample(unjudged=f"fails in the lab without sharding too: {error_name(error)}")
         if error:
             run.refusal, run.error_code = error_name(error), error.code
         for place, part in enumerate(on_collections(example, self.schemas)):
-            is_own = not place and part.via in (None, "mapReduce")
-            run.parts.append(
-                (part, self._routing(part, run.shards if is_own else self._join_reach(part), error))
-            )
+            is_join = place > 0 or part.via not in (None, "mapReduce")
+            shards = self._join_reach(part) if is_join else run.shards
+            run.parts.append((part, self._routing(part, shards, error)))
         return run
 
     def _routing(self, part: Operation, shards: int | None, error: OperationFailure | None) -> Routing:
@@ -176,6 +172,7 @@ class Replayer:
         return self.copy.reached(self.filled(alone))
 
     def _width(self, name: str) -> int:
+        """How many fields a document of the collection has."""
         return len(next(iter(self.sampled[name].picks), {})) if name in self.sampled else 0
 
     def _key_before(self, write: Operation) -> Document:
@@ -191,9 +188,9 @@ class Replayer:
                 before[name] = equal_value(write.filter, name)
             elif saves_whole(write, self._width(write.collection)):
                 before[name] = value
-            else:
-                others = (field_value(each, name) for each in self.sampled[write.collection].picks)
-                before[name] = next((each for each in others if each != value), None)
+            else:  # The update changes the key, so any other sampled value will do.
+                sampled = (field_value(document, name) for document in self.sampled[write.collection].picks)
+                before[name] = next((other for other in sampled if other != value), None)
         return before
 
 
@@ -209,7 +206,11 @@ def worst(runs: Sequence[ReplayedExample]) -> ReplayedExample:
 
 
 def _error_of(attempt: Callable[[], object]) -> OperationFailure | None:
-    """A slow operation was accepted, and a repeated unique value is the replay's own doing."""
+    """The refusal, if there is one.
+
+    A timeout is none, as the server had accepted the operation. Nor is a duplicate key, which the replay's
+    own documents cause.
+    """
     for left in reversed(range(_ATTEMPTS)):
         try:
             attempt()

@@ -55,7 +55,7 @@ class Gains:
         remedy: str,
         gain: float | None = None,
     ) -> Problem:
-        """A modelled one, that concerns these shapes. With no remedy, nothing is there to gain."""
+        """A problem that the model found in these shapes. Without a remedy, no gain is promised."""
         return Problem(
             kind=kind,
             subject=subject,
@@ -70,13 +70,11 @@ class Gains:
         )
 
     def if_spread(self, items: Sequence[Item]) -> float | None:
-        """The speed-up if these cost what they do on one server, evenly shared.
-
-        None if that gains nothing.
-        """
+        """The speed-up if these cost what they do on one server, evenly shared. None if that is no gain."""
         shards = self._measure.shards
         even = np.full(shards, costs.SHARDED * self._load(items, alone=True).total / shards)
-        return self._gain(self._decisions.draft.load() - self._load(items) + Load(even, even, 0, 0, 0, 0))
+        spread = Load(seen=even, expected=even, variance=0, skew=0, roaming=0, ordering=0)
+        return self._gain(self._decisions.draft.load() - self._load(items) + spread)
 
     def if_cached(self, items: Sequence[Item]) -> float | None:
         """The speed-up if these no longer reached the database."""
@@ -91,9 +89,10 @@ class Gains:
         yield from map(self._blocked, decisions.blocked)
         if decisions.design:
             yield from self._of_unsharded()
-        for name in decisions.design.keys() & self._measure.advice.keys():
-            for demand in self._database.demands[name]:
-                yield from self._of_sharded(name, demand)
+        for name in decisions.design:
+            if name in self._measure.advice:
+                for demand in self._database.demands[name]:
+                    yield from self._of_sharded(name, demand)
 
     def obstacle(self, shards: int) -> str:
         """What adds most to the busiest of so many shards, as a clause."""
@@ -108,7 +107,8 @@ class Gains:
         for item in self._rows:
             excesses[item.shape.collection if isinstance(item, Demand) else ""][item] = excess(item)
         name = max(excesses, key=lambda name: sum(excesses[name].values()))
-        worst, (key, zones) = max(excesses[name], key=excesses[name].__getitem__), design.get(name, UNSHARDED)
+        worst = max(excesses[name], key=lambda item: excesses[name][item])
+        key, zones = design.get(name, UNSHARDED)
         if not isinstance(worst, Demand):
             crosses = database.crossing(worst, design, shards) > 1 / 2
             return "transactions cross shards" if crosses else "transactions fall on few shards"
@@ -118,9 +118,8 @@ class Gains:
         if database.models[name].detour(worst):
             return f"{subject_of(worst.shape)} first asks the primary shard"
         if visits.sum() > 2 * worst.shape.count:
-            return (
-                f"{subject_of(worst.shape)} asks {'every shard' if len(set(visits)) == 1 else 'many shards'}"
-            )
+            asked = "every shard" if len(set(visits)) == 1 else "many shards"
+            return f"{subject_of(worst.shape)} asks {asked}"
         if zones:
             return f"zones keep each {key.fields[0]} on one shard"
         return f"{subject_of(worst.shape)} falls on few shards"
@@ -144,20 +143,17 @@ class Gains:
             return "Pin another key, or leave out --key to have one chosen."
         if name in self._decisions.blocked:
             return self._blocked(name).remedy
-        return (
-            f"Every key that {name} can have breaks a limit. {_NEW_FIELD}"
-            if name in self._measure.advice
-            else ""
-        )
+        if name in self._measure.advice:
+            return f"Every key that {name} can have breaks a limit. {_NEW_FIELD}"
+        return ""
 
     def _blocked(self, name: str) -> Problem:
         schema, (forbidden, alternative) = self._measure.schemas[name], self._decisions.blocked[name]
         in_the_way = {obstacle.index for obstacle in schema.obstacles(forbidden.key)}
         remedies = [
-            f"To allow {forbidden.key}, keep {', '.join(index.fields)} unique in a collection of its "
-            "own. Store "
-            f"each value as an _id there, in the same transaction, and make {index.name} a plain index. Any "
-            "simpler change to it loses that guarantee: MongoDB would accept the same value twice."
+            f"To allow {forbidden.key}, keep {', '.join(index.fields)} unique in a collection of its own. "
+            f"Store each value as an _id there, in the same transaction, and make {index.name} a plain "
+            "index. Any simpler change to it loses that guarantee: MongoDB would accept the same value twice."
             for index in schema.binding_indexes
             if index.name in in_the_way
         ]
@@ -168,7 +164,10 @@ class Gains:
         return self.problem("limit", f"the key of {name}", self.origins([name]), effect, remedy, gain)
 
     def _of_unsharded(self) -> Iterator[Problem]:
-        """Only what is never written can be cached with no more thought. The rest can be moved."""
+        """Work that stays on the primary shard.
+
+        Caching is advised only for what is never written, since it cannot go stale. The rest can be moved.
+        """
         measure, demands = self._measure, self._database.demands
         left = [name for name in measure.sampled if name not in self._decisions.design and demands[name]]
         left.sort(key=measure.work_share, reverse=True)
@@ -184,9 +183,8 @@ class Gains:
             effect = (
                 f"They lie on the primary shard, with {sum(map(measure.work_share, others)):.0%} of all work."
             )
-            can_move = (
-                len(others) > 1 and measure.goal.version >= OLDEST["unshard"]
-            )  # It came with moveCollection.
+            has_move_collection = measure.goal.version >= OLDEST["unshard"]  # The two came together.
+            can_move = len(others) > 1 and has_move_collection
             remedy = "Give each a shard of its own, with moveCollection." if can_move else ""
             yield self.problem(
                 "primary-shard", f"operations on {', '.join(others)}", self.origins(others), effect, remedy
@@ -199,10 +197,11 @@ class Gains:
         if load.ordering > demand.work and (gain := self._gain(self._decisions.draft.load().unordered())):
             yield self.problem("wide", subject, [shape], IN_ORDER, UNORDERED, gain)
         share = load.busiest() / (load.total or 1)
-        is_detour = 2 * costs.SHARDED * self._database.models[name].detour(demand) > load.busiest()
-        if is_detour and (gain := self.if_spread([demand])):
+        detour = costs.SHARDED * self._database.models[name].detour(demand)
+        is_hot = share >= min(2 / shards, 3 / 4)  # Twice an even share, or on two shards three quarters.
+        if detour > load.busiest() / 2 and (gain := self.if_spread([demand])):
             yield self.problem("primary-shard", subject, [shape], DETOUR, _NO_VIEW, gain)
-        elif share >= min(2 / shards, 3 / 4) and (gain := self.if_spread([demand])):
+        elif is_hot and (gain := self.if_spread([demand])):
             if shape.kind == "insert":
                 remedy = _NEW_FIELD
             elif shape.kind in costs.WRITES:

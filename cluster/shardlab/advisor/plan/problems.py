@@ -14,6 +14,7 @@ from shardlab.advisor.lab.replay import ReplayedExample, tally, worst
 from shardlab.advisor.model.chance import RARE
 from shardlab.advisor.plan.gains import Gains
 from shardlab.advisor.plan.results import JoinResult, OperationResult, Problem, ProblemKind, TransactionResult
+from shardlab.common.connections import Document
 from shardlab.keys.fields import field_value
 from shardlab.keys.order import sort_key
 from shardlab.keys.ranges import named_fields
@@ -46,12 +47,12 @@ def operation_result(
         share=share,
         outcome=run.outcome,
         reason=_reason(run),
-        replayed=sum(not each.unjudged for each in runs),
-        found=sum(each.found for each in runs),
+        replayed=sum(not example.unjudged for example in runs),
+        found=sum(example.found for example in runs),
         shards_reached=tally(runs),
         shards_at_scale=at_scale,
         error_code=run.error_code,
-        changes_key=any(each.changes_key for each in runs),
+        changes_key=any(example.changes_key for example in runs),
         joins=[
             JoinResult(
                 collection=part.collection,
@@ -71,9 +72,11 @@ def _reason(run: ReplayedExample) -> str:
         return f"It {run.unjudged}."
     if run.refusal:
         known = next((routing.reason for _, routing in run.parts if routing.outcome == "refused"), "")
-        return f"MongoDB refuses it: {f'{known} (code {run.error_code})' if known else run.refusal}."
-    part, routing = next(each for each in run.parts if each[1].outcome == run.outcome)
-    return f"{f'Its ${part.via} on {part.collection}' if part.via else 'It'} {routing.reason}."
+        why = f"{known} (code {run.error_code})" if known else run.refusal
+        return f"MongoDB refuses it: {why}."
+    part, routing = next((part, routing) for part, routing in run.parts if routing.outcome == run.outcome)
+    subject = f"Its ${part.via} on {part.collection}" if part.via else "It"
+    return f"{subject} {routing.reason}."
 
 
 @dataclass(frozen=True)
@@ -85,75 +88,97 @@ class Examiner:
     def of_operation(
         self, shape: Shape, result: OperationResult, runs: Sequence[ReplayedExample]
     ) -> Iterator[Problem]:
-        run, subject, measure = worst(runs), subject_of(shape), self.decisions.measure
-
-        def problem(kind: ProblemKind, effect: str, remedy: str, *, modelled: bool = False) -> Problem:
-            found = self.gains.problem(kind, subject, [shape], effect, remedy)
-            found.evidence = "none" if kind == "not-judged" else "modelled" if modelled else "measured"
-            return found
-
+        run = worst(runs)
         if result.outcome == "not-judged":
-            yield problem(
-                "not-judged", result.reason, "Run it under the plan in your own tests, with `run --plan`."
-            )
-            return
-        if run.refusal:
+            remedy = "Run it under the plan in your own tests, with `run --plan`."
+            yield self._problem(shape, "not-judged", result.reason, remedy)
+        elif run.refusal:
             cures = (
                 cure(part, self.keys[part.collection], routing)
                 for part, routing in run.parts
                 if routing.outcome == "refused"
             )
             other = "Change the operation, or pin another key with --key."
-            yield problem("refused", result.reason, next(cures, other))
-            return
-        for part, routing in (each for each in run.parts if each[0].collection in self.keys):
-            key, schema = self.keys[part.collection], measure.schemas[part.collection]
-            if routing.outcome == "scatter" and part.via in (None, "mapReduce"):
-                refused = " MongoDB 7.0 refuses it." * (route(part, key, schema, (7, 0)).outcome == "refused")
-                effect = f"It {routing.reason}, and so asks every shard.{refused}"
-                yield problem("scatter", effect, narrowing(part, key, measure.sampled[part.collection]))
-                if part.upsert:
-                    yield problem("uniqueness", _RACING, cure(part, key, routing), modelled=True)
-            elif routing.outcome == "scatter":
-                times = "" if part.via == "unionWith" else " for each document"
-                effect = f"Its ${part.via} on {part.collection} {routing.reason}, and so asks every shard"
-                yield problem(
-                    "fan-out", f"{effect}{times}.", narrowing(part, key, measure.sampled[part.collection])
-                )
-            # Zones keep all that it can match on one shard.
-            is_whole = self.decisions.choice(part.collection).zones and has_equality(
-                part.filter, key.fields[0]
+            yield self._problem(shape, "refused", result.reason, next(cures, other))
+        else:
+            for part, routing in run.parts:
+                if part.collection in self.keys:
+                    yield from self._of_part(shape, part, routing)
+            yield from self._of_key_change(shape, result, run)
+            yield from self._of_reach(shape, result, run)
+
+    def _problem(
+        self, shape: Shape, kind: ProblemKind, effect: str, remedy: str, *, modelled: bool = False
+    ) -> Problem:
+        problem = self.gains.problem(kind, subject_of(shape), [shape], effect, remedy)
+        if kind == "not-judged":
+            problem.evidence = "none"
+        elif not modelled:
+            problem.evidence = "measured"
+        return problem
+
+    def _of_part(self, shape: Shape, part: Operation, routing: Routing) -> Iterator[Problem]:
+        """`part` is the operation itself or one of its joins, on a sharded collection."""
+        measure, key = self.decisions.measure, self.keys[part.collection]
+        if routing.outcome == "scatter" and part.via in (None, "mapReduce"):
+            effect = f"It {routing.reason}, and so asks every shard."
+            if route(part, key, measure.schemas[part.collection], (7, 0)).outcome == "refused":
+                effect += " MongoDB 7.0 refuses it."
+            yield self._problem(
+                shape, "scatter", effect, narrowing(part, key, measure.sampled[part.collection])
             )
-            if routing.refusal and routing.changes_key == "no" and part.kind != "insert" and not is_whole:
-                effect = (
-                    "The lab accepted it only because it met one shard. Once the documents that it may match "
-                    f"span two, MongoDB refuses it: {routing.refusal.reason}."
-                )
-                yield problem("refused", effect, cure(part, key, routing), modelled=True)
+            if part.upsert:
+                yield self._problem(shape, "uniqueness", _RACING, cure(part, key, routing), modelled=True)
+        elif routing.outcome == "scatter":
+            times = "" if part.via == "unionWith" else " for each document"
+            effect = f"Its ${part.via} on {part.collection} {routing.reason}, and so asks every shard{times}."
+            yield self._problem(
+                shape, "fan-out", effect, narrowing(part, key, measure.sampled[part.collection])
+            )
+        # With one value of the key's first field, zones keep all that it can match on one shard.
+        in_one_zone = self.decisions.choice(part.collection).zones and has_equality(
+            part.filter, key.fields[0]
+        )
+        if routing.refusal and routing.changes_key == "no" and part.kind != "insert" and not in_one_zone:
+            effect = (
+                "The lab accepted it only because it met one shard. Once the documents that it may match "
+                f"span two, MongoDB refuses it: {routing.refusal.reason}."
+            )
+            yield self._problem(shape, "refused", effect, cure(part, key, routing), modelled=True)
+
+    def _of_key_change(
+        self, shape: Shape, result: OperationResult, run: ReplayedExample
+    ) -> Iterator[Problem]:
+        _, routing = run.parts[0]
         if result.changes_key:
             effect = (
                 "It changes the shard key. MongoDB then moves the document between shards in a transaction, "
                 "and allows that only in a transaction or a retryable write."
             )
-            yield problem("key-change", effect, "Keep retryWrites on, and send such updates one at a time.")
-        elif run.parts[0][1].changes_key != "no":
+            remedy = "Keep retryWrites on, and send such updates one at a time."
+            yield self._problem(shape, "key-change", effect, remedy)
+        elif routing.changes_key != "no":
             effect = (
                 "It writes the whole document, and so its key. The replay took the key's value to "
                 "stay the same."
             )
             remedy = "If that can change, put the whole key in the filter, and keep retryWrites on."
-            yield problem("key-change", effect, remedy, modelled=True)
-        reach = result.shards_at_scale or 0
-        if result.outcome == "targeted" and reach > max(2, measure.shards / 2):
-            effect = (
-                f"It gives so wide a part of the key that it reaches {reach:.0f} of {measure.shards} shards."
-            )
-            yield problem("wide", effect, _NARROWER, modelled=True)
-        elif result.outcome == "targeted" and run.parts[0][0].multi and reach >= 1.5:
+            yield self._problem(shape, "key-change", effect, remedy, modelled=True)
+
+    def _of_reach(self, shape: Shape, result: OperationResult, run: ReplayedExample) -> Iterator[Problem]:
+        """An operation that was targeted in the lab may still ask many of the planned shards."""
+        if result.outcome != "targeted":
+            return
+        operation, _ = run.parts[0]
+        reach, shards = result.shards_at_scale or 0, self.decisions.measure.shards
+        if reach > max(2, shards / 2):
+            effect = f"It gives so wide a part of the key that it reaches {reach:.0f} of {shards} shards."
+            yield self._problem(shape, "wide", effect, _NARROWER, modelled=True)
+        elif operation.multi and reach >= 1.5:  # The mean is nearer to two shards than to one.
             effect = (
                 "It often needs more than one shard, and mongos then sends a write of many documents to all."
             )
-            yield problem("wide", effect, _NARROWER, modelled=True)
+            yield self._problem(shape, "wide", effect, _NARROWER, modelled=True)
 
     def of_transaction(
         self, result: TransactionResult, sent_by: TransactionShape, share: float, lab_shards: int
@@ -180,9 +205,9 @@ class Examiner:
         elif result.not_judged:
             yield problem("not-judged", result.count, result.reason, "Run it with `run --plan`.")
         elif result.cross_shard or result.cross_shard_at_scale:
-            commit = f", {result.two_phase / result.count:.0%} with a two-phase commit" * bool(
-                result.two_phase
-            )
+            commit = ""
+            if result.two_phase:
+                commit = f", {result.two_phase / result.count:.0%} with a two-phase commit"
             seen = (
                 f"On the lab's {lab_shards}, with its split points, "
                 f"{result.cross_shard / result.count:.0%} did{commit}."
@@ -222,9 +247,11 @@ class Examiner:
         measure, random_ids = self.decisions.measure, []
         for name, key in self.keys.items():
             picks, shapes = measure.sampled[name].picks, self.gains.origins([name])
-            writes = [each for each in shapes if each.kind == "insert" or each.examples[0].upsert]
+            writes = [shape for shape in shapes if shape.kind == "insert" or shape.examples[0].upsert]
             for index in measure.schemas[name].unenforced(key):
-                if index.is_id and all(isinstance(each.get("_id"), ObjectId | Binary) for each in picks):
+                if index.is_id and all(
+                    isinstance(document.get("_id"), ObjectId | Binary) for document in picks
+                ):
                     random_ids.append(name)
                     continue
                 effect = f"{_OWN_DOCUMENTS}, so two shards can hold the same {', '.join(index.fields)}."
@@ -244,14 +271,14 @@ class Examiner:
 def narrowing(part: Operation, key: ShardKey, sampled: Sampled) -> str:
     """For an operation or a join that asks every shard. Empty if no change to it would help."""
     schema = sampled.schema
-    query, first = replaced(routed_filter(part), lambda _: 0), key.fields[0]
+    query, first = _without_stand_ins(routed_filter(part)), key.fields[0]
     collation = part.collation or schema.collation
     if "$text" in query:
         return ""
     if has_equality(query, first) and collation and collation["locale"] != "simple":
         return f'Give it the collation {{locale: "simple"}}, and store {first} in one spelling.'
     if first in named_fields(query) and first not in named_fields(
-        replaced(routed_filter(part, key), lambda _: 0)
+        _without_stand_ins(routed_filter(part, key))
     ):
         return f"Move the $match on {first} to the start of the pipeline."
     if first in named_fields(query):
@@ -276,21 +303,26 @@ def narrowing(part: Operation, key: ShardKey, sampled: Sampled) -> str:
     )
 
 
+def _without_stand_ins(query: Document) -> Document:
+    """With 0 for each stand-in of a value, since only its fields and operators matter here."""
+    plain: Document = replaced(query, lambda _: 0)
+    return plain
+
+
 def _stays_within(operation: Operation, field: str, sampled: Sampled) -> bool:
     """Whether the documents that one such operation finds all have one value of the field.
 
     Only then can the field be added to its filter. A list of one store's shipments has many values of _id.
     """
     query = routed_filter(operation)
-    given = [name for name in named_fields(replaced(query, lambda _: 0)) if has_equality(query, name)]
+    given = [name for name in named_fields(_without_stand_ins(query)) if has_equality(query, name)]
     if not given or sampled.sample is None:
         return False
-    found = defaultdict(set)
+    values_by_filter = defaultdict(set)
     for document in sampled.sample.overview():
-        found[sort_key([field_value(document, name) for name in given])].add(
-            sort_key(field_value(document, field))
-        )
-    return sum(len(values) > 1 for values in found.values()) <= RARE * len(found)
+        filter_values = sort_key([field_value(document, name) for name in given])
+        values_by_filter[filter_values].add(sort_key(field_value(document, field)))
+    return sum(len(values) > 1 for values in values_by_filter.values()) <= RARE * len(values_by_filter)
 
 
 def cure(part: Operation, key: ShardKey, routing: Routing) -> str:
@@ -315,5 +347,7 @@ def cure(part: Operation, key: ShardKey, routing: Routing) -> str:
         )
     if part.upsert and "_id" in key.fields and not has_equality(part.filter, "_id"):
         return f"Make each document's _id from the filter's values, and put {whole} in the filter."
-    missing = " and ".join(each for each in key.fields if not has_equality(part.filter, each))
-    return f"Add {missing} to the filter{', or upgrade to 8.0' * bool(routing.refusal and not part.multi)}."
+    missing = " and ".join(field for field in key.fields if not has_equality(part.filter, field))
+    if routing.refusal and not part.multi:
+        return f"Add {missing} to the filter, or upgrade to 8.0."
+    return f"Add {missing} to the filter."

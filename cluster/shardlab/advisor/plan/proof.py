@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.lab.copy import LabCopy, error_name
-from shardlab.advisor.lab.replay import Replayer, cut_short
+from shardlab.advisor.lab.replay import ReplayedExample, Replayer, cut_short
 from shardlab.advisor.model.demands import Demand
 from shardlab.advisor.model.links import Statement
 from shardlab.advisor.plan.gains import Gains
@@ -22,7 +22,7 @@ from shardlab.workload.routing import route
 
 # How many examples are replayed: in all, and the least and the most of one shape.
 _OPERATIONS, _TRANSACTIONS = (500, 2, 10), (200, 3, 100)
-_MOST_OPERATIONS = 100
+_MOST_OPERATIONS = 100  # Of one transaction. The rest are not replayed.
 ACCEPT = (
     "Accept the slower commit. Splitting the transaction would lose its atomicity: one part could fail alone."
 )
@@ -48,42 +48,43 @@ class TransactionReplayer:
     decisions: Decisions
 
     def replay(self, kind: int, count: int) -> TransactionResult:
-        """`kind` is its place in the workload."""
+        """`kind` is the transaction's place in the workload. At most `count` examples are replayed."""
         measure = self.decisions.measure
         shape, examples = measure.workload.transactions[kind], measure.linking.examples[kind]
-        outcomes = [
-            self._one(each[:_MOST_OPERATIONS]) for each in islice(cycle(examples), min(count, shape.count))
-        ]
+        chosen = islice(cycle(examples), min(count, shape.count))
+        outcomes = [self._replay_example(example[:_MOST_OPERATIONS]) for example in chosen]
 
         def scaled(shares: Sequence[float]) -> int:
-            return max(round(shape.count * fmean(shares)), any(shares))
+            """As a count of the workload's transactions. What happened at all is never rounded to none."""
+            return max(round(shape.count * fmean(shares)), 1 if any(shares) else 0)
 
-        ran = [each for each in outcomes if each.shards]
+        ran = [outcome for outcome in outcomes if outcome.shards]
         crossing = measure.database.crossing(kind, self.decisions.design, measure.shards)
-        crosses = ran and (crossing or any(each.shards > 1 for each in ran))
-        causes = dict(
-            self._causes([step.operation for each in examples[:count] for step in each]) if crosses else ()
-        )
-        refusal = next((each.refusal for each in outcomes if each.refusal), "")
-        unjudged = next((each.unjudged for each in outcomes if each.unjudged), "")
+        remedies: dict[str, str] = {}  # By the cause of crossing shards.
+        if ran and (crossing or any(outcome.shards > 1 for outcome in ran)):
+            remedies = dict(
+                self._causes([step.operation for example in examples[:count] for step in example])
+            )
+        refusal = next((outcome.refusal for outcome in outcomes if outcome.refusal), "")
+        unjudged = next((outcome.unjudged for outcome in outcomes if outcome.unjudged), "")
         # Examples that could not be judged are left out where others could.
-        judged = [each for each in outcomes if not each.unjudged] or outcomes
-        reason = refusal or " ".join(causes) or ("It stays on one shard." if ran else f"A step {unjudged}.")
+        judged = [outcome for outcome in outcomes if not outcome.unjudged] or outcomes
+        reason = refusal or " ".join(remedies) or ("It stays on one shard." if ran else f"A step {unjudged}.")
         return TransactionResult(
             operations=shape.steps,
             count=shape.count,
-            replayed=sum(not each.unjudged for each in outcomes),
-            cross_shard=scaled([each.shards > 1 for each in judged]),
-            two_phase=scaled([each.writers > 1 for each in judged]),
-            refused=scaled([bool(each.refusal) for each in judged]),
-            not_judged=scaled([bool(each.unjudged) for each in judged]),
+            replayed=sum(not outcome.unjudged for outcome in outcomes),
+            cross_shard=scaled([outcome.shards > 1 for outcome in judged]),
+            two_phase=scaled([outcome.writers > 1 for outcome in judged]),
+            refused=scaled([bool(outcome.refusal) for outcome in judged]),
+            not_judged=scaled([bool(outcome.unjudged) for outcome in judged]),
             cross_shard_at_scale=scaled([crossing]),
             reason=reason,
-            remedy=" ".join(dict.fromkeys(causes.values())),
+            remedy=" ".join(dict.fromkeys(remedies.values())),
         )
 
-    def _one(self, statements: Sequence[Statement]) -> _Outcome:
-        replayer, example = self.replayer, [each.operation for each in statements]
+    def _replay_example(self, statements: Sequence[Statement]) -> _Outcome:
+        replayer, example = self.replayer, [statement.operation for statement in statements]
         if why := next(filter(None, map(replayer.copy.why_not, example)), ""):
             return _Outcome(unjudged=why)
         steps = list(self._with_values(statements))
@@ -91,18 +92,19 @@ class TransactionReplayer:
 
         def attempt(copy: LabCopy) -> None:
             # Inserts come last, so that no document made for another step stands in their way.
-            for operation, values in sorted(steps, key=lambda each: each.operation.kind == "insert"):
+            for operation, values in sorted(steps, key=lambda step: step.operation.kind == "insert"):
                 key = replayer.keys.get(operation.collection)
-                replayer.prepare(copy, operation, {k: values[k] for k in values if key and k in key.fields})
+                of_key = {field: value for field, value in values.items() if key and field in key.fields}
+                replayer.prepare(copy, operation, of_key)
             with copy.transaction() as session:
                 for operation, _ in steps:
                     copy.run(cut_short(operation), session)
                 if copy is replayer.copy:
                     participants[:] = copy.participants(session)
 
-        error, anyway = replayer.failure(attempt)
-        if error and not anyway:
-            foreseen = (f"{each} (code {error.code})" for each in self._refusals(example))
+        error, fails_unsharded = replayer.failure(attempt)
+        if error and not fails_unsharded:
+            foreseen = (f"{reason} (code {error.code})" for reason in self._refusals(example))
             return _Outcome(refusal=f"MongoDB refuses a step: {next(foreseen, error_name(error))}.")
         if error:
             return _Outcome(unjudged=f"fails in the lab without sharding too: {error_name(error)}")
@@ -110,30 +112,34 @@ class TransactionReplayer:
             return _Outcome(
                 unjudged="was too slow or repeated a unique value, or mongos did not list its shards"
             )
-        writers = sum(not each.get("readOnly") for each in participants)
+        writers = sum(not participant.get("readOnly") for participant in participants)
         return _Outcome(shards=len(participants), writers=writers)
 
     def _refusals(self, example: Sequence[Operation]) -> Iterator[str]:
         replayer = self.replayer
-        for part in (part for each in example for part in on_collections(each, replayer.schemas)):
+        for part in (part for operation in example for part in on_collections(operation, replayer.schemas)):
             name = part.collection
-            if refusal := route(
-                part, replayer.keys.get(name), replayer.schemas.get(name), replayer.version
-            ).refusal:
-                yield f"on {name}, {refusal.reason}"
+            routing = route(part, replayer.keys.get(name), replayer.schemas.get(name), replayer.version)
+            if routing.refusal:
+                yield f"on {name}, {routing.refusal.reason}"
 
     def _with_values(self, statements: Sequence[Statement]) -> Iterator[Statement]:
+        """Of the inserts whose documents the log lacks, only the first into each collection is kept.
+
+        Two made-up documents might repeat a unique value.
+        """
         inserted: set[str] = set()
         for operation, values in statements:
-            is_bare = operation.kind == "insert" and operation.document is None
-            if not (is_bare and operation.collection in inserted):  # Two might repeat a unique value.
-                inserted |= {operation.collection} if is_bare else set()
-                yield Statement(self.replayer.filled(operation, values), values)
+            if operation.kind == "insert" and operation.document is None:
+                if operation.collection in inserted:
+                    continue
+                inserted.add(operation.collection)
+            yield Statement(self.replayer.filled(operation, values), values)
 
     def _causes(self, operations: Sequence[Operation]) -> Iterator[tuple[str, str]]:
-        """Each with its remedy."""
+        """Why a transaction of these operations crosses shards, as pairs of a cause and its remedy."""
         replayer, choice = self.replayer, self.decisions.choice
-        parts = [part for each in operations for part in on_collections(each, replayer.schemas)]
+        parts = [part for operation in operations for part in on_collections(operation, replayer.schemas)]
         causes = []
         for part in parts:
             name, key = part.collection, replayer.keys.get(part.collection)
@@ -150,50 +156,59 @@ class TransactionReplayer:
 
 def prove(replayer: Replayer, decisions: Decisions, progress: Progress) -> Proof:
     measure = decisions.measure
-    shapes, groups = measure.workload.shapes, measure.workload.transactions
-    together, gains = TransactionReplayer(replayer, decisions), Gains(decisions)
-    runs, transactions = {}, []
-    with progress.bar("Replaying the workload", len(shapes) + len(groups)) as advance:
-        for kind in range(len(groups)):
-            transactions.append(together.replay(kind, _each_of(len(groups), *_TRANSACTIONS)))
-            advance(1)
-        for place in sorted(range(len(shapes)), key=lambda place: _harm(shapes[place])):
-            runs[place] = replayer.replay(shapes[place], _each_of(len(shapes), *_OPERATIONS))
-            advance(1)
-    repeated = {
+    runs, transactions = _replay_all(replayer, decisions, progress)
+    takes_an_id_twice = {
         name: replayer.takes_an_id_twice(name)
         for name, key in replayer.keys.items()
         if name not in replayer.copy.unbuilt
         and any(index.is_id for index in measure.schemas[name].unenforced(key))
     }
+    gains = Gains(decisions)
     examiner, results = Examiner(decisions, gains, replayer.keys), []
-    problems = [*examiner.of_answers(), *examiner.of_uniqueness(repeated), *gains.problems()]
-    for place, shape in enumerate(shapes):
+    problems = [*examiner.of_answers(), *examiner.of_uniqueness(takes_an_id_twice), *gains.problems()]
+    for place, shape in enumerate(measure.workload.shapes):
         demands = gains.demands_of([shape])
         results.append(operation_result(shape, runs[place], gains.share(demands), _reach(demands, decisions)))
-        for found in examiner.of_operation(shape, results[-1], runs[place]):
-            if found.remedy and found.kind in ("scatter", "fan-out", "wide"):
-                found.speedup_if_cured = gains.if_spread(demands)
-            problems.append(found)
+        for problem in examiner.of_operation(shape, results[-1], runs[place]):
+            if problem.remedy and problem.kind in ("scatter", "fan-out", "wide"):
+                problem.speedup_if_cured = gains.if_spread(demands)
+            problems.append(problem)
     for kind, result in enumerate(transactions):
         share = sum(gains.share([item]) * part for item, part in measure.transaction_items[kind].items())
-        for found in examiner.of_transaction(result, groups[kind], share, len(replayer.copy.lab.shards)):
-            if found.kind == "cross-shard" and found.remedy != ACCEPT:
-                found.speedup_if_cured = gains.if_spread([kind])
-            problems.append(found)
+        sent_by = measure.workload.transactions[kind]
+        for problem in examiner.of_transaction(result, sent_by, share, len(replayer.copy.lab.shards)):
+            if problem.kind == "cross-shard" and problem.remedy != ACCEPT:
+                problem.speedup_if_cured = gains.if_spread([kind])
+            problems.append(problem)
     problems.sort(key=lambda problem: -problem.share)
     return Proof(results, _summed(transactions), problems)
 
 
-def _each_of(shapes: int, total: int, least: int, most: int) -> int:
+def _replay_all(
+    replayer: Replayer, decisions: Decisions, progress: Progress
+) -> tuple[dict[int, list[ReplayedExample]], list[TransactionResult]]:
+    """The runs of each shape, by its place in the workload, and the result of each kind of transaction."""
+    shapes, kinds = decisions.measure.workload.shapes, decisions.measure.workload.transactions
+    transaction_replayer = TransactionReplayer(replayer, decisions)
+    runs, transactions = {}, []
+    with progress.bar("Replaying the workload", len(shapes) + len(kinds)) as advance:
+        for kind in range(len(kinds)):
+            transactions.append(transaction_replayer.replay(kind, _examples_each(len(kinds), *_TRANSACTIONS)))
+            advance(1)
+        for place in sorted(range(len(shapes)), key=lambda place: _harm(shapes[place])):
+            runs[place] = replayer.replay(shapes[place], _examples_each(len(shapes), *_OPERATIONS))
+            advance(1)
+    return runs, transactions
+
+
+def _examples_each(shapes: int, total: int, least: int, most: int) -> int:
     return max(least, min(most, total // shapes))
 
 
 def _harm(shape: Shape) -> tuple[bool, bool]:
-    """Reads go before writes, and what may empty a collection goes last."""
-    return shape.kind == "delete" or any(
-        "$out" in stage for stage in shape.examples[0].pipeline
-    ), shape.kind in ("update", "findAndModify")
+    """Reads go before updates, and what may empty a collection goes last."""
+    may_empty = shape.kind == "delete" or any("$out" in stage for stage in shape.examples[0].pipeline)
+    return may_empty, shape.kind in ("update", "findAndModify")
 
 
 def _reach(demands: Sequence[Demand], decisions: Decisions) -> float | None:
@@ -209,5 +224,5 @@ def _reach(demands: Sequence[Demand], decisions: Decisions) -> float | None:
 def _summed(shapes: list[TransactionResult]) -> Transactions:
     counts = (name for name in Transactions.__struct_fields__ if name != "shapes")
     return Transactions(
-        **{name: sum(getattr(each, name) for each in shapes) for name in counts}, shapes=shapes
+        **{name: sum(getattr(shape, name) for shape in shapes) for name in counts}, shapes=shapes
     )

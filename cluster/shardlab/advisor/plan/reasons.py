@@ -18,7 +18,7 @@ from shardlab.common.wording import size
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.rekeying.disk_space import resharding_bytes_per_shard
 
-COMMITS = "commits"  # Stands beside the collections' names, which all hold a dot.
+COMMITS = "commits"  # It is used among collections' names, and cannot clash with one, as they all hold a dot.
 _INDEX_BYTES = 24  # For each field of each entry: a typical value, and a part of the record's id.
 
 
@@ -51,28 +51,36 @@ def collection_plans(decisions: Decisions) -> Iterator[CollectionPlan]:
             result.rating = advice.rating(key)
             result.reasons += [*_faults(decisions, name, key), advice.limits.first_limit(key).text]
         if now and key != now:
-            before = measure.database.work(name, decisions.present[name], measure.shards).visits
-            rows = zip(measure.database.demands[name], before, decisions.work(name).visits, strict=True)
-            result.gets_worse = [
-                title_of(demand.shape) for demand, old, new in rows if sum(new) >= 2 * sum(old)
-            ]
+            result.gets_worse = _asking_more_shards(decisions, name)
             result.reasons += [f"{title} then asks more shards." for title in result.gets_worse]
         yield result
 
 
+def _asking_more_shards(decisions: Decisions, name: str) -> list[str]:
+    """The titles of the operations that ask at least twice as many shards as under the present key."""
+    database = decisions.measure.database
+    before = database.work(name, decisions.present[name], decisions.measure.shards).visits
+    rows = zip(database.demands[name], before, decisions.work(name).visits, strict=True)
+    return [title_of(demand.shape) for demand, old, new in rows if sum(new) >= 2 * sum(old)]
+
+
 def work_by_shard(decisions: Decisions) -> dict[str, Shares]:
-    """By collection, and for the commits. As shares of one server's work, which add up to the speed-up's."""
+    """Each shard's work for each collection and for the commits, as shares of one server's work.
+
+    They are scaled so that the busiest shard's add up to 1 divided by the speed-up.
+    """
     database, shards = decisions.measure.database, decisions.measure.shards
     whole = decisions.draft.load().by_shard()
     parts: dict[str, Shares] = defaultdict(lambda: np.zeros(shards))
     for term in database.terms:
         load = database.term_load(term, term.choices(decisions.design), shards)
-        own = parts[term.collections[0] if all(isinstance(item, Demand) for item in term.items) else COMMITS]
-        own += load.seen + load.ordering / shards
-        own[whole.argmax()] += load.roaming
-    scale = whole / np.maximum(sum(parts.values()), 1e-300) / (whole.max() * decisions.speedup or 1)
-    for own in parts.values():
-        own *= scale
+        part = parts[term.collections[0] if all(isinstance(item, Demand) for item in term.items) else COMMITS]
+        part += load.seen + load.ordering / shards
+        part[whole.argmax()] += load.roaming
+    totals = np.maximum(sum(parts.values()), 1e-300)  # An idle shard must not cause a division by zero.
+    scale = whole / totals / (whole.max() * decisions.speedup or 1)
+    for part in parts.values():
+        part *= scale
     return parts
 
 
@@ -97,10 +105,11 @@ def groups_of(decisions: Decisions) -> Iterator[Group]:
 
 
 def _carries(decisions: Decisions, condition: str, other: Design | Alternative) -> str:
-    draft = decisions.draft
-    score, speedup = (
-        other[1:] if isinstance(other, Alternative) else (draft.score(other), draft.speedup(other))
-    )
+    """A sentence that compares the plan with another one. `condition` starts it, as in "If it were left"."""
+    if isinstance(other, Alternative):
+        score, speedup = other.score, other.speedup
+    else:
+        score, speedup = decisions.draft.score(other), decisions.draft.speedup(other)
     limit = ", and break a limit" if score.broken > decisions.score.broken else ""
     return (
         f"{condition}, the plan would carry {speedup:.1f} times the load of one server, against "
@@ -120,26 +129,22 @@ def _why_not(decisions: Decisions, name: str, other: Alternative) -> str:
         return f"breaks a limit: {broken[0].kind}"
     if other.score.overflow > decisions.score.overflow:
         return "overfills a shard"
-    if not 1 / ABOUT_EQUAL < decisions.speedup / other.speedup < ABOUT_EQUAL and not _is_tie(
-        decisions, other
-    ):
+    is_about_equal = 1 / ABOUT_EQUAL < decisions.speedup / other.speedup < ABOUT_EQUAL
+    if not is_about_equal and not _is_tie(decisions, other):
         is_ahead = other.speedup > decisions.speedup and other.score.gain < decisions.score.gain
         return f"{other.speedup:.1f} times{', but does not last' if is_ahead else ''}"
     return "about equal" if other.score.is_near(decisions.score) else "falls behind on more shards"
 
 
 def _is_tie(decisions: Decisions, other: Alternative) -> bool:
-    """A rival that is ahead by less than a measurement can tell was not preferred to the measured key."""
+    """Whether the rival is ahead, but by less than a measurement can tell. The measured key then stays."""
     return decisions.score.gain <= other.score.gain < decisions.score.gain * NOISE
 
 
 def _why_sharded(decisions: Decisions, name: str, key: ShardKey) -> tuple[str, ...]:
-    """A few words, and then sentences."""
-    measure, now, is_pinned = (
-        decisions.measure,
-        decisions.present.get(name, UNSHARDED),
-        name in decisions.allowed,
-    )
+    """The first text is a few words for the table, and the others are sentences."""
+    measure, now = decisions.measure, decisions.present.get(name, UNSHARDED)
+    is_pinned = name in decisions.allowed
     if (advice := measure.advice.get(name)) is None:
         return "pinned" if key != now.key else "empty", "With no documents, its key could not be rated."
     held = f"It takes {measure.work_share(name):.0%} of the work, and {size(measure.sizes.projected[name])}."
@@ -160,11 +165,9 @@ def _why_sharded(decisions: Decisions, name: str, key: ShardKey) -> tuple[str, .
 
 
 def _why_left(decisions: Decisions, name: str) -> tuple[str, ...]:
-    measure, advice, schema = (
-        decisions.measure,
-        decisions.measure.advice.get(name),
-        decisions.measure.schemas[name],
-    )
+    """The first text is a few words for the table, and the others are sentences."""
+    measure = decisions.measure
+    advice, schema = measure.advice.get(name), measure.schemas[name]
     share, held = measure.work_share(name), measure.sizes.projected[name]
     stays = f"It stays on one shard, with {share:.1%} of the work and {size(held)}."
     if obstacles := schema.obstacles(None, name=name):
@@ -181,7 +184,8 @@ def _why_left(decisions: Decisions, name: str) -> tuple[str, ...]:
             "the work."
         )
         return "small", f"{table} A cache serves it better than shards."
-    if advice is None or max(share * measure.shards, held / measure.most_stored) < 1 / 4:
+    part_of_a_shard = max(share * measure.shards, held / measure.most_stored)  # By work, or by bytes.
+    if advice is None or part_of_a_shard < 1 / 4:
         return "small", f"{stays} Sharding it would gain too little."
     if (best := advice.ranked[0]).gain is None:
         why = "unique index" if schema.binding_indexes else "no possible key"
@@ -200,9 +204,12 @@ def _cost(decisions: Decisions, name: str, key: ShardKey) -> Expense:
     index = sampled.schema.index_to_build(key)
     built = one_field * len(key.parts) if index else 0
     indexes = built + one_field * sum(len(present.parts) for present in sampled.schema.all_indexes)
-    moved, free = {
-        "shard": (held - held // shards, (held + indexes) // shards),
-        "reshard": (held, resharding_bytes_per_shard(held, indexes, shards)),
-    }.get(decisions.action(name), (0, built // shards))
+    action = decisions.action(name)
+    if action == "shard":  # One shard's part stays where it is.
+        moved, free = held - held // shards, (held + indexes) // shards
+    elif action == "reshard":
+        moved, free = held, resharding_bytes_per_shard(held, indexes, shards)
+    else:
+        moved, free = 0, built // shards
     named = [f"{name}: {index}"] if index else []
     return Expense(indexes=named, index_bytes=built, moved_bytes=moved, free_bytes_per_shard=free)

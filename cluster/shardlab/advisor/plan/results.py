@@ -28,8 +28,7 @@ ProblemKind = Literal[
 
 
 class Speedup(Struct, frozen=True):
-    """One unsharded server's work, divided by the busiest shard's: the model's figure, held to the
-    measurement."""
+    """One unsharded server's work, divided by the busiest shard's. It is modelled, and then corrected."""
 
     shards: int
     factor: float
@@ -50,7 +49,7 @@ class CollectionPlan(Struct, kw_only=True):
     key: KeyDocument | None
     why: str  # A few words, such as "small" or "pinned".
     reasons: list[str]
-    runner_up: KeyDocument | None = None  # The next best key. For one that is left, its best key.
+    runner_up: KeyDocument | None = None  # The next best key, or the best for a collection left unsharded.
     why_not_runner_up: str = ""  # A few words.
     documents: int
     bytes: int

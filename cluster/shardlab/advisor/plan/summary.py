@@ -19,7 +19,7 @@ from shardlab.advisor.plan.steps import roll_back, roll_out
 from shardlab.advisor.results import Action, Measurement, ScalePoint
 from shardlab.common.wording import counted, size
 
-_IDLE_CORES = 0.5  # Any server that would be sharded has several.
+_IDLE_CORES = 0.5  # A server that uses fewer cores is idle: any that is worth sharding has several.
 
 
 def summary(
@@ -33,11 +33,14 @@ def summary(
     """The caller adds what only it knows of the source and the lab."""
     measure, design, curve = decisions.measure, decisions.design, decisions.curve(decisions.design)
     total, costs = measure.sizes.total, [collection.cost for collection in collections if collection.cost]
+    # Each DATABASE_SIZE of data needs a shard, and one more leaves room to grow.
     to_hold = 1 + math.ceil(total / DATABASE_SIZE) if total > ONE_SERVER else 1
     enough = min(measure.shards, max(useful_shards(curve), to_hold))
     zoned = any(choice.zones and choice != decisions.present.get(name) for name, choice in design.items())
     visits = sum(decisions.work(name).visits.sum() for name in measure.database.demands)
-    operations = sum(demand.shape.count for own in measure.database.demands.values() for demand in own)
+    operations = sum(
+        demand.shape.count for demands in measure.database.demands.values() for demand in demands
+    )
     curable = [problem for problem in proof.problems if problem.speedup_if_cured]
     curable.sort(key=lambda problem: -(problem.speedup_if_cured or 0))
     plan = Plan(
@@ -52,7 +55,9 @@ def summary(
         transactions=proof.transactions,
         problems=proof.problems,
         changes=_first_changes(proof.problems, curable),
-        scale=[_whole(decisions, collections, place, curve) for place in range(len(decisions.counts))],
+        scale=[
+            _database_point(decisions, collections, place, curve) for place in range(len(decisions.counts))
+        ],
         roll_out=roll_out(collections, file_name, measure.shards, zoned=zoned),
         roll_back=roll_back(collections, measure.goal.version, zoned=zoned),
         skipped=measure.workload.skipped,
@@ -84,11 +89,11 @@ def summary(
 
 def other_plan(decisions: Decisions, design: Design) -> OtherPlan:
     """A design that is scored beside the advised one, with what it would gain by each advised decision."""
-    changes: dict[str, Design] = {
-        f"{name} {f'on {choice.key}' if choice.key else 'left unsharded'}": {name: choice}
-        for name in decisions.measure.advice
-        if not (choice := decisions.choice(name)).zones
-    }
+    changes: dict[str, Design] = {}  # By the words that describe each.
+    for name in decisions.measure.advice:
+        choice = decisions.choice(name)
+        if not choice.zones:
+            changes[f"{name} on {choice.key}" if choice.key else f"{name} left unsharded"] = {name: choice}
     for zones in decisions.zones:
         members = decisions.members(zones)
         named = ", ".join(f"{name} on {key}" for name, key in members.items())
@@ -108,17 +113,19 @@ def other_plan(decisions: Decisions, design: Design) -> OtherPlan:
 
 
 def why_not_yet(decisions: Decisions) -> str:
-    """Only a log of every operation can show that a server is idle."""
-    measure, workload, is_size_given = (
-        decisions.measure,
-        decisions.measure.workload,
-        any(decisions.measure.goal.sizes),
+    """A sentence if the data is small and the server idle, which only a log of every operation can show."""
+    measure, workload = decisions.measure, decisions.measure.workload
+    is_size_given = any(measure.goal.sizes)
+    held = (
+        measure.sizes.total
+        if is_size_given
+        else sum(collection.bytes for collection in measure.sampled.values())
     )
-    held = measure.sizes.total if is_size_given else sum(one.bytes for one in measure.sampled.values())
     if decisions.present or held > ONE_SERVER or not (workload.is_complete and workload.seconds):
         return ""
-    seconds = sum(shape.effort.cpu_seconds for shape in workload.shapes) or measure.database.one_server / 1e6
-    if (cores := seconds / workload.seconds) >= _IDLE_CORES:
+    logged_seconds = sum(shape.effort.cpu_seconds for shape in workload.shapes)
+    modelled_seconds = measure.database.one_server / 1e6  # Work is in microseconds.
+    if (cores := (logged_seconds or modelled_seconds) / workload.seconds) >= _IDLE_CORES:
         return ""
     larger = "" if is_size_given else " If production is larger, say so with --size."
     return (
@@ -161,7 +168,7 @@ def _decision(plan: Plan, decisions: Decisions) -> Iterator[str]:
         for action, text in phrases.items()
         if counts[action]
     ]
-    sentence = ", and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    sentence = f"{', '.join(parts[:-1])}, and {parts[-1]}" if len(parts) > 1 else parts[0]
     yield f"When the time comes, {sentence}." if not_yet else f"{sentence[0].upper()}{sentence[1:]}."
 
 
@@ -187,10 +194,10 @@ def _obstacles(plan: Plan) -> Iterator[str]:
         yield f"Operations with {max(0.01, share):.0%} of the work could not be judged."
 
 
-def _whole(
+def _database_point(
     decisions: Decisions, collections: list[CollectionPlan], place: int, curve: dict[int, float]
 ) -> ScalePoint:
-    """Its shares are as if one shard were the busiest for every collection."""
+    """The weighted mean of the collections' figures, as if one shard were the busiest for all of them."""
     sizes, shards = decisions.measure.sizes, decisions.counts[place]
     work = {collection.collection: collection.work_share for collection in collections}
     weights: dict[str, dict[str, float]] = {
@@ -203,10 +210,11 @@ def _whole(
     points = {
         collection.collection: collection.scale[place] for collection in collections if collection.scale
     }
-    shares = {
-        figure: sum(getattr(points.get(name), figure, 1) * by[name] for name in by) / (sum(by.values()) or 1)
-        for figure, by in weights.items()
-    }
+    shares = {}
+    for figure, weight_of in weights.items():
+        # An unsharded collection has no point. Each of its figures is 1, as it all lies on one shard.
+        weighted = (getattr(points.get(name), figure, 1) * weight for name, weight in weight_of.items())
+        shares[figure] = sum(weighted) / (sum(weight_of.values()) or 1)
     return ScalePoint(shards=shards, speedup=curve[shards], **shares)
 
 
@@ -221,5 +229,6 @@ def _of_data(decisions: Decisions) -> Iterator[str]:
         if key and any(demand.shape.kind == "insert" for demand in model.demands):
             doubts = advice.doubts("Raise --sample." if model.stride > 1 else "That is all the data given.")
         for kind, text in ({text: text for text in texts} | doubts).items():
-            said.setdefault(kind, (text, []))[1].append(name)
+            _, names = said.setdefault(kind, (text, []))  # Doubts of one kind share the first one's words.
+            names.append(name)
     yield from (f"{', '.join(names)}: {text}" for text, names in said.values())

@@ -72,11 +72,11 @@ def _options_that_bear_on_keys(schema: CollectionSchema) -> Document:
 
 
 def _split_points(order: KeyOrder, shards: int) -> list[object]:
-    """Those that give the layout that was scored. None where equal ranges of a hash do that already."""
+    """The points that give the layout that was scored. Empty if equal ranges of a hash are as even."""
     key = order.key
     if key.starts_hashed:
         by_hash = Layout.in_turn(order.ranks_of(hash_bounds(key, shards)), shards)
-        if not np.ptp(order.storage(by_hash)):
+        if np.ptp(order.storage(by_hash)) == 0:  # The fullest shard holds no more than the emptiest.
             return []
     points: list[object] = []
     for ranks in order.layout(shards).starts:
@@ -91,10 +91,12 @@ def _split_points(order: KeyOrder, shards: int) -> list[object]:
 
 
 def _value(column: Column, rank: int, key: ShardKey, *, is_last: bool) -> object:
-    if column.name == key.hashed_field:
-        return column.values[column.ranks[np.argmax(column.hash_ranks == rank)] // 2]
+    """The value that stands for a rank in a split point. A rank is twice its value's place, plus one."""
+    if column.name == key.hashed_field:  # A plan gives a value with that hash, and not the hash itself.
+        document = np.argmax(column.hash_ranks == rank)
+        return column.values[column.ranks[document] // 2]
     lower, value = column.values[max(0, rank // 2 - 1)], column.values[rank // 2]
     if is_last and isinstance(lower, str) and isinstance(value, str):
-        # No more of a text than tells the two apart, since it may be somebody's name or address.
+        # A text may be somebody's name, so it is cut short: "Smi" is enough to tell "Smith" from "Smart".
         return next((value[:end] for end in range(len(value)) if value[:end] > lower), value)
     return value

@@ -37,34 +37,40 @@ def write_comparison(result: Comparison, path: Path, progress: Progress = SILENT
     """Write one page that works offline."""
     measured = [candidate for candidate in result.candidates if candidate.rating != "impossible"]
     # Every key's chart has the same scale, so that they can be compared by eye.
-    busiest = max((sum(part.values()) for each in measured for part in each.writes_over_time), default=0)
-    largest = max((chunk.bytes for each in measured for chunk in each.chunks), default=0)
-    curves = {each.label: each.scale for each in (*measured, *result.alternatives) if each.scale}
+    busiest = max(
+        (sum(part.values()) for candidate in measured for part in candidate.writes_over_time), default=0
+    )
+    largest = max((chunk.bytes for candidate in measured for chunk in candidate.chunks), default=0)
+    curves = {
+        candidate.label: candidate.scale for candidate in (*measured, *result.alternatives) if candidate.scale
+    }
     write_page(
         "comparison.html",
         path,
         progress,
         result=result,
-        winner=next((each for each in measured if _same_key(each, result)), None),
+        winner=next((candidate for candidate in measured if _same_key(candidate, result)), None),
         charts=[
             _Charts(
-                each, _writes_chart(each, result.shards, busiest), _chunk_map(each, result.shards, largest)
+                candidate,
+                _writes_chart(candidate, result.shards, busiest),
+                _chunk_map(candidate, result.shards, largest),
             )
-            for each in measured
+            for candidate in measured
         ],
         curves=list(curves),
         scaling={
-            title: scaling_chart(curves, measure, len(result.shards))
-            for measure, title in _FIGURES.items()
-            if _has(curves, measure)
+            title: scaling_chart(curves, figure, len(result.shards))
+            for figure, title in _FIGURES.items()
+            if _has(curves, figure)
         },
         routing=by_query(measured),
         chunks_listed=_CHUNKS_LISTED,
     )
 
 
-def _has(curves: dict[str, list[ScalePoint]], measure: Figure) -> bool:
-    return any(getattr(point, measure) for points in curves.values() for point in points)
+def _has(curves: dict[str, list[ScalePoint]], figure: Figure) -> bool:
+    return any(getattr(point, figure) for points in curves.values() for point in points)
 
 
 def _same_key(candidate: Candidate, result: Comparison) -> bool:
@@ -106,5 +112,6 @@ def _chunk_bar(chunk: ChunkSpan, top: int) -> Bar:
 
 
 def _round_sizes(top: int) -> list[int]:
+    """Two or three marks above zero, at multiples of a power of two, which read as 256 KB or 2 MB."""
     step = 2 ** math.floor(math.log2(max(top / 2, 1)))
     return list(range(0, top + 1, step))

@@ -1,5 +1,6 @@
 """A plan as one page for a design review. A plan holds no values from the data, so nor does the page."""
 
+import math
 from collections import defaultdict
 from pathlib import Path
 
@@ -31,7 +32,7 @@ def write_plan_page(plan: Plan, path: Path, progress: Progress = SILENT) -> None
         senders_text=senders_text,
         cost=cost_text(plan),
         problems=by_urgency(plan.problems),
-        databases=list(dict.fromkeys(each.collection.partition(".")[0] for each in plan.collections)),
+        databases=list(dict.fromkeys(planned.collection.partition(".")[0] for planned in plan.collections)),
         outcomes=shares,
         curves=list(curves),
         curve_chart=speedup_chart(curves, len(parts)),
@@ -42,12 +43,13 @@ def write_plan_page(plan: Plan, path: Path, progress: Progress = SILENT) -> None
 
 def _parts(plan: Plan) -> dict[str, list[float]]:
     """Each shard's work: that of the busiest collections, of the others together, and of commits."""
-    busy = sorted((each for each in plan.collections if each.work_share), key=lambda each: -each.work_share)
+    busy = [planned for planned in plan.collections if planned.work_share]
+    busy.sort(key=lambda planned: -planned.work_share)
+    # A single collection beyond the limit keeps its name, as "other collections" would take a colour too.
     shown = busy[:_MOST_COLLECTIONS] if len(busy) > _MOST_COLLECTIONS + 1 else busy
-    parts = {each.collection: each.work_by_shard for each in shown}
-    parts["other collections"] = [
-        *map(sum, zip(*(each.work_by_shard for each in busy[len(shown) :]), strict=True))
-    ]
+    parts = {planned.collection: planned.work_by_shard for planned in shown}
+    others = [planned.work_by_shard for planned in busy[len(shown) :]]
+    parts["other collections"] = [sum(on_shard) for on_shard in zip(*others, strict=True)]
     parts["commits"] = plan.commit_work_by_shard
     return {name: work for name, work in parts.items() if any(work)}
 
@@ -57,9 +59,9 @@ def _work_chart(parts: dict[str, list[float]], shards: int) -> Markup:
         name: [Bar(share, f"{name}: {share:.1%} on shard {number}") for number, share in enumerate(work, 1)]
         for name, work in parts.items()
     }
-    labels = [
-        str(number) if number == 1 or not number % -(-shards // 16) else "" for number in range(1, shards + 1)
-    ]
+    most_labels = 16
+    step = math.ceil(shards / most_labels)
+    labels = [str(number) if number == 1 or number % step == 0 else "" for number in range(1, shards + 1)]
     return stacked_bars(
         series, "Each shard's work, by collection", spell="{:.0%}".format, height=220, x_labels=labels
     )

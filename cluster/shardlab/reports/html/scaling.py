@@ -18,17 +18,19 @@ def scaling_chart(
     curves: Mapping[str, Sequence[ScalePoint]], figure: Figure, first_colour: int = 0
 ) -> Markup:
     lines = {
-        label: {each.shards: getattr(each, figure) for each in points} for label, points in curves.items()
+        label: {point.shards: getattr(point, figure) for point in points} for label, points in curves.items()
     }
     if figure == "speedup":
         return speedup_chart(lines, first_colour)
     description = "The busiest shard's share, by the number of shards"
-    return _chart(lines, range(-6, 1), lambda shards: 1 / shards, "{:.0%}".format, description, first_colour)
+    powers = range(-6, 1)  # From 1/64, which is the ideal share on the most shards, to 1.
+    return _chart(lines, powers, lambda shards: 1 / shards, "{:.0%}".format, description, first_colour)
 
 
 def speedup_chart(curves: Curves, first_colour: int = 0) -> Markup:
     factors = [factor for points in curves.values() for factor in points.values() if factor]
-    powers = range(math.floor(math.log2(min([1, *factors]))), math.ceil(math.log2(max([64, *factors]))) + 1)
+    lowest, highest = min([1, *factors]), max([64, *factors])  # The ideal line runs up to 64.
+    powers = range(math.floor(math.log2(lowest)), math.ceil(math.log2(highest)) + 1)
     description = "Times the load of one server, by the number of shards"
     return _chart(curves, powers, float, "{:.3g}×".format, description, first_colour)
 
@@ -41,7 +43,10 @@ def _chart(
     description: str,
     first_colour: int,
 ) -> Markup:
-    """The nth curve has the nth colour after `first_colour`, and a break wherever it has no figure."""
+    """The vertical axis is marked at 2 to the `powers`.
+
+    The nth curve has the nth colour after `first_colour`, and a break wherever it has no figure.
+    """
     counts = sorted({shards for points in curves.values() for shards in points})
     chart = pygal.XY(
         **chart_options(
