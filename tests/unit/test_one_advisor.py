@@ -17,12 +17,13 @@ from shardlab.advisor.judging.search import Draft
 from shardlab.advisor.model.database import KeyChoice
 from shardlab.advisor.model.filters import Filters
 from shardlab.advisor.plan.gains import Gains
-from shardlab.advisor.plan.problems import narrowing
+from shardlab.advisor.plan.problems import cure, narrowing
 from shardlab.advisor.plan.writing import file_of
 from shardlab.harness.work_meter import Spent, speedup_of
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.plan_file import plan_text
 from shardlab.workload.commands import operations_in
+from shardlab.workload.routing import route
 from written_workloads import INC, START, anyone, asking, keys, logged, op, plans, shape, things, token
 
 
@@ -222,6 +223,24 @@ def test_a_field_is_to_be_added_to_a_filter_only_if_all_its_matches_share_one_va
         assert narrowing(op("c", filter=by_tracking), ShardKey.parse("store:1"), sampled).startswith(
             "Add store"
         )
+
+
+@pytest.mark.parametrize(
+    ("parts", "remedy"),
+    [
+        ({"update": {"$set": {"store": "b"}}, "batched": True}, "Send it alone"),
+        ({"update": {"$set": {"store": ["a", "b"]}}}, "Change the operation"),
+        (
+            {"update": INC, "upsert": True, "multi": True, "collation": {"locale": "en"}},
+            "Change the operation",
+        ),
+    ],
+)
+def test_a_refused_write_whose_filter_has_the_whole_key_is_not_told_to_add_to_it(parts, remedy):
+    write, key = op("c", "update", filter={"store": "a"}, **parts), ShardKey.parse("store:1")
+    routing = route(write, key)
+    assert routing.refusal
+    assert cure(write, key, routing).startswith(remedy)
 
 
 def test_a_busy_document_that_is_written_is_not_told_to_be_cached():

@@ -98,8 +98,7 @@ class Examiner:
                 for part, routing in run.parts
                 if routing.outcome == "refused"
             )
-            other = "Change the operation, or pin another key with --key."
-            yield self._problem(shape, "refused", result.reason, next(cures, other))
+            yield self._problem(shape, "refused", result.reason, next(cures, _general_cure()))
         else:
             for part, routing in run.parts:
                 if part.collection in self.keys:
@@ -348,6 +347,12 @@ def cure(part: Operation, key: ShardKey, routing: Routing) -> str:
     if part.upsert and "_id" in key.fields and not has_equality(part.filter, "_id"):
         return f"Make each document's _id from the filter's values, and put {whole} in the filter."
     missing = " and ".join(field for field in key.fields if not has_equality(part.filter, field))
+    if not missing:  # It is refused for another reason, such as a change of the key within a bulk write.
+        return routing.refusal.fix if routing.refusal and routing.refusal.fix else _general_cure()
     if routing.refusal and not part.multi:
         return f"Add {missing} to the filter, or upgrade to 8.0."
     return f"Add {missing} to the filter."
+
+
+def _general_cure() -> str:
+    return "Change the operation, or pin another key with --key."
