@@ -26,13 +26,13 @@ class Arrival(NamedTuple):
     note: str
     rising: tuple[str, ...] = ()  # Fields that are taken to rise in production, whatever the order shows.
     in_doubt: bool = False  # No field tells, and the stored order may be a sort's.
-    is_loaders: bool = False  # The order says nothing of future writes.
+    is_loaders: bool = False  # The order is that of a loading script, and says nothing of future writes.
 
 
 class LoggedUse(NamedTuple):
     """What a logged workload shows of a collection."""
 
-    fields: Collection[str] = ()  # Those of which it uses many values.
+    fields: Collection[str] = ()  # The fields of which the workload uses many different values.
     began: datetime | None = None  # In UTC, where the log tells.
 
 
@@ -49,7 +49,8 @@ def columns_of(overview: Sequence[Document]) -> dict[str, list[Any]]:
         field: values
         for field, values in columns.items()
         if all(step[:1] not in ("", "$") for step in field.split("."))
-        and ("." not in field or masked_path(field) == field)  # A map's key is data, however common.
+        # A path with data in it, such as scores.user42, is no field, however common it is.
+        and ("." not in field or masked_path(field) == field)
         and len(values) - values.count(None) >= least
         and not any(isinstance(value, list | dict) for value in values)
     }
@@ -61,70 +62,133 @@ def values_of(documents: Sequence[Document], field: str) -> list[Any]:
     return [document.get(field) for document in documents]  # Ten times as fast.
 
 
+class _Clues:
+    """What an overview's fields show of the order in which its documents arrived."""
+
+    def __init__(self, overview: Sequence[Document], total: int, *, own_ids: bool, is_stored: bool) -> None:
+        columns = {
+            field: values for field, values in columns_of(overview).items() if own_ids or field != "_id"
+        }
+        self.columns = columns
+        self.times = {field: times for field, values in columns.items() if (times := _times_in(values))}
+        self.ranks = {field: ranks_of(self.times.get(field, values)) for field, values in columns.items()}
+        self.counters = [
+            field for field in columns if field not in self.times and _is_counter(columns[field], total)
+        ]
+        self.histories = [field for field, times in self.times.items() if spans_a_history(times)]
+        self.places = np.arange(len(overview))
+        # The fields that rise in the order of writing. An _id with a time shows that order best.
+        self.in_order: list[str] = []
+        if "_id" in self.times:
+            self.in_order = self.rising_with(self.ranks["_id"])
+        elif is_stored:
+            self.in_order = self.rising_with(self.places)
+
+    def rising_with(self, other_ranks: Any) -> list[str]:
+        return [field for field, ranks in self.ranks.items() if correlation(ranks, other_ranks) > _NEARLY_ALL]
+
+    def best_clock(self) -> str | None:
+        """The field whose times most likely tell when a document arrived."""
+        return max(sorted(self.times), key=self._trust, default=None)
+
+    def rising_fields(self, clock: str | None) -> tuple[str, ...]:
+        """The fields that are taken to rise in production."""
+        if not clock:
+            return (*self.times, *self.counters)
+        if not self._is_confirmed(clock):
+            return (*self.times, *self.counters, *self.in_order)
+        # The order is known, so the data itself shows what rises. A time that is never before the
+        # document's own, such as that of its last change, will rise too, although later updates hide that.
+        agreeing = self.rising_with(self.ranks[clock])
+        return tuple(
+            field
+            for field, times in self.times.items()
+            if field in agreeing or _not_before(times, self.times[clock])
+        )
+
+    def _is_confirmed(self, clock: str) -> bool:
+        """Whether something else in the data bears out this field's order."""
+        if clock == "_id":
+            # An import makes all its ObjectIds within moments, in whatever order its file had. So if only
+            # other fields span a history, one of those must agree with _id.
+            if clock in self.histories or not self.histories:
+                return True
+            return any(field in self.in_order for field in self.histories)
+        if clock in self.in_order:
+            return True
+        witnesses = {*self.times, *self.counters} - {clock}
+        return any(field in witnesses for field in self.rising_with(self.ranks[clock]))
+
+    def _trust(self, field: str) -> tuple[bool, bool, bool, int]:
+        """A sort key that is largest for the best clock."""
+        is_confirmed = self._is_confirmed(field)
+        # Among confirmed clocks _id is the best. Among the others it is the worst, as it may be an import's.
+        is_preferred = field == "_id" if is_confirmed else field != "_id"
+        # Of two dates, the one that repeats belongs to something else, such as the account.
+        distinct = len(set(self.ranks[field]))
+        return is_confirmed, is_preferred, field in self.in_order, distinct
+
+
 def find_arrival(
     overview: Sequence[Document], total: int, *, own_ids: bool, stored: str | None, use: LoggedUse = NO_USE
 ) -> Arrival:
     """`overview` is in the order of `stored`, such as "the file". None says that its order means nothing."""
-    columns = {field: values for field, values in columns_of(overview).items() if own_ids or field != "_id"}
-    times = {field: found for field, values in columns.items() if (found := _times_in(values))}
-    ranks = {field: ranks_of(times.get(field, values)) for field, values in columns.items()}
-    counters = [field for field in ranks if field not in times and _is_counter(columns[field], total)]
-
-    def along(order: Any) -> list[str]:
-        return [field for field in ranks if correlation(ranks[field], order) > _NEARLY_ALL]
-
-    places = np.arange(len(overview))
-    in_order = along(ranks["_id"]) if "_id" in times else along(places) if stored else []
-    history = [field for field, found in times.items() if spans_a_history(found)]
-
-    def is_confirmed(clock: str) -> bool:
-        """An import makes all its ObjectIds within moments, in whatever order its file had."""
-        if clock == "_id":
-            return clock in history or not history or bool(set(history) & set(in_order))
-        return clock in in_order or bool({*times, *counters} & set(along(ranks[clock])) - {clock})
-
-    def trust(field: str) -> tuple[bool, bool, bool, int]:
-        # Of two dates, the one that repeats belongs to something else, such as the account.
-        is_id = field == "_id"
-        return is_confirmed(field), is_id == is_confirmed(field), field in in_order, len(set(ranks[field]))
-
-    clock = max(sorted(times), key=trust, default=None)
-    order = np.argsort(ranks[clock], kind="stable") if clock else places
-    if clock and is_confirmed(clock):
-        # The order is known, so the data itself shows what rises. A time that is never before the
-        # document's own, such as that of its last change, will rise too, although later updates hide that.
-        agreeing = along(ranks[clock])
-        rising = tuple(
-            field for field in times if field in agreeing or _not_before(times[field], times[clock])
-        )
-    else:
-        rising = (*times, *counters, *(in_order if clock else ()))
-    groups = [field for field in ranks if field not in times and _comes_in_runs(ranks[field][order])]
-    loaded = [field for field in groups if field in use.fields and not _made_during(columns[field], use)]
-    if (clock or stored) and clock not in history and loaded:
+    clues = _Clues(overview, total, own_ids=own_ids, is_stored=bool(stored))
+    clock = clues.best_clock()
+    rising = clues.rising_fields(clock)
+    order = np.argsort(clues.ranks[clock], kind="stable") if clock else clues.places
+    # These fields come one value after another, such as all of one tenant and then all of the next.
+    groups = [
+        field
+        for field, ranks in clues.ranks.items()
+        if field not in clues.times and _comes_in_runs(ranks[order])
+    ]
+    loaded = [
+        field for field in groups if field in use.fields and not _made_during(clues.columns[field], use)
+    ]
+    if (clock or stored) and clock not in clues.histories and loaded:
         note = (
             f"The data was loaded one {loaded[0]} after another, while the workload uses many at once. "
             "So new documents were taken to arrive for all of them alike."
         )
-        serial = (field for field in along(order.argsort()) if field not in groups)
-        return Arrival(clock, False, note, (*rising, *serial), is_loaders=True)
-    if clock and stored and clock != "_id" and clock in along(places):
-        return Arrival(clock, True, f"Arrival order is that of {stored}, with which {clock} agrees.", rising)
-    # Stored in groups, such as by customer, it was sorted. One value after another may be how it arrived.
-    is_sorted = not stored or (bool(in_order) and not set(counters) & set(in_order))
-    in_groups = not stored or any(field in groups and not is_period(columns[field][0]) for field in in_order)
-    if field := clock or (counters[0] if counters and is_sorted and in_groups else None):
-        note = f"Arrival order was taken to be the order of {field}."
-        return Arrival(field, False, note, rising)
+        serial = (field for field in clues.rising_with(order.argsort()) if field not in groups)
+        return Arrival(clock, as_stored=False, note=note, rising=(*rising, *serial), is_loaders=True)
+    if not clock:
+        return _without_clock(clues, stored, groups, rising)
+    if stored and clock != "_id" and clock in clues.rising_with(clues.places):
+        note = f"Arrival order is that of {stored}, with which {clock} agrees."
+        return Arrival(clock, as_stored=True, note=note, rising=rising)
+    return _in_order_of(clock, rising)
+
+
+def _without_clock(clues: _Clues, stored: str | None, groups: list[str], rising: tuple[str, ...]) -> Arrival:
+    """The stored order is taken, unless it is clearly that of a sort and a counter offers a better one."""
+    counters, in_order = clues.counters, clues.in_order
+    # If a field rises in the stored order and no counter does, the data may have been sorted by that field.
+    in_doubt = not stored or (bool(in_order) and not set(counters) & set(in_order))
+    # One customer after another is the work of a sort. But one day after another may be how it arrived.
+    in_groups = not stored or any(
+        field in groups and not is_period(clues.columns[field][0]) for field in in_order
+    )
+    if counters and in_doubt and in_groups:
+        return _in_order_of(counters[0], rising)
     note = f"Arrival order was taken to be that of {stored}" if stored else "Arrival order is not known"
     note += f", which is sorted by {in_order[0]}." if in_order else "."
     if hidden := [field for field in counters if field not in in_order]:
         note += f" {hidden[0]} looks like a counter, and was taken to rise."
-    return Arrival(None, True, note, rising, is_sorted)
+    return Arrival(None, as_stored=True, note=note, rising=rising, in_doubt=in_doubt)
+
+
+def _in_order_of(field: str, rising: tuple[str, ...]) -> Arrival:
+    note = f"Arrival order was taken to be the order of {field}."
+    return Arrival(field, as_stored=False, note=note, rising=rising)
 
 
 def _not_before(times: Sequence[datetime], clock: Sequence[datetime]) -> bool:
-    """A day's leeway allows for time zones, and for a date that leaves out the hour."""
+    """Whether nearly every document's time is at or after its clock's.
+
+    A day's leeway allows for time zones, and for a date that leaves out the hour.
+    """
     in_time = sum(time > made - SHORTEST_HISTORY for time, made in zip(times, clock, strict=True))
     return in_time >= _NEARLY_ALL * len(times)
 
@@ -148,7 +212,7 @@ def spans_a_history(times: Sequence[datetime]) -> bool:
 def _times_in(values: list[Any]) -> list[datetime] | None:
     """Each document's time, if the field may tell when it was made."""
     found = [moment(value) for value in values]
-    known = [each for each in found if each]
+    known = [time for time in found if time]
     if len(known) < _NEARLY_ALL * len(values) or len(set(map(repr, values))) == 1:
         return None
     first, distinct = values[found.index(known[0])], set(map(repr, values))
@@ -170,14 +234,16 @@ def _repeats_like_an_id(values: Sequence[Any]) -> bool:
         return False
     steps = (max(numbers) - min(numbers)) // (math.gcd(*(number - numbers[0] for number in numbers)) or 1)
     by_chance = len(numbers) ** 2 / (steps + 1)
-    runs = 1 + sum(one != other for one, other in pairwise(numbers))
-    return runs - len(set(numbers)) > 10 * by_chance + 2
+    runs = 1 + sum(earlier != later for earlier, later in pairwise(numbers))
+    returns = runs - len(set(numbers))  # How often a value comes back after another came between.
+    return returns > 10 * by_chance + 2  # Far more often than chance explains, and more than twice.
 
 
 def _comes_in_runs(ranks: Any) -> bool:
     """Whether its value changes from one document to the next under half as often as chance would have it."""
     shares = np.bincount(ranks) / len(ranks)
-    return bool(np.count_nonzero(np.diff(ranks)) < (1 - shares @ shares) * len(ranks) / 2)
+    changes_by_chance = (1 - shares @ shares) * len(ranks)
+    return bool(np.count_nonzero(np.diff(ranks)) < changes_by_chance / 2)
 
 
 def is_numbered(values: Sequence[object]) -> bool:
@@ -187,7 +253,7 @@ def is_numbered(values: Sequence[object]) -> bool:
 
 
 def _is_counter(values: Sequence[object], total: int) -> bool:
-    """Whole numbers with no repeats, and more of them used than not."""
+    """Whether they are whole numbers with no repeats, and `total` documents fill half their range or more."""
     numbers = _numbers_in(values)
     return len(numbers) == len(values) and max(numbers) - min(numbers) <= 2 * total
 
@@ -201,10 +267,12 @@ def _numbers_in(values: Sequence[object]) -> set[int]:
 
 def ranks_of(values: Sequence[object]) -> Any:
     """Each value's number of smaller values. Times keep their microseconds."""
-    keys = [sort_key(each) + ((each,) if isinstance(each, datetime) else ()) for each in values]
-    below = {key: place for place, key in reversed(list(enumerate(sorted(keys))))}
-    return np.array([below[key] for key in keys])
+    keys = [(*sort_key(value), value) if isinstance(value, datetime) else sort_key(value) for value in values]
+    first_place: dict[object, int] = {}
+    for place, key in enumerate(sorted(keys)):
+        first_place.setdefault(key, place)
+    return np.array([first_place[key] for key in keys])
 
 
-def correlation(one: Any, other: Any) -> float:
-    return float(np.corrcoef(one, other)[0, 1]) if np.ptp(one) and np.ptp(other) else 0.0
+def correlation(left: Any, right: Any) -> float:
+    return float(np.corrcoef(left, right)[0, 1]) if np.ptp(left) and np.ptp(right) else 0.0

@@ -34,28 +34,34 @@ _KINDS: dict[str, tuple[type, ...]] = {
 
 def examples_for(shape: Shape, sample: Sample, count: int = RUNS) -> list[Operation]:
     """Operations with values. They are the same in every run, so that no verdict hangs on a seed."""
-    fields = list(dict.fromkeys(sampled_fields([[each.filter, each.pipeline] for each in shape.examples])))
+    templates = [[example.filter, example.pipeline] for example in shape.examples]
+    fields = list(dict.fromkeys(sampled_fields(templates)))
+    is_written = bool(shape.name)  # The user wrote it down. A shape from a log has no name.
     if not fields:
         given = Random(0).sample(shape.examples, min(count, len(shape.examples)))
-        return (
-            given
-            if shape.has_values and not shape.name
-            else [with_values(each, sample.document(0)) for each in given]
-        )
-    # A document that lacks a field would ask for null. A log's fields may be absent for good: look less far.
-    places = sample.shuffled if shape.name else sample.shuffled[: 4 * count]
-    having = (each for each in map(sample.document, places) if _has(each, fields))
-    found = list(islice(having, count))
-    if not found and shape.name:
+        if shape.has_values and not is_written:
+            return given
+        return [with_values(example, sample.document(0)) for example in given]
+    # Only documents that have the fields will do, since any other would make a query for null. A log may
+    # name fields that no document has any more, so for a logged shape the search gives up early.
+    places = sample.shuffled if is_written else sample.shuffled[: 4 * count]
+    having = (document for document in map(sample.document, places) if _has(document, fields))
+    documents = list(islice(having, count))
+    if not documents and is_written:
         raise _absent(shape, fields, sample.overview())
-    found = found or [sample.document(0)]
-    return [with_values(*pair, () if shape.name else found) for pair in zip(cycle(shape.examples), found)]
+    documents = documents or [sample.document(0)]
+    others = () if is_written else documents  # A logged range takes its far end from among these.
+    return [
+        with_values(example, document, others) for example, document in zip(cycle(shape.examples), documents)
+    ]
 
 
 def _absent(shape: Shape, fields: list[str], overview: list[Document]) -> ShardlabError:
-    absent = [field for field in fields if not any(_has(each, [field]) for each in overview)]
-    known = {name for each in overview for name in field_names(each) if name not in fields}
-    advice = (did_you_mean(absent[0], known) or f" {why_absent(absent[0], overview)}") if absent else ""
+    absent = [field for field in fields if not any(_has(document, [field]) for document in overview)]
+    known = {name for document in overview for name in field_names(document) if name not in fields}
+    advice = ""
+    if absent:
+        advice = did_you_mean(absent[0], known) or f" {why_absent(absent[0], overview)}"
     return ShardlabError(
         f"The query {shape.name} takes {' and '.join(map(repr, fields))} from a document, "
         f"but none has {'them all' if len(fields) > 1 else 'a value for it'}.{advice}"
@@ -67,13 +73,15 @@ def title_of(shape: Shape) -> str:
     if shape.name and not shape.name.startswith("{"):
         return shape.name
     kind = "" if shape.kind == "find" else f"{shape.kind} "
-    return f"{kind}{shape.shape}{f' ({shape.detail})' if shape.detail else ''}"
+    detail = f" ({shape.detail})" if shape.detail else ""
+    return f"{kind}{shape.shape}{detail}"
 
 
 def subject_of(shape: Shape) -> str:
-    """As `title_of`, among several collections."""
+    """A title that names the collection too, for reports on several collections."""
     query = "" if shape.kind == "insert" else f" {shape.shape}"
-    return f"{shape.kind} {shape.collection}{query}" + f" ({shape.detail})" * bool(shape.detail)
+    detail = f" ({shape.detail})" if shape.detail else ""
+    return f"{shape.kind} {shape.collection}{query}{detail}"
 
 
 def quoted_title(shape: Shape) -> str:
@@ -85,9 +93,12 @@ def quoted(title: str) -> str:
 
 
 def mismatches(shape: Shape, sample: Sequence[Document]) -> Iterator[tuple[str, str]]:
-    """Values of a kind that their field never holds, such as a date as text. Each with one that it holds."""
+    """Finds where the query compares a field with a kind of value that it never holds, as a date with text.
+
+    Yields a sentence that says so, and one value that the field does hold.
+    """
     for field, condition in _conditions(shape.examples[0].filter):
-        held = [value for each in sample if (value := field_value(each, field)) is not None]
+        held = [value for document in sample if (value := field_value(document, field)) is not None]
         kinds = set(map(_kind, held))
         odd = [value for value in _operands(condition) if _kind(value) not in (None, *kinds)]
         if odd and held and None not in kinds:
@@ -103,7 +114,8 @@ def _conditions(query: Mapping[str, object]) -> Iterator[tuple[str, object]]:
     for name, condition in query.items():
         if name in ("$and", "$or") and isinstance(condition, list):
             for clause in condition:
-                yield from _conditions(clause) if isinstance(clause, Mapping) else ()
+                if isinstance(clause, Mapping):
+                    yield from _conditions(clause)
         elif not name.startswith("$"):
             yield name, condition
 
@@ -114,7 +126,10 @@ def _operands(condition: object) -> Iterator[object]:
         return
     for operator in _COMPARISONS:
         operand = condition.get(operator)
-        yield from operand if operator == "$in" and isinstance(operand, list) else [operand]
+        if operator == "$in" and isinstance(operand, list):
+            yield from operand
+        else:
+            yield operand
 
 
 def _kind(value: object) -> str | None:

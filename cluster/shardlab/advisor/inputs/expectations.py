@@ -53,7 +53,7 @@ class Expectation(Struct, forbid_unknown_fields=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if self.recommended is not None:
-            if any(each is not None for each in (self.measure, self.key, self.query, self.min, self.max)):
+            if any(given is not None for given in (self.measure, self.key, self.query, self.min, self.max)):
                 raise ValueError("`recommended` stands alone: put `measure` in an expectation of its own")
         elif self.measure is None or (self.min is None and self.max is None):
             raise ValueError("Give `recommended`, or a `measure` with `min` or `max`")
@@ -74,10 +74,12 @@ def outcome(expectation: Expectation, candidates: list[Candidate], winner: Candi
     if expectation.measure is None:
         wanted, found = str(key or "none"), str(ShardKey.parse(winner.key)) if winner else "none"
         return Outcome(f"the recommended key is {wanted}", found, wanted == found)
-    subject = next(each for each in candidates if ShardKey.parse(each.key) == key) if key else winner
+    subject = (
+        next(candidate for candidate in candidates if ShardKey.parse(candidate.key) == key) if key else winner
+    )
     low, high = expectation.min, expectation.max
     bounds = [f"{word} {bound:g}" for word, bound in (("least", low), ("most", high)) if bound is not None]
-    titles = {query.name: query.title for each in candidates for query in each.queries}
+    titles = {query.name: query.title for candidate in candidates for query in candidate.queries}
     of_query = f' of "{titles.get(expectation.query, expectation.measure)}"' if expectation.query else ""
     what = f"{expectation.measure}{of_query} under {key or 'the recommended key'}"
     expected = f"{what} is at {' and at '.join(bounds)}"
@@ -94,5 +96,5 @@ def _measured(measure: str, query: str | None, candidate: Candidate) -> float | 
         return None
     if query is None:
         return _OF_KEY[measure](candidate)
-    cost = next((each for each in candidate.queries if each.name == query), None)
+    cost = next((cost for cost in candidate.queries if cost.name == query), None)
     return None if cost is None or cost.refusal else _OF_QUERY[measure](cost)

@@ -82,10 +82,10 @@ class Experiment:
     @property
     def schema(self) -> CollectionSchema:
         """Of the trials' collections."""
-        own = self.destination.schema
-        present = {(("_id", 1),), *(index.parts for index in own.all_indexes)}
+        real = self.destination.schema
+        present = {(("_id", 1),), *(index.parts for index in real.all_indexes)}
         more = {index.parts: index.spec() for index in self.indexes if index.parts not in present}
-        return replace(own, indexes=[*own.indexes, *more.values()])
+        return replace(real, indexes=[*real.indexes, *more.values()])
 
     def goal(self, asked: Goal, lab_version: Version) -> Goal:
         """`asked` gives the number of shards and the size."""
@@ -127,7 +127,7 @@ def workload_of_one(
         [part.collection for part in on_collections(shape.examples[0], views)] for shape in logged.shapes
     ]
     name = _logged_name(list(dict.fromkeys(chain.from_iterable(reached))), origin)
-    shapes = [shape for shape, own in zip(logged.shapes, reached, strict=True) if name in own]
+    shapes = [shape for shape, collections in zip(logged.shapes, reached, strict=True) if name in collections]
     count = sum(shape.count for shape in shapes)
     notes = [
         f"The workload holds {counted(round(count), 'operation')} on {name}, in "
@@ -147,7 +147,9 @@ def workload_of_one(
 
 
 def _on(name: str, shape: Shape) -> Shape:
-    return replace(shape, collection=name, examples=[replace(one, collection=name) for one in shape.examples])
+    return replace(
+        shape, collection=name, examples=[replace(example, collection=name) for example in shape.examples]
+    )
 
 
 def _logged_name(logged: list[str], source: Namespace | Path) -> str:
@@ -159,10 +161,10 @@ def _logged_name(logged: list[str], source: Namespace | Path) -> str:
         raise ShardlabError(
             f"--workload has no operation on {source}.{did_you_mean(str(source), logged)} {listing}"
         )
+    # The file may be shop/orders.bson or shop.orders.json. Failing that, it may be just orders.json.
+    with_folder = f"{source.parent.name}.{source.name}"
     whole = [
-        name
-        for name in logged
-        if f"{source.parent.name}.{source.name}".startswith(f"{name}.") or source.name.startswith(f"{name}.")
+        name for name in logged if with_folder.startswith(f"{name}.") or source.name.startswith(f"{name}.")
     ]
     by_collection = [name for name in logged if source.name.startswith(f"{name.partition('.')[2]}.")]
     if len(matches := whole or by_collection or logged) == 1:

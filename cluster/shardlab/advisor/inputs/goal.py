@@ -32,7 +32,13 @@ class GivenSizes(NamedTuple):
             pairs = list(given.items())
         else:
             words = [given] if isinstance(given, str | int) else given or []
-            pairs = [word.rpartition("=")[::2] if isinstance(word, str) else ("", word) for word in words]
+            pairs = []
+            for word in words:  # Such as "shop.orders=500GB", or "2TB" for the whole database.
+                if isinstance(word, str):
+                    collection, _, amount = word.rpartition("=")
+                    pairs.append((collection, amount))
+                else:
+                    pairs.append(("", word))
         sizes: dict[str, int] = {}
         for name, size in pairs:
             if name.strip() in sizes:
@@ -62,7 +68,8 @@ def parse_size(text: str | int) -> int:
     if isinstance(text, int) and text > 0:
         return text
     if (found := _SIZE.fullmatch(str(text))) and float(found[1]):
-        return max(1, round(float(found[1]) * 1024 ** (_UNITS.index(found[2].upper()) + 1)))
+        unit_bytes: int = 1024 ** (_UNITS.index(found[2].upper()) + 1)
+        return max(1, round(float(found[1]) * unit_bytes))
     raise ShardlabError(
         f"--size {text} is not a size. Write a number above 0 and a unit, as in 500GB or 1.5TB."
     )

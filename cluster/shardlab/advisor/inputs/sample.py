@@ -41,7 +41,7 @@ MAX_BYTES = 2 * 1024**3  # Of generated documents, which are all kept.
 SAMPLE_BYTES = 256 * 1024**2  # Of one collection's sample.
 LAB_BYTES = 20 * 1024**2  # Of the part of a sample that is kept in memory, or loaded for a replay.
 MAX_DOCUMENT_BYTES = 16 * 1024**2
-# How a document that starts with an ObjectId _id goes on after its length, and where it holds that id.
+# In BSON, a document that starts with an ObjectId _id has 4 bytes of length, these 5 bytes, and then the id.
 _OBJECT_ID_FIRST, _ID_BYTES = b"\x07_id\x00", slice(9, 21)
 BATCH_DOCUMENTS = 2_000
 BATCH_BYTES = 4 * 1024**2
@@ -66,7 +66,8 @@ class DocumentStream:
     order_by: str | None = None
     buckets: int | None = None  # How many hold the measurements of a time series.
     in_arrival_order: bool = False  # Known to be so, because they were generated.
-    stored: str | None = "the data"  # Whose order they come in; None for no order at all.
+    # What gives them their order, in words for a note, such as "the file". None if the order means nothing.
+    stored: str | None = "the data"
 
 
 # Where a document lies in the temporary file. `own_id` is false where shardlab gave it its _id.
@@ -93,6 +94,7 @@ class KeptDocuments:
         evicted = self._kept.keep(row)
         self.bytes += len(encoded) - (_STORED_ROW.unpack(evicted)[1] if evicted else 0)
         if self.bytes > self._most_bytes and len(self._kept) > MIN_DOCUMENTS:
+            # Dropping a tenth at once leaves room, so that the next document does not cause this again.
             self._kept.shrink(max(MIN_DOCUMENTS, len(self._kept) * 9 // 10))
             self.bytes = int(self.table()["size"].sum())
 
@@ -172,11 +174,12 @@ class Sample:
             )
         self.clock, self.rising, self.order_in_doubt = arrival.field, arrival.rising, arrival.in_doubt
         if arrival.is_loaders:
-            self.rising += () if own_ids else ("_id",)
-            self._sort([0] * len(self))
+            if not own_ids:
+                self.rising += ("_id",)
+            self._sort([0] * len(self))  # With equal sort keys, this shuffles them.
         elif arrival.field and not arrival.as_stored:
             keys = self._sort_keys(arrival.field)
-            if any(one > other for one, other in pairwise(keys)):
+            if any(earlier > later for earlier, later in pairwise(keys)):
                 self._sort(keys)
                 if source.stored:
                     arrival = arrival._replace(note=f"{arrival.note} The documents were put in that order.")
@@ -186,14 +189,16 @@ class Sample:
 
     def _sort_keys(self, field: str) -> list[Any]:
         places = range(len(self))
-        keys: list[Any] = [self.raw(place)[4 : _ID_BYTES.stop] for place in places if field == "_id"]
-        if keys and all(
-            key.startswith(_OBJECT_ID_FIRST) for key in keys
-        ):  # ObjectIds sort as their bytes, with no decoding.
-            return keys
+        if field == "_id":
+            # ObjectIds sort as their bytes do, which saves decoding the documents.
+            heads = [self.raw(place)[4 : _ID_BYTES.stop] for place in places]
+            if all(head.startswith(_OBJECT_ID_FIRST) for head in heads):
+                return heads
         values = (field_value(self.document(place), field) for place in places)
-        # A version 1 UUID does not sort by its time.
-        return [(sort_key(moment(each) if is_identifier(each) else each), sort_key(each)) for each in values]
+        # An id sorts first by the time in it, since a version 1 UUID's bytes are not in the order of time.
+        return [
+            (sort_key(moment(value) if is_identifier(value) else value), sort_key(value)) for value in values
+        ]
 
     def _sort(self, keys: list[Any]) -> None:
         made_ids = [self.raw(place)[_ID_BYTES] for place in np.flatnonzero(~self._stored["own_id"]).tolist()]
@@ -228,7 +233,7 @@ def sample_of(
     """In the order in which the source gave them, until `put_in_order` is called."""
     with tempfile.TemporaryFile(prefix="shardlab-") as file:
         stored, read = _store(source, file, Random(seed), progress)
-        # Only a shard refuses a repeated _id, so each key would otherwise end up with different data.
+        # An _id is unique only within a shard, so each key would refuse other repeats and get different data.
         distinct = stored[np.sort(np.unique(stored["id_hash"], return_index=True)[1])]
         if len(distinct) < least:
             repeats = " with an _id of their own" if len(distinct) < len(stored) else ""
@@ -282,6 +287,7 @@ def _encoded(document: Document, new_ids: Iterator[object], where: str) -> tuple
         raise ShardlabError(
             f"{where} has an array or a regular expression as its _id, which MongoDB refuses."
         )
-    # 1 and 1.0 are one _id to MongoDB.
-    whole = isinstance(identity, float) and identity.is_integer()
-    return encoded, hash(repr(int(identity) if whole or type(identity) is bson.Int64 else identity))
+    # 1, 1.0 and Int64(1) are one _id to MongoDB.
+    if (isinstance(identity, float) and identity.is_integer()) or type(identity) is bson.Int64:
+        identity = int(identity)
+    return encoded, hash(repr(identity))

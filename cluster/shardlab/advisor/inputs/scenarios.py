@@ -99,8 +99,11 @@ def _read(path: Path) -> Scenario:
 
 
 def _faulty_field(parent: object) -> list[str]:
+    """The path to the first field that is written wrongly, as ["address", "city"] for a nested one."""
     fields = parent.get("fields") if isinstance(parent, dict) else None
-    for name, field in fields.items() if isinstance(fields, dict) else ():
+    if not isinstance(fields, dict):
+        return []
+    for name, field in fields.items():
         try:
             msgspec.convert(field, AnyGenerator, strict=False)
         except msgspec.ValidationError:
@@ -125,11 +128,11 @@ def _experiment(scenario: Scenario, path: Path) -> Experiment:
     with _at("`keys`"):
         keys = _keys(scenario, namespace.database)
     with _at("`indexes`"):
-        indexes = [Index.parse(each) for each in scenario.indexes]
+        indexes = [Index.parse(spelling) for spelling in scenario.indexes]
     with _at("`unique`"):
-        unique = [Index.parse(each, unique=True) for each in scenario.unique]
+        unique = [Index.parse(spelling, unique=True) for spelling in scenario.unique]
     options = {"timeseries": msgspec.to_builtins(scenario.timeseries)} if scenario.timeseries else {}
-    shapes = [each.shape(str(namespace)) for each in (*scenario.queries, *scenario.updates)]
+    shapes = [spelling.shape(str(namespace)) for spelling in (*scenario.queries, *scenario.updates)]
     return Experiment(
         title=name,
         owner=f"scenario {name}",
@@ -185,17 +188,20 @@ def _check_references(scenario: Scenario, experiment: Experiment) -> None:
     if (series := scenario.timeseries) and (scenario.unique or scenario.zones):
         raise ShardlabError("`timeseries` goes with neither `unique` nor `zones`.")
     if scenario.fields:
-        _check_fields(
-            scenario, "timeseries", filter(None, (series.time_field, series.meta_field) if series else ())
-        )
+        if series:
+            _check_fields(scenario, "timeseries", filter(None, (series.time_field, series.meta_field)))
         _check_fields(scenario, "keys", (field for key in keys for field in key.fields))
-        _check_fields(scenario, "indexes", (field for each in experiment.indexes for field, _ in each.parts))
+        _check_fields(
+            scenario, "indexes", (field for index in experiment.indexes for field, _ in index.parts)
+        )
         _check_fields(scenario, "zones", (field for zone in scenario.zones for field in zone.fields))
-        _check_fields(scenario, "queries", sampled_fields([each.filter for each in operations]))
-        _check_fields(scenario, "projection", [scenario.projection.field] if scenario.projection else [])
+        _check_fields(scenario, "queries", sampled_fields([operation.filter for operation in operations]))
+        if scenario.projection:
+            _check_fields(scenario, "projection", [scenario.projection.field])
 
 
 def _check_fields(scenario: Scenario, section: str, used: Iterable[str]) -> None:
+    """Refuses a field that this section uses and that the scenario does not generate."""
     fields = (scenario.backlog.fields if scenario.backlog else {}) | scenario.fields
     if odd := [name for name in fields if "." in name]:
         raise ShardlabError(f"`fields`: {odd[0]!r} has a dot. For an embedded document, use `type: nested`.")

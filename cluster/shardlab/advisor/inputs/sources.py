@@ -18,6 +18,7 @@ from shardlab.data.readers.records import ReadOptions
 from shardlab.errors import ShardlabError
 from shardlab.keys.order import sort_key
 from shardlab.keys.schema import CollectionSchema
+from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
 from shardlab.sharding.collections import current_key
 from shardlab.sharding.duplicate_ids import find_duplicate_ids
@@ -26,9 +27,10 @@ from shardlab.sharding.schemas import NOT_ALLOWED, read_schema
 _READ_MILLISECONDS = 30 * 60 * 1000
 # $sample jumps to random documents only when asked for under 5% of them; otherwise it reads them all.
 _MOST_AT_ONCE = 0.04
-_READ_WHOLE_UP_TO = 3  # Times the sample.
+_READ_WHOLE_UP_TO = 3  # A collection of up to this many times the sample's size is simply read whole.
 _FEW_ORPHANS = 0.05  # Of the documents: too few to bend a sample.
-_NO_NEW_DOCUMENT, _ATTEMPTS = 28799, 5
+_NO_NEW_DOCUMENT = 28799  # The error of a $sample that keeps meeting documents that it has returned.
+_ATTEMPTS = 5  # Sampling ends after this many rounds in a row with no new document.
 
 
 def file_source(
@@ -57,19 +59,7 @@ def collection_source(
     documents = namespace.on(client).with_options(codec_options=CODEC)
     if documents.find_one() is None:
         raise ShardlabError(f"{namespace} is empty or does not exist. Name a collection that has documents.")
-    schema, key = read_schema(client, namespace) or CollectionSchema(), None
-    try:
-        key = current_key(client, namespace)
-    except OperationFailure as error:
-        if error.code not in NOT_ALLOWED:
-            raise
-        unseen = (
-            f"This user may not read the cluster's catalog, so whether {namespace} is sharded is not known."
-        )
-        schema = replace(schema, unseen=[*schema.unseen, unseen])
-    may_repeat = key and key.fields != ("_id",) and not schema.time_field
-    has_repeats, notes = _repeated_ids(client, namespace) if may_repeat else (False, [])
-    schema = replace(schema, unseen=[*schema.unseen, *notes])
+    schema, key, has_repeats = _described(client, namespace)
     order_by = order_by or schema.time_field
     if computed := schema.time_field or "viewOn" in schema.options:
         kind = "time series" if schema.time_field else "view"
@@ -79,7 +69,8 @@ def collection_source(
     if held.bytes > SAMPLE_BYTES:
         sample = min(sample, max(MIN_DOCUMENTS, SAMPLE_BYTES * total // held.bytes))
     # A sharded collection keeps no order of its own.
-    stored, sampled = None if key else "storage", total > _READ_WHOLE_UP_TO * sample
+    stored = None if key else "storage"
+    sampled = total > _READ_WHOLE_UP_TO * sample
     if not sampled:
         found = _read(documents, [])
     elif held.orphans > _FEW_ORPHANS * total:
@@ -87,7 +78,7 @@ def collection_source(
             f"{namespace} has {held.orphans:,} orphans, and MongoDB's own sampling would favour the shards "
             f"that hold them. So the server will scan all {total:,} documents."
         )
-        found = _read(documents, [{"$match": {"$sampleRate": min(1, 1.1 * sample / total)}}])
+        found = _scanned(documents, sample, total)
     elif not computed and (order_by or key or _tells_its_order(documents, total)):
         found, stored = _random(documents, sample, total), None
     else:
@@ -96,7 +87,7 @@ def collection_source(
                 f"No field of {namespace} tells when a document arrived, so the server will scan all "
                 f"{total:,} to keep their order. To avoid that, stop now and pass --order-by FIELD."
             )
-        found = _read(documents, [{"$match": {"$sampleRate": min(1, 1.1 * sample / total)}}])
+        found = _scanned(documents, sample, total)
     return DocumentStream(
         str(namespace),
         found,
@@ -109,6 +100,23 @@ def collection_source(
         stored=stored,
         buckets=held.buckets,
     )
+
+
+def _described(client: Client, namespace: Namespace) -> tuple[CollectionSchema, ShardKey | None, bool]:
+    """The collection's schema, its present key, and whether the same _id is on several of its shards."""
+    schema, key = read_schema(client, namespace) or CollectionSchema(), None
+    try:
+        key = current_key(client, namespace)
+    except OperationFailure as error:
+        if error.code not in NOT_ALLOWED:
+            raise
+        unseen = (
+            f"This user may not read the cluster's catalog, so whether {namespace} is sharded is not known."
+        )
+        schema = replace(schema, unseen=[*schema.unseen, unseen])
+    may_repeat = key and key.fields != ("_id",) and not schema.time_field
+    has_repeats, notes = _repeated_ids(client, namespace) if may_repeat else (False, [])
+    return replace(schema, unseen=[*schema.unseen, *notes]), key, has_repeats
 
 
 class _Held(NamedTuple):
@@ -132,7 +140,7 @@ def _held(documents: Documents) -> _Held:
 
 
 def views_beside(path: Path) -> dict[str, CollectionSchema]:
-    """Those of the dump that the file is a part of."""
+    """The views of the dump that the file is a part of."""
     found = open_dump(path.parent).collections if schema_beside(path) else {}
     return {str(name): schema for name, schema in found.items() if schema.is_view}
 
@@ -140,7 +148,7 @@ def views_beside(path: Path) -> dict[str, CollectionSchema]:
 def views_in(client: Client, database: str) -> dict[str, CollectionSchema]:
     with suppress(OperationFailure):  # Reading the collection itself says what this user may not see.
         found = client[database].list_collections(filter={"type": "view"})
-        return {f"{database}.{each['name']}": CollectionSchema(options=each["options"]) for each in found}
+        return {f"{database}.{view['name']}": CollectionSchema(options=view["options"]) for view in found}
     return {}
 
 
@@ -150,9 +158,12 @@ def _repeated_ids(client: Client, namespace: Namespace) -> tuple[bool, list[str]
         repeats = find_duplicate_ids(client, namespace)
     except PyMongoError:
         return False, [f"Whether an _id of {namespace} is on several shards could not be checked."]
+    if not repeats.found:
+        return False, []
     cure = hint("diagnose", database=namespace.database)
-    text = f"The same _id is on several shards of {namespace}. Mend that before any resharding: {cure}"
-    return bool(repeats.found), [text] * bool(repeats.found)
+    return True, [
+        f"The same _id is on several shards of {namespace}. Mend that before any resharding: {cure}"
+    ]
 
 
 def _tells_its_order(documents: Documents, total: int) -> bool:
@@ -160,11 +171,19 @@ def _tells_its_order(documents: Documents, total: int) -> bool:
     return find_arrival(pilot, total, own_ids=True, stored=None).field is not None
 
 
+def _scanned(documents: Documents, wanted: int, total: int) -> Iterator[Document]:
+    """Random documents in their stored order. It asks for a tenth more, as luck decides how many come."""
+    return _read(documents, [{"$match": {"$sampleRate": min(1, 1.1 * wanted / total)}}])
+
+
 def _random(documents: Documents, wanted: int, total: int) -> Iterator[Document]:
+    """Distinct random documents in no order, drawn in rounds that are small enough to need no scan."""
     seen: set[object] = set()
     failures = 0
     while len(seen) < wanted and failures < _ATTEMPTS:
-        before, size = len(seen), max(1, min(max(wanted - len(seen), 20), int(_MOST_AT_ONCE * total)))
+        before = len(seen)
+        asked = max(wanted - before, 20)  # A round of only one or two might bring nothing but repeats.
+        size = max(1, min(asked, int(_MOST_AT_ONCE * total)))
         try:
             for document in _read(documents, [{"$sample": {"size": size}}]):
                 if len(seen) < wanted and (identity := sort_key(document.get("_id"))) not in seen:

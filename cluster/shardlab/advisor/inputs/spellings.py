@@ -43,7 +43,7 @@ class _Spelling(Struct, forbid_unknown_fields=True, kw_only=True):
             raise ValueError("`filter` must map fields to conditions")
         if self.collation is not None and not isinstance(self.collation.get("locale"), str):
             raise ValueError("`collation` needs a locale, as in {locale: en, strength: 2}")
-        list(sampled_fields(self.filter))
+        list(sampled_fields(self.filter))  # This raises an error if a {$sample: ...} is written wrongly.
         options = {"$collation": self.collation} | self._options()
         self.name = self.name or spell(
             self.filter | {name: value for name, value in options.items() if value}
@@ -108,12 +108,12 @@ class Update(_Spelling, kw_only=True):
             raise ValueError("`delete` goes with neither `update` nor `upsert`")
         if self.sort and self.many:
             raise ValueError("`sort` picks one document, and so does not go with a write of many")
-        if not (self.update or self.delete) or (
-            isinstance(self.update, dict)
-            and not all(name.startswith("$") and isinstance(body, dict) for name, body in self.update.items())
-        ):
+        has_only_operators = not isinstance(self.update, dict) or all(
+            name.startswith("$") and isinstance(body, dict) for name, body in self.update.items()
+        )
+        if not (self.update or self.delete) or not has_only_operators:
             raise ValueError("`update` must hold update operators, as in {$set: {status: paid}}")
-        list(sampled_fields(self.update))
+        list(sampled_fields(self.update))  # This raises an error if a {$sample: ...} is written wrongly.
         super().__post_init__()
 
     def _options(self) -> Document:
@@ -159,6 +159,7 @@ class ScenarioZone(Struct, forbid_unknown_fields=True, kw_only=True):
     def fits(self, key: ShardKey) -> bool:
         """A zone is a range of the key, so the key must start with the zone's fields, unhashed."""
         leads = key.parts[: len(self.fields)] == tuple((field, 1) for field in self.fields)
+        # A `match` becomes a range over the key's next field, so the key must have one.
         return leads and (not self.match or len(key.parts) > len(self.fields))
 
 
@@ -168,7 +169,8 @@ def parse_query(query: str | Mapping[str, Any], collection: str = "") -> Shape:
     document = parse_document(text, "--query")
     options = {name: document.pop(f"${name}") for name in _QUERY_OPTIONS if f"${name}" in document}
     writes = "update" in options or "delete" in options
-    if odd := sorted(({"limit", "pipeline"} if writes else {"upsert", "multi"}) & options.keys()):
+    unfit_options = {"limit", "pipeline"} if writes else {"upsert", "multi"}
+    if odd := sorted(unfit_options & options.keys()):
         raise ShardlabError(
             f"--query {text}: ${odd[0]} {'does not go with' if writes else 'needs'} $update or $delete."
         )

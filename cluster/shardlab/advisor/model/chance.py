@@ -21,14 +21,15 @@ def without_chance(seen: Shares, expected: Shares, variance: float, skew: float 
     if variance <= 0:
         return seen
     difference, surprise = seen - expected, math.log(_ODDS * len(seen))
-    one_example = max(0, skew) / variance * surprise / 3
-    luck = one_example + math.sqrt(one_example**2 + 2 * surprise * variance)
+    skew_term = max(0, skew) / variance * surprise / 3
+    luck = skew_term + math.sqrt(skew_term**2 + 2 * surprise * variance)
     stands_out = np.abs(difference) > luck
     if not stands_out.any():
         return expected
     kept = np.zeros(len(seen))
     kept[stands_out] = difference[stands_out] - luck**2 / difference[stands_out]
-    # What the other shards gave up to a busy one may be too little to show on any of them.
+    # What a busy shard gained, the others lost. Each one's loss may be too small to stand out, so the gain
+    # is taken from all of them in proportion.
     others = np.where(stands_out, 0, expected)
     given_up = kept.sum() * others / others.sum() if others.sum() > kept.sum() > 0 else 0
     found: Shares = expected + kept - given_up
@@ -38,23 +39,29 @@ def without_chance(seen: Shares, expected: Shares, variance: float, skew: float 
 def at_least(share: float, draws: float, rivals: int) -> float:
     """The least that a share can truly be, if it was the largest of `rivals` in so many draws.
 
-    This is Chernoff's bound, solved by halving. Unlike the above, it holds for a handful of documents.
+    This is Chernoff's bound, solved by halving. Unlike `without_chance`, it holds for a handful of documents.
     """
-    share = min(float(share), 1 - 1e-12)
-    surprise, low, high = math.log(_ODDS * rivals) / draws, 0.0, share
-    for _ in range(20 if share else 0):
+    share = min(float(share), 1 - 1e-12)  # A share of 1 would take the logarithm of 0 below.
+    surprise = math.log(_ODDS * rivals) / draws
+    if not share:
+        return 0.0
+    low, high = 0.0, share
+    for _ in range(20):  # Twenty halvings are exact to a millionth.
         middle = (low + high) / 2
         divergence = share * math.log(share / middle) + (1 - share) * math.log((1 - share) / (1 - middle))
-        low, high = (middle, high) if divergence > surprise else (low, middle)
+        if divergence > surprise:
+            low = middle
+        else:
+            high = middle
     return low
 
 
 def shares_of(counts: Shares, draws: float, even: Shares) -> Shares:
     """Each shard's share of so many draws: `even`, unless the busiest has more than luck would give it."""
-    shares, each = counts / counts.sum(), even.max()
-    if at_least(shares.max(), draws, len(counts)) <= each:
+    shares, fair_share = counts / counts.sum(), even.max()
+    if at_least(shares.max(), draws, len(counts)) <= fair_share:
         return even
-    return without_chance(shares, even, each * (1 - each) / draws)
+    return without_chance(shares, even, fair_share * (1 - fair_share) / draws)
 
 
 def busiest_share(work: Mapping[str, float] | Iterable[float]) -> float:

@@ -12,10 +12,10 @@ from shardlab.advisor.inputs.sample import Sample
 from shardlab.advisor.model import costs
 from shardlab.advisor.model.chance import RARE
 from shardlab.advisor.model.demands import Demand, limit_of
-from shardlab.advisor.model.filters import Filters
+from shardlab.advisor.model.filters import Filters, Spans
 from shardlab.advisor.model.inserts import Future
 from shardlab.advisor.model.layout import KeyOrder, Layout
-from shardlab.advisor.model.survey import Column, Shares, Sorter, survey
+from shardlab.advisor.model.survey import Column, Integers, Shares, Sorter, survey
 from shardlab.advisor.model.work import Work
 from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.updates import has_equality
@@ -49,13 +49,14 @@ class CollectionModel:
         """
         self.sample, self.demands, self.schema = sample, demands, sample.schema
         self.projected_bytes = projected_bytes
-        self.history = max(1, len(sample) - max(1, round(fresh_share * (len(sample) - sample.backlog))))
-        self.stride = sample.source_documents / len(sample)
+        fresh = max(1, round(fresh_share * (len(sample) - sample.backlog)))
+        self.history = max(1, len(sample) - fresh)  # How many documents come before the fresh writes.
+        self.stride = sample.source_documents / len(sample)  # How many documents a sampled one stands for.
         self.columns: dict[str, Column] = {}
         self.filters = {
             demand: self._filters(demand, all_work) for demand in demands if demand.shape.kind != "insert"
         }
-        # Where a rare, huge document lies in a sample is luck.
+        # The largest sizes are capped, or one huge document that the sample holds by luck would move a cut.
         self.usual_sizes = np.minimum(sample.sizes, np.quantile(sample.sizes, 1 - RARE, method="lower"))
 
     def order(self, key: ShardKey) -> KeyOrder:
@@ -69,7 +70,7 @@ class CollectionModel:
             self.columns |= survey(self.sample, wanted, sorter)
 
     def weight(self, demand: Demand) -> float:
-        """Its share of the queries and updates, by count."""
+        """The demand's share of the queries and updates, by count."""
         return demand.shape.count / sum(asked.shape.count for asked in self.filters)
 
     def detour(self, demand: Demand) -> float:
@@ -80,7 +81,7 @@ class CollectionModel:
         return costs.REQUEST * demand.shape.count if is_view else 0
 
     def orphan_check(self, demand: Demand, key: ShardKey) -> float:
-        """What leaving out orphans adds, as a multiple of the reading."""
+        """What a shard spends on leaving orphans out of the result, as a multiple of the cost of reading."""
         if all(has_equality(demand.example.filter, field) for field in key.fields):
             return 0  # A filter with the whole key can match no orphan.
         if not demand.cost.fetches or self.schema.covers(self.filters[demand].fields, key):
@@ -108,43 +109,58 @@ class CollectionModel:
                 visits[row] = commands * (inserts.shares + inserts.roaming / shards)
                 ordering[row] = demand.cost_of_order(inserts)
         if (direction := order.columns[0].direction) and not key.starts_hashed and shards > 1:
-            # The balancer keeps moving the end of a rising key, so its work will meet any other shard's.
-            end = layout.owners[-1 if direction > 0 else 0]
-            moving = np.maximum(0, rows[:, end] - np.delete(rows, end, axis=1).max(axis=1))
-            rows[:, end], roaming = rows[:, end] - moving, roaming + moving
+            # The balancer keeps moving the newest range of a rising key. So what its shard does beyond the
+            # next busiest one is roaming work: sooner or later it falls on every shard.
+            newest = layout.owners[-1 if direction > 0 else 0]
+            moving = np.maximum(0, rows[:, newest] - np.delete(rows, newest, axis=1).max(axis=1))
+            rows[:, newest] -= moving
+            roaming = roaming + moving
         rows[:, 0] += [self.detour(demand) for demand in self.demands]
         work = Work(rows, visits, order.storage(layout), roaming, variances, reading, ordering, inserts)
         return work.times(np.full(len(rows), costs.SHARDED))
 
     def _routed(self, demand: Demand, order: KeyOrder, layout: Layout) -> tuple[Shares, Shares, float]:
-        """Whether each example asks each shard, what it costs there, and the part of that which is
-        reading."""
-        operation, cost, spans = demand.example, demand.cost, self.filters[demand].spans(order)
+        """Whether each example asks each shard, what it costs there, and the share of all that is reading.
+
+        Both arrays have a row for each example and a column for each shard.
+        """
+        cost, spans = demand.cost, self.filters[demand].spans(order)
         matched = spans.reached(layout)
-        counts = matched.sum(axis=1, keepdims=True)
-        holds, asked = matched / counts, matched
-        if operation.multi:  # mongos sends it to one shard or to all.
-            asked = np.where(counts > 1, layout.even > 0, matched)
-        reading = np.full(counts.shape, cost.reading * (1 + self.orphan_check(demand, order.key)))
-        if (limit := limit_of(operation)) > 1 and cost.examined <= 2 * limit:
-            reading = reading * counts  # Each shard fills the page, and mongos keeps the best.
+        shard_counts = matched.sum(axis=1, keepdims=True)
+        document_shares = matched / shard_counts
+        asked = matched
+        if demand.example.multi:  # mongos sends a write of many documents to one shard or to all.
+            asked = np.where(shard_counts > 1, layout.even > 0, matched)
+        reading = self._reading_cost(demand, order, spans, shard_counts)
+        fixed = _fixed_cost(demand, shard_counts)
+        work = asked * fixed + document_shares * (reading + cost.writing + cost.commit)
+        reading_share = 1 if demand.grows_with_data else float(reading.sum() / work.sum())
+        return asked.astype(float), work, reading_share
+
+    def _reading_cost(self, demand: Demand, order: KeyOrder, spans: Spans, shard_counts: Integers) -> Shares:
+        """What each example spends on reading documents, on all its shards together."""
+        cost = demand.cost
+        reading = np.full(shard_counts.shape, cost.reading * (1 + self.orphan_check(demand, order.key)))
+        limit = limit_of(demand.example)
+        stops_at_limit = limit > 1 and cost.examined <= 2 * limit
+        if stops_at_limit:
+            reading = reading * shard_counts  # Each shard reads a whole page, and mongos keeps the best.
         elif spans.narrows.all() and cost.examined > 1 and (within := spans.documents(order)).any():
-            # The key's index bounds what was a scan, and a large value's operations read the most.
+            # With the key's index, a scan reads only the documents within the ranges that it asks for.
+            # So a query for a large tenant reads more than one for a small tenant.
             examined = max(cost.needed, min(cost.examined, within.mean() * self.stride))
-            left = 1 if self._has_index(demand, order.key) else min(1, examined / cost.examined)
-            reading = reading * left * (within / within.mean())[:, None]
-        fixed = np.full(counts.shape, cost.fixed + (costs.REMOTE_JOIN if demand.outer else 0))
-        by_id = operation.kind != "findAndModify" and has_equality(operation.filter, "_id")
-        if operation.kind in costs.WRITES and not operation.multi and (operation.upsert or not by_id):
-            fixed += np.where(
-                counts > 1, costs.WITHOUT_KEY, 0
-            )  # mongos must first find the document's shard.
-        work = asked * fixed + holds * (reading + cost.writing + cost.commit)
-        return asked.astype(float), work, 1 if demand.grows_with_data else float(reading.sum() / work.sum())
+            still_read = 1 if self._has_index(demand, order.key) else min(1, examined / cost.examined)
+            reading = reading * still_read * (within / within.mean())[:, None]
+        return reading
 
     def _has_index(self, demand: Demand, key: ShardKey) -> bool:
-        """Then the key's own saves nothing, though the log may be of far more data than the sample."""
-        named = set(takewhile(self.filters[demand].fields.__contains__, key.fields))
+        """Whether an index already starts with those first fields of the key that the filters name.
+
+        Then the key's index saves no reading. The counts alone could suggest that it does, since the log
+        may come from far more data than the sample.
+        """
+        filtered = self.filters[demand].fields
+        named = set(takewhile(lambda field: field in filtered, key.fields))
         return any(set(index.fields[: len(named)]) == named for index in self.schema.all_indexes)
 
     def _filters(self, demand: Demand, all_work: float) -> Filters:
@@ -153,7 +169,18 @@ class CollectionModel:
         return Filters(examples_for(demand.shape, self.sample, count), self.schema)
 
 
+def _fixed_cost(demand: Demand, shard_counts: Integers) -> Shares:
+    """What each example costs every shard that it asks, whatever it finds there."""
+    operation = demand.example
+    fixed = np.full(shard_counts.shape, demand.cost.fixed + (costs.REMOTE_JOIN if demand.outer else 0))
+    by_id = operation.kind != "findAndModify" and has_equality(operation.filter, "_id")
+    if operation.kind in costs.WRITES and not operation.multi and (operation.upsert or not by_id):
+        # If the one document to write may be on several shards, mongos must first find out on which.
+        fixed += np.where(shard_counts > 1, costs.WITHOUT_KEY, 0)
+    return fixed
+
+
 @lru_cache(1)
 def _future(model: CollectionModel, key: ShardKey) -> Future:
-    """These are large, and a search has many keys and collections. So only the latest is kept."""
+    """A Future is large, and a search has many keys and collections. So only the latest is kept."""
     return Future(KeyOrder(key, model.columns, model.usual_sizes, model.history), model.stride)

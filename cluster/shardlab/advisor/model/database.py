@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +33,8 @@ class Zones(NamedTuple):
 
     link: Link
     hashed: bool
-    split_at: tuple[Any, ...] = ()  # The user's own. Otherwise they are cut anew for each number of shards.
+    # The bounds that the user gave. Without them, the zones are cut anew for each number of shards.
+    split_at: tuple[Any, ...] = ()
 
     def start(self, collection: str) -> tuple[str | None, int | str]:
         """The part with which the collection's key must start."""
@@ -69,11 +70,11 @@ class Term:
 class Corrections:
     """What real shards showed, as factors on the modelled work. An item with no entry has the factor 1."""
 
-    alone: Mapping[Item, float] = field(default_factory=dict)  # Under any design.
-    # On top of that, under the very keys that were measured.
+    alone: Mapping[Item, float] = field(default_factory=dict)  # Applies under any design, sharded or not.
+    # Applies on top of `alone`, under the very keys that were measured.
     spread: Mapping[tuple[Item, Choices], float] = field(default_factory=dict)
-    usual_spread: float = 1  # In its place, under other keys.
-    rest: float = 1  # On the busiest shard's work: what those three leave unexplained.
+    usual_spread: float = 1  # Takes the place of `spread` under keys that were not measured.
+    rest: float = 1  # Applies to the busiest shard's work, for what the other factors leave unexplained.
 
     def factor(self, item: Item, choices: Choices) -> float:
         is_sharded = any(choice.key for choice in choices)
@@ -90,12 +91,13 @@ class Database:
     ) -> None:
         """A collection with no model, such as one that the data lacks, counts as unsharded."""
         self.demands, self.models, self.commits = demands, models, commits
-        self._modelled, self._participants = cache(self._work_of), cache(self._participants_of)
+        self._modelled = cache(self._work_of)
+        self._participants = cache(self._participants_of)
         self.zone_starts = cache(self._zone_starts)
-        self._own_terms = {
-            name: Term((name,), own, partial(self._collection_work, name)) for name, own in demands.items()
+        self._collection_terms = {
+            name: Term((name,), demands[name], partial(self._collection_work, name)) for name in demands
         }
-        self.terms = [*self._own_terms.values(), *self._join_terms(), *self._commit_terms()]
+        self.terms = [*self._collection_terms.values(), *self._join_terms(), *self._commit_terms()]
         self.terms_of: dict[str, list[Term]] = defaultdict(list)
         for term in self.terms:
             for name in dict.fromkeys(term.collections):
@@ -108,10 +110,9 @@ class Database:
         self.one_server = self.load({}, 1).total
 
     def by_shape(self) -> Iterable[tuple[Shape, list[Demand]]]:
-        """Each shape that the application sends, or is taken to send, with what it asks of the
-        collections."""
+        """Each shape that the application sends, or is assumed to send, with its demands."""
         found: dict[int, tuple[Shape, list[Demand]]] = {}
-        for demand in (demand for own in self.demands.values() for demand in own):
+        for demand in chain.from_iterable(self.demands.values()):
             shape = demand.origin or demand.shape
             found.setdefault(id(shape), (shape, []))[1].append(demand)
         return found.values()
@@ -123,7 +124,7 @@ class Database:
 
     def work(self, name: str, choice: KeyChoice, shards: int) -> Work:
         """Of one collection's own operations."""
-        return self.term_work(self._own_terms[name], (choice,), shards)
+        return self.term_work(self._collection_terms[name], (choice,), shards)
 
     def storage(self, name: str, choice: KeyChoice, shards: int) -> Shares:
         """Each shard's share of the collection's bytes."""
@@ -135,8 +136,10 @@ class Database:
 
     def speedup(self, load: Load) -> float:
         """One unsharded server's work, divided by the busiest shard's."""
-        if not self.one_server or not (load.seen[1:].any() or load.roaming):
-            return self.one_server / load.total if self.one_server else 1.0
+        if not self.one_server:
+            return 1.0
+        if not (load.seen[1:].any() or load.roaming):  # All the work is on the primary shard.
+            return self.one_server / load.total
         return self.one_server / load.busiest() / self.corrections.rest
 
     def crossing(self, kind: int, design: Design, shards: int) -> float:
@@ -160,14 +163,17 @@ class Database:
         return self.models[name].work(choice.key, shards, self.zone_layout(name, choice, shards))
 
     def _join_terms(self) -> Iterable[Term]:
-        for own in self.demands.values():
-            for join in own:
-                if join.outer and join.outer.shape.collection in self.demands:
-                    names = join.shape.collection, join.outer.shape.collection
-                    yield Term(names, [join], partial(self._join_work, join, join.outer))
+        for join in chain.from_iterable(self.demands.values()):
+            if join.outer and join.outer.shape.collection in self.demands:
+                names = join.shape.collection, join.outer.shape.collection
+                yield Term(names, [join], partial(self._join_work, join, join.outer))
 
     def _join_work(self, join: Demand, outer: Demand, choices: Choices, shards: int) -> Work:
-        """What a $lookup adds to its collection's own term, in which every query comes from another shard."""
+        """The part of a $lookup's work that depends on the keys of both its collections.
+
+        The joined collection's term has counted every query as if it came from another shard. This corrects
+        that, and so it can be negative.
+        """
         joined, source = join.shape.collection, outer.shape.collection
         joined_choice, source_choice = choices
         visits = self._modelled(joined, joined_choice, shards).visits[self.demands[joined].index(join)]
@@ -179,9 +185,8 @@ class Database:
             row = costs.SHARDED * (queries - costs.REMOTE_JOIN * visits)
         elif joined_choice.key:  # The shards that send the queries pay too.
             row = costs.SHARDED * costs.REMOTE_JOIN * visits.sum() * senders / senders.sum()
-        elif (
-            source_choice.key
-        ):  # The other shards send their documents to the one with the joined collection.
+        elif source_choice.key:
+            # The other shards send their documents to the primary shard, which has the joined collection.
             row[0] = queries[0] + costs.PIPELINE * senders[1:].sum()
         work = Work.of_rows(row[None], np.zeros((1, shards)), np.zeros(shards))
         return replace(work, reading=np.array([float(join.grows_with_data)]))
@@ -207,8 +212,10 @@ class Database:
 
     def _zone_starts(self, zones: Zones, shards: int) -> list[Any]:
         """The values at which the second and later zones begin, so that all hold equally much."""
-        if zones.hashed or zones.split_at:
-            return list(zones.split_at or hash_cuts(shards))
+        if zones.split_at:
+            return list(zones.split_at)
+        if zones.hashed:
+            return list(hash_cuts(shards))
         weights: dict[Any, float] = defaultdict(float)
         values = {}
         for name, linked in zones.link.members:

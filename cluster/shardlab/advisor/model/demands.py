@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile
 from statistics import fmean
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -44,10 +45,18 @@ class Demand:
         return self.outer is not None and self.outer.cost.needed > 1
 
     def cost_of_order(self, inserts: Inserts) -> float:
-        """What its ordered batches cost the shards beyond unordered ones."""
+        """What the shards spend on this demand's ordered batches, beyond what unordered ones would cost."""
         ordered = self.shape.count * fmean(example.ordered for example in self.shape.examples)
         more = inserts.runs_per_command(self.cost.needed) - inserts.shards_per_command(self.cost.needed)
         return ordered * max(0, more) * (self.cost.fixed + self.cost.commit)
+
+
+class _Part(NamedTuple):
+    """What an operation does to one collection: its main read or write, a join, or an output."""
+
+    shape: Shape
+    cost: Cost
+    times: float  # How often one operation runs it.
 
 
 def demands_of(
@@ -57,25 +66,23 @@ def demands_of(
     replayed: Callable[[Shape], Effort],
 ) -> dict[str, list[Demand]]:
     """By collection. `replayed` gives the effort of a shape that no server reported on."""
-    parts = [each for shape in shapes if (each := _parts(shape, schemas))]
-    split = [_split(origin, own, joins, schemas, documents, replayed) for origin, own, joins in parts]
-    # A server reports one time for an operation and its joins.
-    fixed = [each[0][1].fixed + each[0][1].commit for each in split]
-    counted = [
-        (own, sum(cost.total * times for _, cost, times in each) - own)
-        for own, each in zip(fixed, split, strict=True)
-    ]
-    origins = [origin for origin, _, _ in parts]
+    origins, parts_by_origin = [], []
+    for origin in shapes:
+        if real_shapes := _real_shapes(origin, schemas):
+            main, *joins = real_shapes
+            origins.append(origin)
+            parts_by_origin.append(_parts(origin, main, joins, schemas, documents, replayed))
+    factors = logged_factors(origins, [_fixed_and_rest(parts) for parts in parts_by_origin])
     found: dict[str, list[Demand]] = defaultdict(list)
-    for origin, pieces, factors in zip(origins, split, logged_factors(origins, counted), strict=True):
+    for origin, parts, (for_fixed, for_documents) in zip(origins, parts_by_origin, factors, strict=True):
         first: Demand | None = None
-        for shape, cost, times in pieces:
+        for shape, cost, times in parts:
             outer = first if shape.examples[0].via in ("lookup", "graphLookup") else None
-            cost = cost.times(factors[1], factors[1]) if first else cost.times(*factors)
-            found[shape.collection].append(
-                Demand(replace(shape, count=origin.count * times), cost, origin, outer)
-            )
-            first = first or found[shape.collection][-1]
+            # A join's fixed cost is paid for each document, so it takes the factor for documents.
+            corrected = cost.times(for_documents if first else for_fixed, for_documents)
+            demand = Demand(replace(shape, count=origin.count * times), corrected, origin, outer)
+            found[shape.collection].append(demand)
+            first = first or demand
     return found
 
 
@@ -86,74 +93,84 @@ def assumed_inserts(name: str, indexes: int, work: float) -> Demand:
 
 
 def work_to_assume(demands: Mapping[str, Sequence[Demand]]) -> float:
-    asked = sum(each.work for own in demands.values() for each in own)
+    """The work of the assumed inserts. With no other work any amount will do, so it is then 1."""
+    asked = sum(demand.work for of_collection in demands.values() for demand in of_collection)
     return asked * ASSUMED_INSERTS / (1 - ASSUMED_INSERTS) or 1.0
 
 
-def _parts(shape: Shape, schemas: Schemas) -> tuple[Shape, Shape, list[Shape]] | None:
-    """The shape itself, its own operation on a real collection, and its joins and outputs."""
-    examples = [on_collections(each, schemas) for each in shape.examples]
+def _fixed_and_rest(parts: Sequence[_Part]) -> tuple[float, float]:
+    """One operation's fixed cost, and all its other cost. A server reports one time for it and its joins."""
+    main = parts[0].cost
+    fixed = main.fixed + main.commit
+    return fixed, sum(part.cost.total * part.times for part in parts) - fixed
+
+
+def _real_shapes(shape: Shape, schemas: Schemas) -> list[Shape]:
+    """The shape's main operation on a real collection, such as below a view, then its joins and outputs."""
+    examples = [on_collections(example, schemas) for example in shape.examples]
     found = []
     for place, part in enumerate(examples[0]):
-        alike = [each[place] for each in examples if len(each) == len(examples[0])]
-        is_own = part.collection == shape.collection and not place
+        if place == 0 and part.collection == shape.collection:
+            found.append(shape)
+            continue
+        alike = [parts[place] for parts in examples if len(parts) == len(examples[0])]
         has_values = shape.has_values and not part.options.get("on")
-        joined = replace(shape_for(part, mask=shape.mask), map_keys=shape.map_keys, has_values=has_values)
-        found.append(shape if is_own else replace(joined, examples=alike))
-    return (shape, found[0], found[1:]) if found else None
+        derived = shape_for(part, mask=shape.mask)
+        found.append(replace(derived, map_keys=shape.map_keys, has_values=has_values, examples=alike))
+    return found
 
 
-def _split(
+def _parts(
     origin: Shape,
-    own: Shape,
+    main: Shape,
     joins: list[Shape],
     schemas: Schemas,
     documents: Mapping[str, int],
     replayed: Callable[[Shape], Effort],
-) -> list[tuple[Shape, Cost, float]]:
-    """Each part, with its cost and how often one operation runs it."""
-
-    def cost_of(shape: Shape, effort: Effort) -> Cost:
-        indexes = len(schemas[shape.collection].indexes) if shape.collection in schemas else 0
-        return counted_cost(shape, effort, max(1, indexes))
-
+) -> list[_Part]:
+    """Shares out an operation's cost among its main part, which comes first, and its joins and outputs."""
     is_logged = bool(origin.effort.operations)
-    whole = cost_of(own, origin.effort if is_logged else replayed(own))
+    whole = _cost_of(main, origin.effort if is_logged else replayed(main), schemas)
     if not joins:
-        return [(own, whole, 1)]
-    # A server counts the documents of all the joined collections together.
-    matches = [_matches(each, documents.get(own.collection, 0), documents) for each in joins]
-    starts = max(1, whole.examined / (1 + sum(matches))) if is_logged else max(1, whole.needed)
-    later = dropwhile(lambda stage: "$lookup" not in stage, own.examples[0].pipeline)
-    is_reduced = any(stage.keys() & _REDUCING for stage in later)
-    starts = min(starts, max(1, documents.get(own.collection, starts) if is_reduced else whole.needed))
-    reading = whole.reading / (1 + sum(matches)) if is_logged else whole.reading
-    parts = [
-        (
-            own,
-            whole._replace(
-                reading=reading, examined=max(starts, whole.examined / (1 + sum(matches))), needed=starts
-            ),
-            1.0,
-        )
-    ]
-    plain = plain_lookups(own.examples[0].pipeline)
-    for place, (join, found) in enumerate(zip(joins, matches, strict=True)):
+        return [_Part(main, whole, 1)]
+    pipeline = main.examples[0].pipeline
+    matches = [_matches(join, documents.get(main.collection, 0), documents) for join in joins]
+    # A server counts the documents of all the collections together: each main document and its matches.
+    counted_per_document = 1 + sum(matches)
+    examined = whole.examined / counted_per_document
+    reading = whole.reading / counted_per_document if is_logged else whole.reading
+    # The joins start from no more documents than are returned, unless a later stage such as $group makes
+    # few out of many. Then only the collection's size bounds them.
+    starts = max(1, examined if is_logged else whole.needed)
+    later_stages = dropwhile(lambda stage: "$lookup" not in stage, pipeline)
+    is_reduced = any(stage.keys() & _REDUCING for stage in later_stages)
+    most_starts = documents.get(main.collection, starts) if is_reduced else whole.needed
+    starts = min(starts, max(1, most_starts))
+
+    parts = [_Part(main, whole._replace(reading=reading, examined=max(starts, examined), needed=starts), 1.0)]
+    plain_count = plain_lookups(pipeline)
+    for place, (join, matched) in enumerate(zip(joins, matches, strict=True)):
         example = join.examples[0]
-        if example.kind == "insert":
-            parts.append((join, cost_of(join, Effort(written=1))._replace(fixed=0, commit=0), starts))
-        else:
-            times = 1 if example.via == "unionWith" else starts
-            is_plain = place < plain and len(example.pipeline) == 1
-            each = costs.PLAIN_JOIN if is_plain else costs.LOCAL_JOIN
-            fixed = costs.PIPELINE if example.via == "unionWith" else each
-            cost = Cost(fixed, reading * found / times, 0, found, found, is_plain_join=is_plain)
-            parts.append((join, cost, times))
+        if example.kind == "insert":  # An output, as of $merge, writes each document.
+            writing = _cost_of(join, Effort(written=1), schemas)._replace(fixed=0, commit=0)
+            parts.append(_Part(join, writing, starts))
+            continue
+        is_plain = place < plain_count and len(example.pipeline) == 1
+        times, fixed = starts, costs.PLAIN_JOIN if is_plain else costs.LOCAL_JOIN
+        if example.via == "unionWith":  # It runs once, as a pipeline of its own.
+            times, fixed = 1, costs.PIPELINE
+        cost = Cost(fixed, reading * matched / times, 0, matched, matched, is_plain_join=is_plain)
+        parts.append(_Part(join, cost, times))
     return parts
 
 
+def _cost_of(shape: Shape, effort: Effort, schemas: Schemas) -> Cost:
+    indexes = len(schemas[shape.collection].indexes) if shape.collection in schemas else 0
+    return counted_cost(shape, effort, max(1, indexes))
+
+
 def _matches(join: Shape, outer_documents: int, documents: Mapping[str, int]) -> float:
-    """How many documents it finds for each that it starts from."""
+    """How many documents the join finds for each document that it starts from."""
     if join.kind == "insert":
         return 0
     by_id = "_id" in join.examples[0].options.get("on", ())
@@ -164,7 +181,8 @@ def least_effort(shape: Shape) -> Effort:
     """Of an operation on one document, or of an insert."""
     if shape.kind not in costs.WRITES:
         return Effort(operations=1, examined=1, keys_examined=1, returned=1)
-    found, written = int(shape.kind != "insert"), round(max(1, shape.documents / shape.count))
+    found = 0 if shape.kind == "insert" else 1
+    written = round(max(1, shape.documents / shape.count))
     return Effort(operations=1, examined=found, keys_examined=found, written=written)
 
 

@@ -16,18 +16,18 @@ from shardlab.workload.operation import Operation
 from shardlab.workload.routing import ranges_of, routed_filter
 
 _UNNAMED = "\x01"  # Stands for any field on which the filter has no condition.
-# A row for each range, with its operation's number and the ranks of both its ends. Then, for each operation,
-# whether it rules out any shard.
+# The first array has a row for each range: its operation's number, the ranks of its low end, and the ranks of
+# its high end. The second says for each operation whether its filter can rule out any shard.
 Table = tuple[Integers, NDArray[np.bool_]]
 
 
 class Spans(NamedTuple):
     """Each range of the key that an operation asks for. Every operation has one at least."""
 
-    firsts: Integers  # Where each operation's begin.
+    firsts: Integers  # For each operation, the place of its first range in `low` and `high`.
     low: Points
     high: Points
-    narrows: NDArray[np.bool_]  # For each operation.
+    narrows: NDArray[np.bool_]  # For each operation, whether its filter can rule out any shard.
 
     def reached(self, layout: Layout) -> NDArray[np.bool_]:
         """A row for each operation, and a column for each shard."""
@@ -44,19 +44,24 @@ class Filters:
 
     @cached_property
     def fields(self) -> list[str]:
-        named = (field for each in self.operations for field in named_fields(routed_filter(each)))
+        named = (field for operation in self.operations for field in named_fields(routed_filter(operation)))
         return list(dict.fromkeys(named))
 
     def spans(self, order: KeyOrder) -> Spans:
-        """Keys that differ only after the fields that the filters name have the same ranges."""
+        """The ranges of the key that the operations ask for.
+
+        Only the key's first fields, as far as the filters name them, are routed. So for a filter on tenant,
+        the keys {tenant, day} and {tenant, _id} share one table.
+        """
         parts = order.key.parts
         named = next((place for place, (field, _) in enumerate(parts) if not self._names(field)), len(parts))
         table, narrows = self._table(parts[:named], order.columns[:named], has_more=named < len(parts))
-        ends = np.empty((2, len(table), len(parts)), np.int64)
-        ends[0], ends[1] = LOWEST, HIGHEST
-        ends[0, :, :named], ends[1, :, :named] = table[:, 1 : named + 1], table[:, named + 1 :]
-        firsts = np.flatnonzero(np.concatenate([[1], table[1:, 0] - table[:-1, 0]]))
-        return Spans(firsts, packed(ends[0]), packed(ends[1]), narrows)
+        low = np.full((len(table), len(parts)), LOWEST, np.int64)
+        high = np.full((len(table), len(parts)), HIGHEST, np.int64)
+        low[:, :named], high[:, :named] = table[:, 1 : named + 1], table[:, named + 1 :]
+        numbers = table[:, 0]
+        firsts = np.flatnonzero(np.concatenate([[1], numbers[1:] - numbers[:-1]]))
+        return Spans(firsts, packed(low), packed(high), narrows)
 
     def _table(
         self, parts: Sequence[tuple[str, KeyKind]], columns: Sequence[Column], *, has_more: bool
@@ -82,10 +87,12 @@ class Filters:
         ):
             return None
         values = [table[:, 1] for table, _ in alone]
-        return np.column_stack([alone[0][0][:, 0], *values, *values]), alone[0][1]
+        first_table, narrows = alone[0]
+        # A range of one value has that value as both its ends.
+        return np.column_stack([first_table[:, 0], *values, *values]), narrows
 
     def _names(self, field: str) -> bool:
-        """A condition on a document holds the fields inside it too."""
+        """Whether a filter names the field or a document around it, as `address` is around `address.city`."""
         return any(f"{field}.".startswith(f"{named}.") for named in self.fields)
 
     def _routed(self, key: ShardKey, columns: Mapping[str, Column]) -> Table:
@@ -103,4 +110,4 @@ class Filters:
                 rows.append([number, *ranks])
             if not ranges.ranges:  # Nothing can match, and mongos asks the first shard.
                 rows.append([number, *[LOWEST] * 2 * len(columns)])
-        return np.array(rows, np.int64), np.array([each.narrows for each in found])
+        return np.array(rows, np.int64), np.array([ranges.narrows for ranges in found])

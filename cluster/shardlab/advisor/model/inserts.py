@@ -14,7 +14,8 @@ from shardlab.advisor.model.survey import HIGHEST, LOWEST, Shares
 from shardlab.keys.profile import trend
 from shardlab.keys.times import is_period
 
-# Shorter runs of documents, such as an order's lines, pass before a shard can fall behind.
+# How many documents in a row make one moment. A shorter run to one shard, such as an order's lines, is over
+# before that shard can fall behind.
 MOMENT = 32
 
 
@@ -43,19 +44,24 @@ class Future:
         """One document in `stride` was sampled."""
         self.order, self._stride = order, stride
         self._fresh = np.arange(min(order.history, len(order) - 1), len(order))
-        self.clock = next((place for place, each in enumerate(order.columns) if each.direction), None)
+        # The place in the key of the first field that rises or falls, if any does.
+        self.clock = next((place for place, column in enumerate(order.columns) if column.direction), None)
 
     def under(self, layout: Layout) -> Inserts:
-        shards, even = layout.shard_of(self._points).astype(np.int16), 1 / layout.shards
+        shards = layout.shard_of(self._points).astype(np.int16)
         counts = np.bincount(shards, minlength=layout.shards).astype(float)
-        if self.clock == 0 and not self.order.key.starts_hashed:  # That leaves nothing to chance.
+        if self.clock == 0 and not self.order.key.starts_hashed:
+            # A key that starts with a clock sends new documents to its end. No luck needs to be taken out.
             return Inserts(counts / counts.sum(), 0, shards)
-        # Where sources take turns, the fresh writes may be only a part of one round.
-        shares = layout.even if self.takes_turns else shares_of(counts, self._draws, layout.even)
-        peak = max(
-            at_least(*self._at_one_place, layout.shards),
-            even if self.takes_turns else _in_bursts(shards, layout.shards, self._stride),
-        )
+        if self.takes_turns:
+            # The fresh writes may be only a part of one round, so their counts and bursts would mislead.
+            shares, burst_share = layout.even, 1 / layout.shards
+        else:
+            shares = shares_of(counts, self._draws, layout.even)
+            burst_share = _in_bursts(shards, layout.shards, self._stride)
+        undivided_share, draws = self._at_one_place
+        peak = max(at_least(undivided_share, draws, layout.shards), burst_share)
+        # So much must roam that the busiest shard's part of the rest, with all that roams, makes `peak`.
         roaming = (peak - shares.max()) / (1 - shares.max()) if peak > shares.max() else 0.0
         return Inserts(shares * (1 - roaming), float(roaming), shards)
 
@@ -99,29 +105,37 @@ class Future:
         order = self.order
         is_old = order.history_bytes > 0
         known = order.points[is_old]
-        # New values in a row fall into one gap between old ones.
+        # The sum numbers both the old values and the gaps between them. New values in a row share one gap.
         places = np.bincount(known.searchsorted(self._points) + known.searchsorted(self._points, "right"))
         return places.max() / len(self._points), len(self._points) * order.history / len(order)
 
     @cached_property
     def newcomer(self) -> NDArray[np.bool_] | None:
-        """The fresh writes of the one first value that has just become large, if later fields spread them.
+        """Marks the fresh writes of a value of the key's first field that has only just become large.
 
-        History gives it no chunks yet. The balancer will, once it has grown.
+        A new big tenant under {tenant, user} is an example. The history gives it no chunks yet, but the
+        balancer will split it by user. This is None if there is no such value, or if it cannot be split.
         """
         order = self.order
         if len(order.parts) < 2 or self.clock == 0:
             return None
         fresh = order.parts[0][self._fresh]
-        own: NDArray[np.bool_] = fresh == (value := np.bincount(fresh).argmax())
-        before = (order.parts[0][: order.history] == value).mean()
-        places = order.value_of[self._fresh][own]
-        if own.all() or own.sum() < MOMENT or at_least(own.mean(), len(own), len(own)) < 2 * before:
+        commonest = np.bincount(fresh).argmax()
+        is_commonest: NDArray[np.bool_] = fresh == commonest
+        if is_commonest.all() or is_commonest.sum() < MOMENT:
             return None
-        # Where one value after another has had its turn, the latest is one more burst.
-        is_burst = np.count_nonzero(np.diff(fresh[~own])) < (~own).sum() / 2
-        rises = trend(places.data)
-        return None if is_burst or rises or len(np.unique(places)) < len(places) / 2 else own
+        share_before = (order.parts[0][: order.history] == commonest).mean()
+        if at_least(is_commonest.mean(), len(fresh), len(fresh)) < 2 * share_before:
+            return None
+        # If the other values come in runs too, one after another, then this one is only the latest burst.
+        others = fresh[~is_commonest]
+        if np.count_nonzero(np.diff(others)) < len(others) / 2:
+            return None
+        # The key's later fields cannot spread its writes if they rise, or if they mostly repeat.
+        key_values = order.value_of[self._fresh][is_commonest]
+        if trend(key_values.data) or len(np.unique(key_values)) < len(key_values) / 2:
+            return None
+        return is_commonest
 
     @cached_property
     def takes_turns(self) -> bool:
@@ -133,11 +147,13 @@ class Future:
         for length, (column, (_, kind)) in enumerate(zip(order.columns, order.key.parts, strict=True), 1):
             if kind == "hashed" or column.direction or is_period(column.values[-1]):
                 return False
-            steps = np.diff(sources := combined(order.parts[:length]))
+            sources = combined(order.parts[:length])
+            steps = np.diff(sources)
             changes = np.count_nonzero(steps)
-            if abs(np.sign(steps).sum()) < changes / 2:
+            if abs(np.sign(steps).sum()) < changes / 2:  # The steps do not mostly go one way.
                 return False
-            if changes > len(order) / MOMENT:
+            if changes > len(order) / MOMENT:  # Each turn is shorter than a moment.
+                # In rounds the sources come back, so there are clearly fewer sources than turns.
                 return bool(len(np.unique(sources)) < changes * 3 / 4)
         return False
 
@@ -153,7 +169,10 @@ def _in_bursts(writes: NDArray[np.int16], shards: int, stride: float) -> float:
             continue
         cells = np.arange(moments * moment) // moment * shards + writes[: moments * moment]
         counts = np.bincount(cells, minlength=moments * shards).reshape(moments, shards)
-        later = counts[2:][np.arange(moments - 2), counts[:-2].argmax(axis=1)] / moment
+        busiest = counts[:-2].argmax(axis=1)
+        # One moment is skipped, since a short run may lie across the border between two.
+        later = counts[2:][np.arange(moments - 2), busiest] / moment
         if at_least(later.mean(), later.size * moment, shards) > 1 / shards:
-            found = max(found, float(later.mean() - 3 * later.std(ddof=1) / math.sqrt(len(later))))
+            margin = 3 * later.std(ddof=1) / math.sqrt(len(later))  # Three standard errors.
+            found = max(found, float(later.mean() - margin))
     return found

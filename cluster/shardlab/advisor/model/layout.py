@@ -17,6 +17,7 @@ Points = NDArray[np.bytes_]  # Places in a key's order: a rank for each field, p
 
 
 def packed(ranks: Integers) -> Points:
+    """Each row of ranks as one string of bytes. With four big-endian bytes a rank, they sort as rows do."""
     found: Points = np.ascontiguousarray(ranks - LOWEST, ">u4").view(f"S{4 * ranks.shape[1]}").ravel()
     return found
 
@@ -34,7 +35,8 @@ class Layout:
     @property
     def even(self) -> Shares:
         """An equal share for each shard that has a range."""
-        return np.array(np.sign(self._before[-1]) / np.count_nonzero(self._before[-1]))
+        range_counts = self._before[-1]
+        return np.array(np.sign(range_counts) / np.count_nonzero(range_counts))
 
     def shard_of(self, points: Points) -> Integers:
         return self.owners[self._range_of(points)]
@@ -76,7 +78,7 @@ class KeyOrder:
         self.ranks = np.stack([part[self.places[self.starts]] for part in self.parts], axis=1)  # By value.
         self.points = packed(self.ranks)
         self._layouts: dict[int, Layout] = {}
-        # Before each value, and at the end.
+        # How many documents and bytes come before each value. One more entry, at the end, has the totals.
         self._documents = np.append(self.starts, len(codes))
         self._bytes = np.concatenate([[0], np.cumsum(sizes[self.places])])[self._documents]
 
@@ -91,7 +93,7 @@ class KeyOrder:
         return cuts
 
     def earlier_layout(self, shards: int) -> Layout:
-        """On this one the fresh writes are tried, since a layout that knew them would suit them."""
+        """The layout that the history alone gives. One that knew the fresh writes would flatter the key."""
         return Layout.in_turn(self.ranks[self.cuts(shards)], shards)
 
     def layout(self, shards: int) -> Layout:
@@ -103,7 +105,8 @@ class KeyOrder:
             before = self._bytes[np.append(firsts, len(self.ranks))]
             cuts = np.array(even_cuts(before.data, shards), np.int64)
             held = np.diff(before[[0, *cuts, -1]]).astype(float)
-            if len(held) == shards and not np.ptp(shares_of(held, len(self), np.full(shards, 1 / shards))):
+            even = np.full(shards, 1 / shards)
+            if len(held) == shards and np.ptp(shares_of(held, len(self), even)) == 0:  # Even, but for luck.
                 break
         starts = self.ranks[firsts[cuts]]
         starts[:, length:] = LOWEST
@@ -136,13 +139,13 @@ class KeyOrder:
         ]
 
     def ranks_of(self, bounds: Sequence[Document]) -> Integers:
-        """The other way. A bound may leave out the key's last fields."""
+        """The reverse of `bounds`: a row of ranks for each bound. It may leave out the key's last fields."""
         rows = [
             [
-                each.rank_of(bound[each.name], hashed=each.name == self.key.hashed_field)
-                if each.name in bound
+                column.rank_of(bound[column.name], hashed=column.name == self.key.hashed_field)
+                if column.name in bound
                 else LOWEST
-                for each in self.columns
+                for column in self.columns
             ]
             for bound in bounds
         ]
@@ -158,6 +161,6 @@ def combined(parts: Sequence[Integers]) -> Integers:
     for part in parts[1:]:
         width = int(part.max()) + 1
         if (int(codes.max()) + 1) * width >= 2**63:
-            codes = np.unique(codes, return_inverse=True)[1]
+            codes = np.unique(codes, return_inverse=True)[1]  # Numbers without gaps, which will not overflow.
         codes = codes * width + part
     return codes

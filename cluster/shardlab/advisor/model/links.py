@@ -22,13 +22,15 @@ from shardlab.workload.routing import routed_filter
 from shardlab.workload.values import known_values
 
 Field = tuple[str, str]  # A collection, and a field of it.
-_Seen = dict[Field, list[list[Any]]]  # For each example of a transaction, the values that it gives.
-_MOST_STEPS = 4000  # Of all the transactions' examples, shared by their counts. Routing a step is slow.
+_Seen = dict[Field, list[list[Any]]]  # For each field, the values that it has in each example transaction.
+# Routing a step is slow, so the kinds of transaction share about this many steps, by their counts.
+_MOST_STEPS = 4000
 
 
 class Statement(NamedTuple):
     operation: Operation
-    values: Document  # Of the document that it is about: those that it gives, and those that others imply.
+    # The fields of the document that it is about: those that it gives, and those that other steps imply.
+    values: Document
 
 
 @dataclass(frozen=True)
@@ -60,15 +62,16 @@ class Linking:
             parts = on_collections(shape.examples[0], schemas)
             for part in parts:
                 self._named.get(part.collection, set()).update(named_fields(routed_filter(part)))
-            for join in (each for each in parts[1:] if each.via == "lookup"):
+            for join in (part for part in parts[1:] if part.via == "lookup"):
                 for inner, outer in join.options["on"].items():
                     pairs[(parts[0].collection, outer), (join.collection, inner)] += round(shape.count)
-        steps = sum(each.count * len(each.examples[0]) for each in transactions)
+        steps = sum(kind.count * len(kind.examples[0]) for kind in transactions)
         self.examples: list[list[list[Statement]]] = []  # For each kind of transaction.
-        for each in transactions:
-            examples, seen = self._completed(each.examples[: 3 + _MOST_STEPS * each.count // steps])
+        for kind in transactions:
+            most_examples = 3 + _MOST_STEPS * kind.count // steps  # Even the rarest kind gets three.
+            examples, seen = self._completed(kind.examples[:most_examples])
             self.examples.append(examples)
-            pairs.update(dict.fromkeys(_equal_pairs(seen), each.count))
+            pairs.update(dict.fromkeys(_equal_pairs(seen), kind.count))
         self.links = _merged(
             (pair, count)
             for pair, count in pairs.items()
@@ -79,11 +82,14 @@ class Linking:
         return list(dict.fromkeys(field for link in self.links if (field := link.field(collection))))
 
     def collection_of(self, operation: Operation) -> str:
-        return next((each.collection for each in on_collections(operation, self._schemas)), "")
+        return next((part.collection for part in on_collections(operation, self._schemas)), "")
 
     def _completed(self, examples: Sequence[Sequence[Operation]]) -> tuple[list[list[Statement]], _Seen]:
-        """A log leaves out inserted documents. Each gets the tenant, say, that the other steps name."""
-        found = [[Statement(each, known_values(each)) for each in example] for example in examples]
+        """The examples of one kind of transaction, with the values that a log leaves out filled in.
+
+        A log has no inserted documents. So an insert gets the tenant, say, that the other steps name.
+        """
+        found = [[Statement(step, known_values(step)) for step in example] for example in examples]
         seen: _Seen = defaultdict(lambda: [[] for _ in found])
         by_collection: dict[str, list[tuple[int, Statement]]] = defaultdict(list)
 
@@ -101,7 +107,8 @@ class Linking:
             ties, turns = self._ties(name, seen), Counter[int]()
             for number, (operation, values) in steps:
                 is_bare = operation.kind == "insert" and operation.document is None
-                # Two inserts beside two accounts are one for each.
+                # Inserts take the values in turn: if a transfer names two accounts and inserts two entries,
+                # each account gets one entry.
                 for field, source in ties:
                     if field not in values and (given := seen[source][number]):
                         values[field] = given[turns[number] % len(given)]
@@ -109,6 +116,7 @@ class Linking:
                             self.assumed.setdefault((name, field), source)
                 if is_bare:
                     turns[number] += 1
+                    # Other fields that an index or a query names get the values of one random document.
                     drawn = self._random.random()
                     for field in sorted(self._named[name] & self._columns_of(name).keys() - {"_id"}):
                         column = self._columns_of(name)[field]
@@ -119,13 +127,13 @@ class Linking:
     def _ties(self, name: str, seen: _Seen) -> list[tuple[str, Field]]:
         """Fields of the collection, each with a field of the transaction whose values it seems to hold.
 
-        The likeliest comes first. An example that skips its step takes the next.
+        The likeliest pair comes first. If an example lacks that pair's source, the next pair is used.
         """
         found = []
         columns = {field: values for field, values in self._columns_of(name).items() if field != "_id"}
         distinct = {field: set(filter(_is_plain, values)) for field, values in columns.items()}
-        for source, given in sorted(seen.items(), key=lambda each: each[0]):
-            values = {value for each in given for value in each if _is_plain(value)}
+        for source in sorted(seen):
+            values = {value for of_example in seen[source] for value in of_example if _is_plain(value)}
             # Only between fields that hold the same values does the spelling decide, as for W_ID and H_W_ID.
             scores = {
                 field: (field == source[1], likeness, SequenceMatcher(None, field, source[1]).ratio())
@@ -139,7 +147,7 @@ class Linking:
 
 def _lasting_columns(overview: Sequence[Document]) -> dict[str, list[Any]]:
     """A field that the newest documents lack, such as one that only an import wrote, ties no insert."""
-    by_age = sorted(overview, key=lambda each: sort_key(moment(each.get("_id"))))
+    by_age = sorted(overview, key=lambda document: sort_key(moment(document.get("_id"))))
     written_now = columns_of(by_age[-ENOUGH:])
     return {field: values for field, values in columns_of(overview).items() if field in written_now}
 
@@ -149,10 +157,14 @@ def _is_plain(value: object) -> bool:
 
 
 def _likeness(given: set[Any], held: set[Any]) -> float:
-    """From 0 to 1. Small numbers are everywhere, so for them the two ranges must be much the same."""
+    """How sure it is, from 0 to 1, that two sets of values are of the same thing.
+
+    One shared text or id is proof enough. But unrelated fields share small numbers, so for numbers the two
+    ranges must be much the same.
+    """
     if len(given) < 2 or not given & held:
         return 0
-    if not all(isinstance(each, int | float) for each in given | held):
+    if not all(isinstance(value, int | float) for value in given | held):
         return 1
     lows, highs = (min(given), min(held)), (max(given), max(held))
     overlap = (min(highs) - max(lows)) / (max(highs) - min(lows))
@@ -160,23 +172,32 @@ def _likeness(given: set[Any], held: set[Any]) -> float:
 
 
 def _equal_pairs(seen: _Seen) -> Iterator[tuple[Field, Field]]:
-    for one, other in combinations(sorted(seen), 2):
-        both = [(a, b) for a, b in zip(seen[one], seen[other], strict=True) if a and b]
-        equal = [a[0] for a, b in both if a[0] in b or b[0] in a]
-        varies = one[1] == other[1] or any(each != equal[0] for each in equal)
-        if one[0] != other[0] and 2 * len(equal) > len(both) and varies:
-            yield one, other
+    """Fields of two collections that share a value in most of the examples that have both."""
+    for left, right in combinations(sorted(seen), 2):
+        (left_collection, left_name), (right_collection, right_name) = left, right
+        both = [
+            (lefts, rights) for lefts, rights in zip(seen[left], seen[right], strict=True) if lefts and rights
+        ]
+        equal = [lefts[0] for lefts, rights in both if lefts[0] in rights or rights[0] in lefts]
+        # Two fields that are always 1, say, are equal by accident, unless they have the same name too.
+        is_telling = left_name == right_name or any(value != equal[0] for value in equal)
+        if left_collection != right_collection and 2 * len(equal) > len(both) and is_telling:
+            yield left, right
 
 
 def _merged(pairs: Iterable[tuple[tuple[Field, Field], int]]) -> list[Link]:
-    """The most used first. A pair that would give a collection two fields starts a link of its own."""
-    links: list[tuple[dict[str, str], int]] = []
-    for pair, count in sorted(pairs, key=lambda each: (-each[1], each[0])):
+    """Joins pairs that share a field into links, the most used first.
+
+    A link has one field in each collection. A pair that would add a second starts a link of its own.
+    """
+    links: list[tuple[dict[str, str], int]] = []  # Each has its fields by collection, and its uses.
+    for pair, count in sorted(pairs, key=lambda counted: (-counted[1], counted[0])):
         merged, uses = dict(pair), count
-        for link in list(links):
-            shared = [link[0][name] == merged[name] for name in link[0].keys() & merged]
-            if shared and all(shared):
-                links.remove(link)
-                merged, uses = link[0] | merged, link[1] + uses
-        links += [(merged, uses)] * (len(merged) > 1)
+        for fields, earlier_uses in list(links):
+            shared = fields.keys() & merged
+            if shared and all(fields[name] == merged[name] for name in shared):
+                links.remove((fields, earlier_uses))
+                merged, uses = fields | merged, earlier_uses + uses
+        if len(merged) > 1:  # A collection that is joined with itself makes no link.
+            links.append((merged, uses))
     return [Link(tuple(sorted(fields.items()))) for fields, _ in sorted(links, key=lambda link: -link[1])]

@@ -30,7 +30,9 @@ Shares: TypeAlias = NDArray[np.float64]
 Sorter: TypeAlias = Callable[[Sequence[Any]], Iterable[tuple[int, int]]]
 
 LOWEST, HIGHEST = -1, 2**31 - 2  # Ranks beyond all others. 32 bits keep a large sample small in memory.
-_OWN_KEYS = {str, int, ObjectId, datetime, type(None)}  # As keys of a dict, they equal no other type's.
+# Values of these types can be a dict's keys as they are, since they equal no value of another type here.
+_OWN_KEYS = {str, int, ObjectId, datetime, type(None)}
+# These are paired with their type first, because Python holds True, 1 and 1.0 to be equal.
 _HASHABLE = (float, bool, bson.Int64, bson.Binary, bytes)
 ENOUGH = 20  # Documents or pairs of them. With fewer, a count is uncertain by over a fifth.
 
@@ -39,9 +41,10 @@ class SampledValues(Sequence[Any]):
     """A field's distinct values, in order. They stay in the sample's file, since there may be a million."""
 
     def __init__(self, sample: Sample, name: str, places: Integers) -> None:
-        """`places` has, for each value, that of a document which holds it."""
+        """`places` has, for each value, the place in the sample of a document that holds it."""
         self._sample, self._name, self._places = sample, name, places
-        self._read = lru_cache(BATCH_DOCUMENTS)(self._value_in)  # Every search starts at the same few.
+        # Every binary search starts with the same few values.
+        self._read = lru_cache(BATCH_DOCUMENTS)(self._value_in)
 
     def __len__(self) -> int:
         return len(self._places)
@@ -57,15 +60,19 @@ class SampledValues(Sequence[Any]):
 
 @dataclass
 class Column:
-    """A rank is odd, which leaves the even numbers for a query's constants that no document has."""
+    """One field of the sample, as ranks.
+
+    The values have odd ranks, which leaves the even numbers for a query's constants that no document has.
+    If the values are "b" and "d", their ranks are 1 and 3, and a query's "c" gets 2.
+    """
 
     name: str
     values: Sequence[Any]  # Distinct, in order.
     hashes: Integers  # Distinct, in order.
     ranks: Integers  # One for each document, in arrival order.
     hash_ranks: Integers
-    first_array: int | None
-    rises: bool = False  # It is taken to, where the order of the sample cannot be trusted to show that.
+    first_array: int | None  # The place of the first document in which the field is an array.
+    rises: bool = False  # Whether it is assumed to rise, even if the sample's order does not show that.
     _constants: dict[object, int] = field(default_factory=dict)
 
     @cached_property
@@ -95,10 +102,10 @@ class Column:
         if not self.direction or 2 * len(self.values) > len(self.ranks):
             return False
         last = self.values[-2:]
+        if not all(map(is_period, last)):
+            return False
         times = [time for value in last if (time := moment(value))]
-        return all(map(is_period, last)) and (
-            len(times) < 2 or abs(times[1] - times[0]) >= timedelta(minutes=1)
-        )
+        return len(times) < 2 or abs(times[1] - times[0]) >= timedelta(minutes=1)
 
     def of(self, kind: object) -> Integers:
         return self.hash_ranks if kind == "hashed" else self.ranks
@@ -109,11 +116,12 @@ class Column:
             return LOWEST if isinstance(constant, MinKey) else HIGHEST
         if hashed:
             place = int(self.hashes.searchsorted(int(constant)))
-            return 2 * place + bool(place < len(self.hashes) and self.hashes[place] == int(constant))
+            found = bool(place < len(self.hashes) and self.hashes[place] == int(constant))
+            return 2 * place + 1 if found else 2 * place
         if (wanted := sort_key(constant)) not in self._constants:
             place = bisect_left(self.values, wanted, key=sort_key)
             found = place < len(self.values) and sort_key(self.values[place]) == wanted
-            self._constants[wanted] = 2 * place + found
+            self._constants[wanted] = 2 * place + 1 if found else 2 * place
         return self._constants[wanted]
 
     def value_at(self, rank: int, *, hashed: bool) -> Any:
@@ -127,6 +135,7 @@ def survey(sample: Sample, fields: Sequence[str], sorter: Sorter) -> dict[str, C
         columns[reader.name] = reader.column(sorter, sample)
 
     # A field's values are in memory until they are sorted, so a large sample is read for a few at a time.
+    # That is ten fields of a sample of the default size.
     at_once = max(1, 10 * DEFAULT_SAMPLE // len(sample))
     for first in range(0, len(fields), at_once):
         readers = [_FieldReader(name) for name in fields[first : first + at_once]]
@@ -134,7 +143,8 @@ def survey(sample: Sample, fields: Sequence[str], sorter: Sorter) -> dict[str, C
             documents = bson.decode_all(b"".join(document.raw for document in batch), CODEC)
             for reader in readers:
                 reader.add(documents)
-        for start in range(0, len(readers), 2):  # The server sorts one field while the last is read.
+        # With two at a time, the server sorts one field while the other's answer is being read.
+        for start in range(0, len(readers), 2):
             side_by_side(sort, readers[start : start + 2])
     return {name: columns[name] for name in fields}
 
@@ -194,7 +204,8 @@ class _FieldReader:
         for value in values_of(documents, name):
             known_as = value
             if (kind := type(value)) is list:
-                self._first_array = len(of_documents) if self._first_array is None else self._first_array
+                if self._first_array is None:
+                    self._first_array = len(of_documents)
                 known_as = value = None
             elif kind not in _OWN_KEYS:
                 known_as = (kind, value) if kind in _HASHABLE else sort_key(value)
@@ -206,9 +217,10 @@ class _FieldReader:
         self._numbers.clear()
         numbers, hashes = np.fromiter(sorter(self._values), np.dtype((np.int64, 2))).T
         is_new = np.ones(len(numbers), bool)
-        for place in np.flatnonzero(hashes[1:] == hashes[:-1]):  # Such as 1 and 1.0, which are one value.
-            one, other = (sort_key(self._values[number]) for number in numbers[place : place + 2])
-            is_new[place + 1] = one != other
+        # Neighbours with the same hash may be one value to MongoDB, as 1 and 1.0 are.
+        for place in np.flatnonzero(hashes[1:] == hashes[:-1]):
+            earlier, later = (sort_key(self._values[number]) for number in numbers[place : place + 2])
+            is_new[place + 1] = earlier != later
         rank_of_number = np.empty_like(numbers)
         rank_of_number[numbers] = np.cumsum(is_new) - 1
         ranks = rank_of_number[np.array(self._of_documents)]

@@ -31,7 +31,7 @@ class Participants(NamedTuple):
 
     reached: Flags
     written: Flags
-    first: Flags  # One of these coordinates the commit.
+    first: Flags  # The shards that the first statement reaches. One of them coordinates the commit.
 
 
 class _Step(NamedTuple):
@@ -52,14 +52,14 @@ class Commits:
         self.steps: dict[str, list[_Step]] = defaultdict(list)  # By collection.
         self.collections: list[tuple[str, ...]] = []  # Those that each kind uses.
         self._filters: dict[str, tuple[Filters, Filters]] = {}
-        for kind, own in enumerate(examples):
+        for kind, examples_of_kind in enumerate(examples):
             names = {}
-            for number, example in enumerate(own):
+            for number, example in enumerate(examples_of_kind):
                 statements = (part for statement in example for part in _parts(statement, schemas))
                 for place, statement in enumerate(statements):
                     names[statement.operation.collection] = True
                     self.steps[statement.operation.collection].append(
-                        _Step(kind, number, not place, statement)
+                        _Step(kind, number, place == 0, statement)
                     )
             self.collections.append(tuple(names))
 
@@ -76,16 +76,20 @@ class Commits:
         asked, located = (filters.spans(order) for filters in self._filters_of(name, model))
         reached = asked.reached(layout)
         # A write without the key asks every shard, but writes only where its document lies.
-        found = self._by_kind(
-            name, reached, np.where(asked.narrows[:, None], reached, located.reached(layout))
-        )
+        written = np.where(asked.narrows[:, None], reached, located.reached(layout))
+        found = self._by_kind(name, reached, written)
         if zones:
             return found
         # MongoDB places each collection's chunks on their own, so two collections share a shard only by luck.
+        # To model that, each example's shards are rotated by a random number of places.
         random = np.random.default_rng(crc32(name.encode()))
-        for kind, own in found.items():
-            turned = (np.arange(shards) + random.integers(0, shards, (len(own.reached), 1))) % shards
-            found[kind] = Participants(*(np.take_along_axis(flags, turned, axis=1) for flags in own))
+        for kind, participants in found.items():
+            rotated = (
+                np.arange(shards) + random.integers(0, shards, (len(participants.reached), 1))
+            ) % shards
+            found[kind] = Participants(
+                *(np.take_along_axis(flags, rotated, axis=1) for flags in participants)
+            )
         return found
 
     def work(self, kind: int, participants: Participants) -> Work:
@@ -98,12 +102,14 @@ class Commits:
         work = Work.of_rows(
             count * cost.mean(axis=0)[None], count * reached.mean(axis=0)[None], used / used.sum()
         )
-        return replace(work, variances=np.array([count**2 * cost.var(axis=0).mean().round(6) / len(cost)]))
+        # Rounding makes the variance exactly 0 where all the examples cost the same.
+        variance = count**2 * cost.var(axis=0).mean().round(6) / len(cost)
+        return replace(work, variances=np.array([variance]))
 
     def _by_kind(self, name: str, reached: Flags, written: Flags) -> dict[int, Participants]:
-        """From a row for each of the collection's steps."""
+        """Gathers `reached` and `written`, which have a row for each step, into a row for each example."""
         steps = self.steps[name]
-        kinds, examples, is_first = np.array([step[:3] for step in steps]).T
+        kinds, examples, is_first = np.array([(step.kind, step.example, step.is_first) for step in steps]).T
         writes = np.array([step.statement.operation.kind in costs.WRITES for step in steps])
         by_step = np.stack([reached, written & writes[:, None], reached & (is_first[:, None] > 0)], axis=1)
         found = {}
@@ -119,6 +125,7 @@ class Commits:
             asked, located, sample = [], [], model.sample
             for number, step in enumerate(self.steps[name]):
                 operation, values = step.statement
+                # A document that is the same in every run supplies the fields that the step does not give.
                 drawn = sample.document(crc32(number.to_bytes(4)) % len(sample))
                 document = operation.document or overlaid(drawn, values)
                 located.append(_finding(operation, document, model.columns))

@@ -79,7 +79,7 @@ class Work:
     variances: Shares  # Of one shard's figure, where only some examples gave it.
     reading: Shares  # The part of the row that is spent on reading documents, from 0 to 1.
     # mongos cuts an ordered batch wherever the shard changes, and this is what the further pieces cost.
-    # One word in the application removes it, so it counts in a speed-up but does not choose a key.
+    # `ordered: false` in the application removes it, so it counts in a speed-up but does not choose a key.
     ordering: Shares
     inserts: Inserts | None = None
 
@@ -102,16 +102,16 @@ class Work:
 
     def load(self, chosen: Rows = ALL_ROWS) -> Load:
         rows, variances = self.rows[chosen], self.variances[chosen]
-        is_drawn = variances > 0
+        is_drawn = variances > 0  # These rows come from a sample of examples, and so have luck in them.
         drawn = rows[is_drawn]
         # A row's variance over its mean is the work that one of its examples stands for.
         means = drawn.mean(axis=1) + self.roaming[chosen][is_drawn] / rows.shape[1]
         skew = (variances[is_drawn] ** 2 / means).sum()
         return Load(
-            rows.sum(axis=0),
-            rows[~is_drawn].sum(axis=0) + drawn.sum() * self.storage,
-            float(variances.sum()),
-            float(skew),
-            float(self.roaming[chosen].sum()),
-            float(self.ordering[chosen].sum()),
+            seen=rows.sum(axis=0),
+            expected=rows[~is_drawn].sum(axis=0) + drawn.sum() * self.storage,
+            variance=float(variances.sum()),
+            skew=float(skew),
+            roaming=float(self.roaming[chosen].sum()),
+            ordering=float(self.ordering[chosen].sum()),
         )
