@@ -53,7 +53,7 @@ from shardlab.progress import Progress
 from shardlab.sharding.duplicate_ids import READ_WHOLE, SAMPLE, SAMPLE_SECONDS, SCAN_SECONDS, detectable_share
 from shardlab.workload.operation import Workload
 
-_OF_EVERY_SHARD: tuple[FaultKind, ...] = ("misplaced-documents", "orphans", "unused-disk")
+_OF_EVERY_SHARD: tuple[FaultKind, ...] = ("misplaced-documents", "orphans")
 _SEVERITIES = ("problem", "warning", "note")
 # The advisor reads thousands of documents of each collection that it is asked about.
 _MOST_ADVISED, _ADVICE_SECONDS = 10, 60
@@ -125,7 +125,7 @@ class Examination:
         databases = [name for name in catalog.primaries if self.database in (None, name)]
         reach, census = reach_shards(client, attempts, self.lab), None
         if missing := reach.why_not(set(catalog.shards)):
-            attempts.skip([*_OF_EVERY_SHARD, "metadata", *OF_LOAD], missing)
+            attempts.skip([*_OF_EVERY_SHARD, "metadata", "unused-disk", *OF_LOAD], missing)
         else:
             census = attempts.make(partial(read_census, client, self.database), _OF_EVERY_SHARD)
         moves = attempts.make(partial(read_moves, client, catalog), ["migrations-off", "orphans"])
@@ -148,11 +148,12 @@ class Examination:
             self._check_collection(collection)
         attempts.faults += balancing.cluster_switches(catalog, list(self._sharded.values()))
         attempts.check(draining_faults(client, catalog, self.lab), ["draining-stuck"])
-        attempts.faults += [*resharding_faults(catalog), *unused_disk_faults(catalog, census or {})]
+        attempts.faults += resharding_faults(catalog)
         for stored in stray_suspects(catalog, census or {}):
             faults = stray_faults(self.shards, stored, (census or {})[stored])
             attempts.check(faults, ["misplaced-documents"], users_name(stored))
         if not missing:
+            attempts.check(unused_disk_faults(client, catalog, self.database), ["unused-disk"])
             for database in databases:
                 faults = metadata_faults(client, catalog, database, census or {}, list(attempts.faults))
                 attempts.check(faults, ["metadata"], f"{database}.*", role="clusterManager")

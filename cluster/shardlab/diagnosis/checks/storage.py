@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from shardlab.common.connections import Client
 from shardlab.common.wording import size
 from shardlab.diagnosis.reading.catalog import ClusterCatalog
-from shardlab.diagnosis.reading.counters import Census
+from shardlab.diagnosis.reading.counters import read_file_sizes
 from shardlab.diagnosis.reading.records import is_servers_own, users_name
 from shardlab.diagnosis.remedies import repair_command
 from shardlab.diagnosis.results import Fault
@@ -16,11 +17,12 @@ _NOTICEABLE_BYTES = 16 * MB
 _MOST_COMMANDS = 5
 
 
-def unused_disk_faults(catalog: ClusterCatalog, census: Census) -> Iterator[Fault]:
+def unused_disk_faults(client: Client, catalog: ClusterCatalog, database: str | None) -> Iterator[Fault]:
+    sizes = read_file_sizes(client, database)
     for shard in catalog.receiving:
-        held = {name: on[shard] for name, on in census.items() if shard in on and not is_servers_own(name)}
-        files = sum(counters.file_bytes for counters in held.values())
-        free = Counter({users_name(name): counters.free_bytes for name, counters in held.items()})
+        held = {name: on[shard] for name, on in sizes.items() if shard in on and not is_servers_own(name)}
+        files = sum(file.bytes for file in held.values())
+        free = Counter({users_name(name): file.free_bytes for name, file in held.items()})
         if free.total() < max(_NOTICEABLE_BYTES, files / 2):
             continue
         worst = [name for name, amount in free.most_common(_MOST_COMMANDS) if amount >= free.total() / 10]

@@ -1,20 +1,21 @@
 """Each shard's own counters for one collection: its size, and the operations that it has served."""
 
 import re
+from collections.abc import Callable
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pymongo.errors import OperationFailure
 
 from shardlab.common.connections import Client, Document, Namespace
-from shardlab.diagnosis.reading.records import users_name
+from shardlab.sharding.catalog import BUCKETS
+
+T = TypeVar("T")
 
 _NOT_FOUND = 26
 _STORAGE: Document = {"storageStats": {}}
-_SIZES = [
-    f"storageStats.{name}"
-    for name in ("count", "size", "numOrphanDocs", "timeseries", "storageSize", "freeStorageSize")
-]
+_SIZES = [f"storageStats.{name}" for name in ("count", "size", "numOrphanDocs", "timeseries")]
+_FILE_SIZES = ["storageStats.storageSize", "storageStats.freeStorageSize"]
 _NEEDED: Document = {"$project": dict.fromkeys(["ns", "shard", *_SIZES], 1)}
 
 
@@ -31,8 +32,6 @@ class Counters(NamedTuple):
     documents: int  # Orphans too.
     bytes: int
     orphans: int
-    file_bytes: int = 0
-    free_bytes: int = 0  # Inside the file.
 
     @property
     def owned_documents(self) -> int:
@@ -41,6 +40,11 @@ class Counters(NamedTuple):
     @property
     def owned_bytes(self) -> int:
         return self.bytes * self.owned_documents // max(1, self.documents)
+
+
+class FileSize(NamedTuple):
+    bytes: int
+    free_bytes: int  # Inside the file.
 
 
 # By the stored name, and then by shard.
@@ -81,19 +85,40 @@ def read_census(client: Client, within: Namespace | str | None) -> Census:
 
     This is the stage behind $shardedDataDistribution, which leaves out what mongos does not know of.
     """
+    return _on_every_shard(client, within, _SIZES, _counters)
+
+
+def read_file_sizes(client: Client, database: str | None) -> dict[Namespace, dict[str, FileSize]]:
+    """Apart from the census, since the server leaves these out if it is asked for the counts too."""
+
+    def size(row: Document) -> FileSize:
+        return FileSize(
+            int(row["storageStats"]["storageSize"]), int(row["storageStats"].get("freeStorageSize", 0))
+        )
+
+    return _on_every_shard(client, database, _FILE_SIZES, size)
+
+
+def _on_every_shard(
+    client: Client, within: Namespace | str | None, fields: list[str], convert: Callable[[Document], T]
+) -> dict[Namespace, dict[str, T]]:
     names: object = str(within)
     if not isinstance(within, Namespace):
         names = {"$regex": rf"^{re.escape(within)}\." if within else r"^(?!(admin|config|local)\.)"}
-    stage = {"$_internalAllCollectionStats": {"stats": _STORAGE}}
-    pipeline: list[Document] = [stage, {"$match": {"ns": names}}, _NEEDED]
-    census: Census = {}
-    for row in client.admin.aggregate(pipeline):
-        census.setdefault(Namespace(*row["ns"].split(".", 1)), {})[row["shard"]] = _counters(row)
-    # Before 9.0, a time series is also listed under the user's name wherever its view is.
-    for stored, counters in list(census.items()):
-        if (view := users_name(stored)) != stored and view in census:
-            census[view] = {shard: held for shard, held in census[view].items() if shard not in counters}
-    return {name: counters for name, counters in census.items() if counters}
+    pipeline: list[Document] = [
+        {"$_internalAllCollectionStats": {"stats": _STORAGE}},
+        {"$match": {"ns": names}},
+        {"$project": dict.fromkeys(["ns", "shard", *fields], 1)},
+    ]
+    rows = {
+        (Namespace(*row["ns"].split(".", 1)), row["shard"]): row for row in client.admin.aggregate(pipeline)
+    }
+    found: dict[Namespace, dict[str, T]] = {}
+    for (name, shard), row in rows.items():
+        # Before 9.0, a time series is listed twice: as its buckets, and as its view.
+        if (name._replace(collection=BUCKETS + name.collection), shard) not in rows:
+            found.setdefault(name, {})[shard] = convert(row)
+    return found
 
 
 def _counters(row: Document) -> Counters:
@@ -102,6 +127,4 @@ def _counters(row: Document) -> Counters:
         documents=int(stored.get("count", stored.get("timeseries", {}).get("bucketCount", 0))),
         bytes=int(stored["size"]),
         orphans=max(0, int(stored.get("numOrphanDocs", 0))),
-        file_bytes=int(stored.get("storageSize", 0)),
-        free_bytes=int(stored.get("freeStorageSize", 0)),
     )
