@@ -11,13 +11,17 @@ from pymongo import MongoClient
 from benchmarks.applications.application import Application
 from benchmarks.applications.catalogue import Catalogue
 from benchmarks.applications.chat import Chat
+from benchmarks.applications.feed import Feed
 from benchmarks.applications.gateway import Gateway
 from benchmarks.applications.helpdesk import Helpdesk
+from benchmarks.applications.hotels import Hotels
 from benchmarks.applications.invoicing import Invoicing
 from benchmarks.applications.jobs import Jobs
 from benchmarks.applications.ledger import Ledger
 from benchmarks.applications.parcels import Parcels
+from benchmarks.applications.school import School
 from benchmarks.applications.telemetry import Telemetry
+from benchmarks.applications.wiki import Wiki
 from shardlab.common.connections import Document
 
 # Takes a number of requests and a seed, and returns how many requests were refused.
@@ -66,5 +70,19 @@ class InProcess:
             yield self.application(client[database]).serve
 
 
-_KINDS = (Invoicing, Chat, Jobs, Telemetry, Catalogue, Ledger, Gateway, Helpdesk, Parcels)
+_KINDS = (
+    Invoicing,
+    Chat,
+    Jobs,
+    Telemetry,
+    Catalogue,
+    Ledger,
+    Gateway,
+    Helpdesk,
+    Parcels,
+    Feed,
+    Wiki,
+    School,
+    Hotels,
+)
 SUBJECTS = {subject.name: subject for subject in map(InProcess, _KINDS)}
