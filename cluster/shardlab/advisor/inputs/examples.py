@@ -93,7 +93,7 @@ def quoted(title: str) -> str:
 
 
 def mismatches(shape: Shape, sample: Sequence[Document]) -> Iterator[tuple[str, str]]:
-    """Finds where the query compares a field with a kind of value that it never holds, as a date with text.
+    """Finds values of a kind that their field never holds, such as a date that the query writes as text.
 
     Yields a sentence that says so, and one value that the field does hold.
     """

@@ -100,8 +100,9 @@ class CollectionModel:
             if demand in self.filters:
                 asked, by_example, reading[row] = self._routed(demand, order, layout)
                 rows[row], visits[row] = count * by_example.mean(axis=0), count * asked.mean(axis=0)
+                # Subtracting the first example makes the variance exactly 0 where all are alike.
                 variances[row] = count**2 * (by_example - by_example[0]).var(axis=0).mean() / len(by_example)
-            else:
+            else:  # Only inserts have no filters.
                 commands = count * inserts.shards_per_command(cost.needed)
                 new_entries = cost.needed * costs.INDEXED if self.schema.index_to_build(key) else 0
                 amount = commands * (cost.fixed + cost.commit) + count * (cost.writing + new_entries)

@@ -55,16 +55,17 @@ class Linking:
         self._columns_of = cache(
             lambda name: _lasting_columns(samples[name].overview()) if name in samples else {}
         )
+        # By collection, the fields that start an index or that a query names.
         self._named = {name: {index.fields[0] for index in schemas[name].all_indexes} for name in samples}
         self.assumed: dict[Field, Field] = {}  # An inserted document's field, and whose value it was given.
         pairs: Counter[tuple[Field, Field]] = Counter()
         for shape in shapes:
             parts = on_collections(shape.examples[0], schemas)
             for part in parts:
-                self._named.get(part.collection, set()).update(named_fields(routed_filter(part)))
-            for join in (part for part in parts[1:] if part.via == "lookup"):
-                for inner, outer in join.options["on"].items():
-                    pairs[(parts[0].collection, outer), (join.collection, inner)] += round(shape.count)
+                if part.collection in self._named:
+                    self._named[part.collection].update(named_fields(routed_filter(part)))
+            for pair in _joined_pairs(parts):
+                pairs[pair] += round(shape.count)
         steps = sum(kind.count * len(kind.examples[0]) for kind in transactions)
         self.examples: list[list[list[Statement]]] = []  # For each kind of transaction.
         for kind in transactions:
@@ -93,36 +94,34 @@ class Linking:
         seen: _Seen = defaultdict(lambda: [[] for _ in found])
         by_collection: dict[str, list[tuple[int, Statement]]] = defaultdict(list)
 
-        def learn(number: int, name: str, values: Document) -> None:
-            for field, value in values.items():
-                if value not in seen[name, field][number]:
-                    seen[name, field][number].append(value)
-
         for number, example in enumerate(found):
             for step in example:
                 if (name := self.collection_of(step.operation)) in self._samples:
                     by_collection[name].append((number, step))
-                    learn(number, name, step.values)
+                    _note_values(seen, number, name, step.values)
         for name, steps in by_collection.items():
-            ties, turns = self._ties(name, seen), Counter[int]()
-            for number, (operation, values) in steps:
-                is_bare = operation.kind == "insert" and operation.document is None
-                # Inserts take the values in turn: if a transfer names two accounts and inserts two entries,
-                # each account gets one entry.
-                for field, source in ties:
-                    if field not in values and (given := seen[source][number]):
-                        values[field] = given[turns[number] % len(given)]
-                        if is_bare and source[0] != name:
-                            self.assumed.setdefault((name, field), source)
-                if is_bare:
-                    turns[number] += 1
-                    # Other fields that an index or a query names get the values of one random document.
-                    drawn = self._random.random()
-                    for field in sorted(self._named[name] & self._columns_of(name).keys() - {"_id"}):
-                        column = self._columns_of(name)[field]
-                        values.setdefault(field, column[int(drawn * len(column))])
-                    learn(number, name, values)
+            self._fill_in(name, steps, seen)
         return found, seen
+
+    def _fill_in(self, name: str, steps: Sequence[tuple[int, Statement]], seen: _Seen) -> None:
+        """Adds the implied values to one collection's steps. Each step comes with its example's number."""
+        ties, turns = self._ties(name, seen), Counter[int]()
+        for number, (operation, values) in steps:
+            lacks_document = operation.kind == "insert" and operation.document is None
+            # Inserts take the values in turn: if a transfer names two accounts and inserts two entries,
+            # each account gets one entry.
+            for field, source in ties:
+                if field not in values and (given := seen[source][number]):
+                    values[field] = given[turns[number] % len(given)]
+                    if lacks_document and source[0] != name:
+                        self.assumed.setdefault((name, field), source)
+            if lacks_document:
+                turns[number] += 1
+                # Other fields that an index or a query names get the values of one random document.
+                drawn, columns = self._random.random(), self._columns_of(name)
+                for field in sorted(self._named[name] & (columns.keys() - {"_id"})):
+                    values.setdefault(field, columns[field][int(drawn * len(columns[field]))])
+                _note_values(seen, number, name, values)
 
     def _ties(self, name: str, seen: _Seen) -> list[tuple[str, Field]]:
         """Fields of the collection, each with a field of the transaction whose values it seems to hold.
@@ -143,6 +142,21 @@ class Linking:
             if field := max(scores, key=scores.__getitem__, default=""):
                 found.append((scores[field], source, field))
         return [(field, source) for _, source, field in sorted(found, reverse=True)]
+
+
+def _joined_pairs(parts: Sequence[Operation]) -> Iterator[tuple[Field, Field]]:
+    """The fields that an operation's $lookup stages match. `parts` has the operation, then its joins."""
+    for join in parts[1:]:
+        if join.via == "lookup":
+            for inner, outer in join.options["on"].items():
+                yield (parts[0].collection, outer), (join.collection, inner)
+
+
+def _note_values(seen: _Seen, example_number: int, collection: str, values: Document) -> None:
+    for field, value in values.items():
+        known = seen[collection, field][example_number]
+        if value not in known:
+            known.append(value)
 
 
 def _lasting_columns(overview: Sequence[Document]) -> dict[str, list[Any]]:
