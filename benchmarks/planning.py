@@ -1,4 +1,4 @@
-"""`plan` on a running lab: ten collections, 50,000 documents and 100 shapes."""
+"""`plan` on a running lab, beside the last release: the storefront example, and many collections."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -12,39 +12,46 @@ from bson import json_util
 
 from benchmarks.advisor.costs import beside_the_release
 from benchmarks.figures import Figures
+from benchmarks.machine import SHARDLAB, run
 from shardlab.progress import Progress
 
-_COLLECTIONS = [f"things{number}" for number in range(10)]
-_DOCUMENTS, _TENANTS, _ROUNDS = 5000, 400, 100
+_COLLECTIONS, _DOCUMENTS, _TENANTS, _ROUNDS = 300, 1000, 400, 10
 _START = datetime(2025, 1, 1, tzinfo=UTC)
 
 
 def plan(runs: int, progress: Progress) -> Figures:
-    figures = Figures(
-        "A plan for ten collections, 50,000 documents and 100 shapes, on a running native cluster"
-    )
+    figures = Figures("A plan for the storefront example, on a running native cluster")
     with TemporaryDirectory() as folder:
-
-        def words(times: int) -> list[object]:
-            inputs = write_inputs(Path(folder), times * _DOCUMENTS)
-            return ["plan", *inputs, "--size", "2TB", "--sample", times * _DOCUMENTS * len(_COLLECTIONS)]
-
-        beside_the_release(words, runs, figures, progress, at_most=1)
+        run(SHARDLAB, "example", "storefront", "--out", folder)
+        inputs = ["--dump", Path(folder, "storefront.archive.gz"), "--workload", Path(folder, "mongod.log")]
+        beside_the_release(["plan", *inputs, "--size", "2TB"], runs, figures, progress, at_most=2)
     return figures
 
 
-def write_inputs(folder: Path, count: int = _DOCUMENTS) -> list[str]:
+def many_collections(runs: int, progress: Progress) -> Figures:
+    """One run only, since it takes minutes."""
+    figures = Figures(
+        f"A plan for {_COLLECTIONS} collections of {_DOCUMENTS:,} documents, with ten shapes each"
+    )
+    with TemporaryDirectory() as folder:
+        inputs = write_inputs(Path(folder), _COLLECTIONS)
+        beside_the_release(["plan", *inputs, "--size", "2TB"], 1, figures, progress, at_most=0.25)
+    return figures
+
+
+def write_inputs(folder: Path, collections: int) -> list[str]:
     """A dump and a log in which every collection grows, so that none is spared the search."""
     random, database, log = Random(1), folder / "dump" / "app", folder / "mongod.log"
+    names = [f"things{number}" for number in range(collections)]
     database.mkdir(parents=True, exist_ok=True)
     indexes = [{"key": {"_id": 1}, "name": "_id_"}, {"key": {"tenant": 1, "number": 1}, "name": "by_number"}]
-    for name in _COLLECTIONS:
-        documents = (bson.encode(_document(number, random)) for number in range(count))
+    for name in names:
+        documents = (bson.encode(_document(number, random)) for number in range(_DOCUMENTS))
         (database / f"{name}.bson").write_bytes(b"".join(documents))
         (database / f"{name}.metadata.json").write_text(json_util.dumps({"indexes": indexes}))
     with log.open("w") as lines:
         for turn in range(_ROUNDS):
-            for entry in _entries(turn, _document(random.randrange(_DOCUMENTS), random)):
+            for entry in _entries(names, turn, _document(random.randrange(_DOCUMENTS), random)):
                 time = _START + timedelta(seconds=turn)
                 line = {"t": time, "s": "I", "c": "COMMAND", "id": 51803, "ctx": "conn1", "msg": "Slow query"}
                 print(json_util.dumps(line | {"attr": entry | {"durationMillis": 0}}), file=lines)
@@ -64,17 +71,17 @@ def _document(number: int, random: Random) -> dict[str, Any]:
     }
 
 
-def _entries(turn: int, document: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _entries(names: list[str], turn: int, document: dict[str, Any]) -> Iterator[dict[str, Any]]:
     tenant = {"tenant": document["tenant"]}
     one = tenant | {"number": document["number"]}
-    for place, name in enumerate(_COLLECTIONS):
+    for place, name in enumerate(names):
         lookup = {
-            "from": _COLLECTIONS[place - 1],
+            "from": names[place - 1],
             "localField": "tenant",
             "foreignField": "tenant",
             "as": "x",
         }
-        session = {"lsid": {"id": bson.Binary(bytes(16), 4)}, "txnNumber": 10 * turn + place // 2}
+        session = {"lsid": {"id": bson.Binary(bytes(16), 4)}, "txnNumber": len(names) * turn + place // 2}
         in_pairs = session | {"autocommit": False}
         commands: list[dict[str, Any]] = [
             {"find": name, "filter": one},

@@ -37,6 +37,7 @@ _PARTS = (
     workloads.logs,
     workloads.crowded_logs,
     planning.plan,
+    planning.many_collections,
     speedups.applications,
     diagnosing.diagnose,
     verdicts.verdicts,

@@ -4,7 +4,8 @@ import json
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -58,35 +59,52 @@ def search(runs: int, progress: Progress) -> Figures:
     queries = [word for query in ORDERS.queries for word in ("--query", json.dumps(query))]
     with TemporaryDirectory() as folder:
 
-        def words(times: int) -> list[object]:
-            path = as_file(ORDERS, Path(folder), times * _DOCUMENTS)["file"]
-            return ["compare", "--file", path, "--sample", times * _DOCUMENTS, *queries]
+        def words(documents: int) -> list[object]:
+            path = as_file(ORDERS, Path(folder), documents)["file"]
+            return ["compare", "--file", path, "--sample", documents, *queries]
 
-        beside_the_release(words, runs, figures, progress, at_most=0.5)
+        beside_the_release(words(_DOCUMENTS), runs, figures, progress, at_most=0.5)
+        with _running_lab([SHARDLAB]) as today:
+            _time(figures, "ten times", [*today, *words(10 * _DOCUMENTS)], progress)
+    figures.hold("ten times", "peak MB", at_most=400)
+    n_log_n = round(10 * math.log(10 * _DOCUMENTS, _DOCUMENTS), 1)
+    figures.compare("ten times", "seconds", ["today"], at_most=n_log_n)
     return figures
 
 
 def beside_the_release(
-    words: Callable[[int], list[object]], runs: int, figures: Figures, progress: Progress, *, at_most: float
+    words: Sequence[object], runs: int, figures: Figures, progress: Progress, *, at_most: float
 ) -> None:
-    """`words` makes the input, so many times the usual size, and gives the command. Each has its own lab."""
+    """Time a command by the last release, and by today's code with and without its measurement."""
     with TemporaryDirectory() as folder:
         old = check_out(Path(folder), "cluster", "tasks.py", commit=_RELEASE)
-        released = [f"PYTHONPATH={old / 'cluster'}", sys.executable, old / "tasks.py"]
-        for label, program in (("released", released), ("today", [SHARDLAB])):
-            command = ["env", f"SHARDLAB_HOME={folder}/{label}", *program]
-            try:
-                run(*command, "up", "--runtime", "native")
-                for row, times in [(label, 1)] * runs + [("ten times", 10)] * (label == "today"):
-                    progress.say(row)
-                    seconds, peak = cost_of(*command, *words(times))
-                    figures.record(row, {"seconds": seconds, "peak MB": peak})
-            finally:
-                run(*command, "destroy")
+        with _running_lab([f"PYTHONPATH={old / 'cluster'}", sys.executable, old / "tasks.py"]) as released:
+            for _ in range(runs):
+                _time(figures, "released", [*released, *words], progress)
+    with _running_lab([SHARDLAB]) as today:
+        for _ in range(runs):
+            _time(figures, "today", [*today, *words], progress)
+            _time(figures, "today, not measured", [*today, *words, "--skip-measurement"], progress)
     figures.compare("today", "seconds", ["released"], at_most=at_most)
     figures.hold("today", "peak MB", at_most=400)
-    n_log_n = round(10 * math.log(10 * _DOCUMENTS, _DOCUMENTS), 1)
-    figures.compare("ten times", "seconds", ["today"], at_most=n_log_n)
+
+
+@contextmanager
+def _running_lab(program: Sequence[object]) -> Iterator[list[object]]:
+    """Yields the start of a command line that uses this lab."""
+    with TemporaryDirectory() as home:
+        command = ["env", f"SHARDLAB_HOME={home}", *program]
+        try:
+            run(*command, "up", "--runtime", "native")
+            yield command
+        finally:
+            run(*command, "destroy")
+
+
+def _time(figures: Figures, row: str, command: Sequence[object], progress: Progress) -> None:
+    progress.say(row)
+    seconds, peak = cost_of(*command)
+    figures.record(row, {"seconds": seconds, "peak MB": peak})
 
 
 def model(runs: int, progress: Progress, sizes: tuple[int, ...] = (4, 8, 16)) -> Figures:

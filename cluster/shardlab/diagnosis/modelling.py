@@ -37,7 +37,7 @@ class ModelledWork:
     shapes: dict[tuple[Namespace, str], Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
     def shares(self, name: Namespace) -> dict[str, float]:
-        total = sum(sum(each.values()) for each in self.work.values())
+        total = sum(sum(by_shard.values()) for by_shard in self.work.values())
         return {shard: amount / total for shard, amount in self.work.get(name, {}).items() if amount}
 
 
@@ -54,21 +54,19 @@ def model_work(
         return None
     modelled = ModelledWork()
     rising = {
-        each.collection: each.shard
-        for each in attempts.faults
-        if each.kind == "rising-key" and each.severity != "note"
+        fault.collection: fault.shard
+        for fault in attempts.faults
+        if fault.kind == "rising-key" and fault.severity != "note"
     }
     for name, own in demands.items():
         if collection := sharded.get(name):
-            shards, route = (
-                collection.catalog.shards,
-                partial(_routed, collection, own, rising.get(str(name))),
-            )
+            shards = collection.catalog.shards
+            route = partial(_routed, collection, own, rising.get(str(name)))
             if (found := attempts.make(route, OF_LOAD, name, role="read")) is None:
                 return None
             rows, totals = found
         else:
-            shards, rows = list(counters[name])[:1], np.array([[each.work] for each in own])
+            shards, rows = list(counters[name])[:1], np.array([[demand.work] for demand in own])
             totals = rows.sum(axis=0)
         modelled.work[name] = dict(zip(shards, totals.tolist(), strict=True))
         for demand, row in zip(own, rows, strict=True):
@@ -84,14 +82,13 @@ def _demands(
 ) -> dict[Namespace, list[Demand]]:
     names = {str(name): name for name in counters}
     schemas: dict[str, CollectionSchema] = {}
-    for database in {name.database for name in counters} & {
-        each.examples[0].database for each in workload.shapes
-    }:
+    used = {shape.examples[0].database for shape in workload.shapes}
+    for database in used & {name.database for name in counters}:
         schemas |= views_in(client, database)
-    for name in names.keys() & {each.collection for each in workload.shapes}:
+    for name in names.keys() & {shape.collection for shape in workload.shapes}:
         schemas[name] = read_schema(client, names[name]) or CollectionSchema()
     documents = {
-        str(name): sum(each.owned_documents for each in held.values()) for name, held in counters.items()
+        str(name): sum(shard.owned_documents for shard in held.values()) for name, held in counters.items()
     }
     demands = demands_of(workload.shapes, schemas, documents, least_effort)
     if found := {names[name]: own for name, own in demands.items() if own and name in names}:
@@ -104,7 +101,8 @@ def _routed(
 ) -> tuple[Shares, Shares]:
     """Each demand's work on each shard, and their sum without what is only the luck of the examples."""
     shards, chunks, key = collection.catalog.shards, collection.map.chunks, collection.key
-    average = sum(each.owned_bytes for each in collection.counters.values()) // max(1, collection.documents)
+    owned_bytes = sum(shard.owned_bytes for shard in collection.counters.values())
+    average = owned_bytes // max(1, collection.documents)
     size = min(
         max(KEY_SAMPLE, _DOCUMENTS_PER_CHUNK * len(chunks)), _MOST_DOCUMENTS, _MOST_BYTES // max(1, average)
     )
@@ -117,7 +115,7 @@ def _routed(
     owners = np.array([shards.index(chunk.shard) for chunk in chunks])
     if not documents:
         rows = np.outer(
-            [each.work for each in demands], np.bincount(owners, minlength=len(shards)) / len(owners)
+            [demand.work for demand in demands], np.bincount(owners, minlength=len(shards)) / len(owners)
         )
         return rows, rows.sum(axis=0)
     stream = DocumentStream(
@@ -131,15 +129,14 @@ def _routed(
         model.survey(key.fields, local_sorter)
         order = model.order(key)
         work = model.work(
-            key, len(shards), Layout(order.ranks_of([each.min for each in chunks[1:]]), owners, len(shards))
+            key, len(shards), Layout(order.ranks_of([chunk.min for chunk in chunks[1:]]), owners, len(shards))
         )
     # The model lets the work at a rising key's end roam, as it does over a year. Today it is on one shard.
     rows = work.rows.copy()
     rows[:, owners[0 if order.columns[0].direction < 0 else -1]] += work.roaming
     for place, demand in enumerate(demands):
-        if (
-            demand.shape.kind == "insert"
-        ):  # The check for a rising key has seen more than this sample's order.
+        if demand.shape.kind == "insert":
+            # The check for a rising key has seen more than this sample's order.
             shares = np.eye(len(shards))[shards.index(takes_inserts)] if takes_inserts else work.storage
             rows[place] = rows[place].sum() * shares
     return rows, replace(work, rows=rows, roaming=0 * work.roaming).load().by_shard()

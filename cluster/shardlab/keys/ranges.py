@@ -69,12 +69,14 @@ class KeyRanges:
 
         return {place for low, high in self.ranges for place in range(holding(low), holding(high) + 1)}
 
-    def is_targeted(self, reached: int | None = None, holders: int = 0) -> bool:
-        """An $in that meets both of two shards is targeted: with more shards it would still meet two.
 
-        A filter that only rules out some ranges is targeted if a server was seen to leave out a shard.
-        """
-        return self.narrows or (reached is not None and reached < holders)
+def is_targeted(narrows: bool, reached: int | None, holders: int) -> bool:
+    """The one rule. `reached` is how many of the shards that hold chunks a run was seen to ask.
+
+    An $in that meets both of two shards is targeted: with more shards it would still meet two.
+    A filter that only rules out some ranges is targeted if a server was seen to leave out a shard.
+    """
+    return narrows or (reached is not None and reached < holders)
 
 
 def key_ranges(

@@ -8,7 +8,7 @@ import msgspec
 from shardlab.common.connections import Client, Document, Namespace
 from shardlab.errors import ShardlabError
 from shardlab.keys.pipelines import routing_filter
-from shardlab.keys.ranges import KeyRanges, key_ranges
+from shardlab.keys.ranges import KeyRanges, is_targeted, key_ranges
 from shardlab.keys.shard_key import KeyDocument
 from shardlab.sharding.catalog import find_sharded, server_version
 from shardlab.sharding.chunks import holders
@@ -149,7 +149,7 @@ def shards_reached(client: Client, database: str, command: Document) -> list[str
 def judge_routing(ranges: KeyRanges, reached: int, holders: int) -> tuple[RoutingKind, str]:
     """The kind of routing and its reason, given the shards reached and the shards that hold chunks."""
     cause, everywhere = ranges.reason, "both shards" if reached == 2 else f"all {reached} shards"
-    if not ranges.is_targeted(reached, holders):
+    if not is_targeted(ranges.narrows, reached, holders):
         if holders == 1:
             return (
                 "scatter-gather",

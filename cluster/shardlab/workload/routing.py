@@ -12,12 +12,12 @@ from shardlab.common.connections import Document
 from shardlab.keys.conditions import with_lists_spelled_out
 from shardlab.keys.fields import field_value
 from shardlab.keys.pipelines import routing_filter
-from shardlab.keys.ranges import KeyRanges, key_ranges, named_fields
+from shardlab.keys.ranges import KeyRanges, is_targeted, key_ranges, named_fields
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.operation import Operation
 from shardlab.workload.pipelines import all_of, leading_filter
-from shardlab.workload.refusals import WRITES_WITHOUT_KEY, Refusal, Version, is_sharding_error, refusal_of
+from shardlab.workload.refusals import WRITES_WITHOUT_KEY, Refusal, Version, refusal_of
 from shardlab.workload.stand_ins import replaced
 from shardlab.workload.updates import Change, changes, equal_value, has_equality, replaces
 
@@ -35,22 +35,18 @@ class Routing(Struct, frozen=True, kw_only=True):
     cause: str = ""  # Why it is narrowed or not.
     one_shard: bool = False  # A plain read of one value of the whole key.
 
-    def observed(self, shards: int | None, holders: int, error_code: int | None = None) -> "Routing":
+    def observed(self, shards: int | None, holders: int) -> "Routing":
         """Corrected by a run under this very key, which reached `shards` of the chunks' `holders`."""
         if self.outcome == "unsharded":
             return self
-        if is_sharding_error(error_code, self.refusal):
-            reason = self.refusal.reason if self.refusal else f"{self.cause} (error {error_code})"
-            return replace(self, outcome="refused", reason=reason)
         if self.outcome == "not-judged" and (shards is None or self.narrowed):
             return self
         if self.one_shard and (shards or 0) > 1:
             return replace(self, outcome="scatter", reason="gives the key in a way that mongos did not use")
-        if self.narrowed:
-            return replace(self, outcome="targeted", reason=self.cause)
-        if shards and shards < holders:
-            return replace(self, outcome="targeted", reason="rules out some ranges of the shard key")
-        return replace(self, outcome="scatter", reason=self.cause)
+        if not is_targeted(self.narrowed, shards or None, holders):
+            return replace(self, outcome="scatter", reason=self.cause)
+        reason = self.cause if self.narrowed else "rules out some ranges of the shard key"
+        return replace(self, outcome="targeted", reason=reason)
 
 
 def route(
