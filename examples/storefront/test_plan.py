@@ -54,6 +54,7 @@ def lab(production):
 def plan(production, lab):
     inputs = ["--dump", production / "storefront.archive.gz", "--workload", production / "mongod.log"]
     outputs = ["--report", production / "plan.html", "--out", production / "plan.yaml", "--json"]
+    outputs += ["--show-values", "--skip-measurement"]  # The plan is applied before there is any data.
     # The advice avoids any key under which an operation is refused. These are pinned, to show refusals too.
     pins = [f"--key={DATABASE}.{name}=store:1,order:1" for name in ("payments", "shipments")]
     return json.loads(shardlab("plan", *inputs, *pins, "--size", "2TB", *outputs, "--name", lab.name))

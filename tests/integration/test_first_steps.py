@@ -56,9 +56,10 @@ def test_the_readme(own_home, tmp_path):
     (tmp_path / "lab").symlink_to(SHARDLAB)
     (tmp_path / ".venv").symlink_to(sys.prefix)
     claims = [
+        ("scenario", "Use deviceId:", "Measured on 4 real shards: "),
         ("up", "3 config servers, 2 shards of 3 members, 1 router", "^mongodb://127.0.0.1:"),
         ("example", "plan --dump demo/storefront.archive.gz --workload demo/mongod.log --size 2TB"),
-        ("plan", r"storefront\.orders"),
+        ("plan", "Measured on 4 real shards: ", r"storefront\.orders"),
         ("diagnose", "Problem: jumbo", "Cause: ", "Remedy: "),
         ("run", "every shard", "Audit failed"),
         ("destroy", "Destroyed"),

@@ -251,7 +251,7 @@ def test_a_cluster_known_by_its_uri_and_mistaken_markers(pytester, run_pytest, l
         (["--shardlab-shards=many"], "--shardlab-shards must be a whole number"),
         (["--shardlab-attach=absent"], "There is no cluster named 'absent'"),
         (["--shardlab-attach=one", "--shardlab-uri=other"], "--shardlab-attach and --shardlab-uri each name"),
-        (["--shardlab-audit", "--shardlab-uri=other"], "The audit reads the servers' logs"),
+        (["--shardlab-audit", "--shardlab-uri=other"], "The audit needs a cluster of shardlab's own"),
     ],
 )
 def test_bad_settings_give_one_message(pytester, run_pytest, own_home, words, message):

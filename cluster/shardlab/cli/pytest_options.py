@@ -70,7 +70,7 @@ def read_settings(config: "pytest.Config") -> PytestSettings:
     if settings.source.uri and (settings.auditing.wanted or settings.auditing.record):
         what = "The audit" if settings.auditing.wanted else "--shardlab-record"
         raise ShardlabError(
-            f"{what} reads the servers' logs, so it cannot go with --shardlab-uri. "
+            f"{what} needs a cluster of shardlab's own, so it cannot go with --shardlab-uri. "
             "Let the plugin start the cluster, or use --shardlab-attach."
         )
     return settings
