@@ -9,6 +9,8 @@ from shardlab import Cluster
 from shardlab.harness.work_meter import stop_debug_spills
 from tests.conda_tools import conda_tool
 
+_WARMING_SEED, _LOGGED_SEED = 1000, 1001  # No measured turn has these.
+
 
 @dataclass(frozen=True)
 class DumpAndLog:
@@ -30,10 +32,10 @@ class DumpAndLog:
             subject.load(server.uri, subject.name)
             with subject.serving(server.uri, subject.name) as serve, server.client() as client:
                 stop_debug_spills(client)
-                serve(subject.requests // 10, -1)
+                serve(subject.requests // 10, _WARMING_SEED)
                 client.admin.command("profile", 0, slowms=-1)
                 start = len(server.logs(node))
-                serve(subject.requests, -2)
+                serve(subject.requests, _LOGGED_SEED)
                 lines = server.logs(node)[start:]
             _run_tool("mongodump", server.uri, self.dump, f"--db={subject.name}")
         self.log.write_text("".join(f"{line.rstrip()}\n" for line in lines))

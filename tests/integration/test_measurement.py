@@ -142,6 +142,14 @@ def test_orphans_are_not_counted_or_sampled(four):
         client.drop_database("orphaned")
 
 
+def test_a_cluster_with_nothing_sharded_is_not_told_to_convert(four):
+    with four.client() as client:
+        client.unsharded.users.insert_many(users(300))
+        plan = product.plan(uri=four.uri, lab_uri=four.uri, database="unsharded", size="2TB")
+        client.drop_database("unsharded")
+    assert plan.roll_out and not [step for step in plan.roll_out if "config servers" in step.text]
+
+
 def test_run_measures_a_load_whose_ranged_key_has_no_split_points(tmp_path):
     (tmp_path / "plan.yaml").write_text("collections: {app.users: {key: 'mail:1', indexes: ['mail:1']}}")
     (tmp_path / "load.py").write_text(

@@ -32,21 +32,21 @@ def first_step_with(words, steps):
 
 
 def test_users_come_before_the_clients_and_the_clients_before_a_second_shard():
-    steps = roll_out(NEW, "plan.yaml", 2, zoned=True)
+    steps = roll_out(NEW, "plan.yaml", 2, zoned=True, is_cluster=False)
     order = [first_step_with(words, steps) for words in ("users", "downtime", "every client", "Add shards")]
     assert order == sorted(set(order))
 
 
 def test_a_reshard_is_prepared_with_both_keys_there_and_back():
     rekeyed = [planned("shop.orders", "reshard", {"b": 1}, {"a": 1})]
-    steps = roll_out(rekeyed, "plan.yaml", 2, zoned=False)
+    steps = roll_out(rekeyed, "plan.yaml", 2, zoned=False, is_cluster=True)
     assert first_step_with("both keys", steps) < first_step_with("Change the keys", steps)
-    assert "both keys" in roll_back(rekeyed, (8, 0), zoned=False)[0].text
+    assert "both keys" in roll_back(rekeyed, (8, 0), zoned=False, is_cluster=True)[0].text
 
 
 @pytest.mark.parametrize(("version", "is_final"), [((8, 0), False), ((8, 3), True)])
 def test_leaving_the_cluster_comes_last_and_says_if_it_is_final(version, is_final):
-    assert ("cannot be undone" in roll_back(NEW, version, zoned=True)[-1].text) == is_final
+    assert ("cannot be undone" in roll_back(NEW, version, zoned=True, is_cluster=False)[-1].text) == is_final
 
 
 @pytest.mark.slow
@@ -77,13 +77,13 @@ def test_the_printed_tasks_shard_a_converted_replica_set_and_unshard_it(tmp_path
 
         with lab.client() as client:
             (tmp_path / "plan.yaml").write_text(COLLECTIONS + TOGETHER)
-            follow(roll_out(NEW, "plan.yaml", 2, zoned=True), "apply", "--uri", lab.uri)
+            follow(roll_out(NEW, "plan.yaml", 2, zoned=True, is_cluster=False), "apply", "--uri", lab.uri)
             assert places() == [["shard1", "shard2"]] * 2
 
             (tmp_path / "plan.yaml").write_text(COLLECTIONS)
             succeeds("apply", "plan.yaml", "--skip-rehearsal", "--uri", lab.uri, cwd=tmp_path)
             # By its name, since with --uri each copy takes five minutes.
-            follow(roll_back(NEW, (8, 3), zoned=True), "unshard", "--name", lab.name)
+            follow(roll_back(NEW, (8, 3), zoned=True, is_cluster=False), "unshard", "--name", lab.name)
             lab.remove_shard("shard2")
             assert places() == [["shard1"]] * 2
             assert (client.shop.tenants.count_documents({}), client.shop.orders.count_documents({})) == (

@@ -271,7 +271,10 @@ def test_a_present_key_is_changed_only_for_a_gain_that_is_worth_a_copy(other, ac
     with decided({"d.c": documents}, workload, present={"d.c": "a:hashed"}) as decisions:
         [plan] = list(collection_plans(decisions))
         assert (plan.action, plan.present_key) == (action, {"a": "hashed"})
-        steps = [*roll_out([plan], "p.yaml", 4, zoned=False), *roll_back([plan], (8, 0), zoned=False)]
+        steps = [
+            *roll_out([plan], "p.yaml", 4, zoned=False, is_cluster=True),
+            *roll_back([plan], (8, 0), zoned=False, is_cluster=True),
+        ]
         commands = [
             command.partition(" ")[2] for step in steps for command in step.commands if "reshard" in command
         ]

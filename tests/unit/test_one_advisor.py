@@ -271,15 +271,16 @@ def test_a_plan_file_holds_values_only_when_asked():
         assert len(file_of(found.measure, found.design, split_for=4).collections["d.c"].split_at) == 3
 
 
-def test_a_measured_range_holds_the_true_speedup_in_most_runs():
+@pytest.mark.parametrize("count", [2, 6])
+def test_a_measured_range_holds_the_true_speedup_in_most_runs(count):
     random, hits = Random(1), 0
     for _ in range(200):
         rounds = [
             (Spent([random.gauss(1, 0.1), 0, 0, 0], 0), Spent([random.gauss(0.5, 0.05), 0.3, 0.3, 0.3], 1))
-            for _ in range(6)
+            for _ in range(count)
         ]
         hits += (found := speedup_of(rounds)).low <= 2 <= found.high
-    assert 180 <= hits < 200 and found.total_work == pytest.approx(1.4, abs=0.2)
+    assert 180 <= hits < 200 and found.total_work == pytest.approx(1.4, abs=0.3)
 
 
 @pytest.mark.parametrize("key", ["a:1,b:1", "a:hashed,b:1,_id:1", "b:1,a:hashed", "b:1,a:1,_id:hashed"])

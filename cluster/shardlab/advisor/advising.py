@@ -94,7 +94,7 @@ class Verdict:
     def __init__(
         self, decisions: Decisions, lab: RunningLab, stack: ExitStack, progress: Progress, *, skip: bool
     ) -> None:
-        """A cluster that is started to measure on lasts until `stack` closes."""
+        """Measures, and may change `decisions`. A cluster that it starts lasts until `stack` closes."""
         self._decisions, self._progress = decisions, progress
         self.measured: Measurement | None = None
         self.copies: CopyPair | None = None  # Those that were measured.
@@ -111,19 +111,17 @@ class Verdict:
             except LabLostError:
                 raise
             except ShardlabError as error:
+                what = "Rival keys" if self.measured else "Speed-ups"
                 self.notes.append(
-                    f"Speed-ups are only modelled, since they could not be measured: {brief(error)}"
+                    f"{what} are only modelled, since they could not be measured: {brief(error)}"
                 )
                 progress.warn(self.notes[-1])
         self.notes += measurement_notes(self.measured) if self.measured else ()
 
     def _measure_on(self, lab: RunningLab) -> None:
         assert lab.cluster
-        decisions, measure, meter = (
-            self._decisions,
-            self._decisions.measure,
-            WorkMeter(lab.cluster, lab.stack),
-        )
+        decisions, measure = self._decisions, self._decisions.measure
+        meter = WorkMeter(lab.cluster, lab.stack)
         self.copies, self.measured = self._measured(lab, meter)
         if not self.measured.corrected:
             return
@@ -133,13 +131,17 @@ class Verdict:
             return
         self._progress.say("The corrected model prefers other keys, so those are measured too")
         first, corrections, score = decisions.design, measure.database.corrections, decisions.score
-        decisions.adopt({**first, **rival.design})
-        second = self._measured(lab, meter) if decisions.design else None
-        if score.is_near(decisions.score, ABOUT_EQUAL):
-            measure.database.correct(corrections)
-            decisions.adopt(first)
-        else:
-            self.copies, self.measured = second or (None, None)
+        rival_won = False
+        try:
+            decisions.adopt({**first, **rival.design})
+            second = self._measured(lab, meter) if decisions.design else (None, None)
+            rival_won = not score.is_near(decisions.score, ABOUT_EQUAL)
+        finally:
+            if not rival_won:  # Also if it could not be measured: `measured` is still the first design's.
+                measure.database.correct(corrections)
+                decisions.adopt(first)
+        if rival_won:
+            self.copies, self.measured = second
             self.notes.append("The model's first choice of keys measured worse than this one.")
 
     def _measured(self, lab: RunningLab, meter: WorkMeter) -> tuple[CopyPair, Measurement]:
@@ -148,8 +150,6 @@ class Verdict:
         planned = copies.planned
         requests = Requests(measure, planned.loaded, lambda operation: not planned.why_not(operation))
         race = Race(requests, copies.unsharded, planned, meter)
-        if not race.kinds:
-            raise ShardlabError("The lab could run none of the workload's operations.")
         measured = measure_and_correct(race, measure.database, decisions.design, self._progress)
         decisions.adopt(decisions.design)
         return copies, measured

@@ -76,9 +76,12 @@ def _may_cure(key: ShardKey, present: ShardKey | None, faults: Collection[str]) 
     """Further fields can split a jumbo value. Only another start can spread a hot range of the key."""
     if present is None:
         return True
-    if "jumbo" in faults:
-        return any(field not in present.fields for field in key.fields)
-    return key.parts[0] != present.parts[0]
+    starts_anew = key.parts[0] != present.parts[0]
+    if "jumbo" not in faults:
+        return starts_anew
+    # A jumbo value makes its shard hot, so splitting it may cure both. It cannot cure a key that rises.
+    adds_a_field = any(field not in present.fields for field in key.fields)
+    return adds_a_field and (starts_anew or "rising-key" not in faults)
 
 
 def _reads_by(key: ShardKey | None) -> list[Shape]:

@@ -61,7 +61,7 @@ def _run(job: Job, cluster: Cluster, uri: str) -> None:
 
 
 def _with_split_points(client: Client, plan: PlanFile, shards: int) -> PlanFile:
-    """From the data that the unsharded run left.
+    """From the data that the unsharded run left, where the plan gives none.
 
     The plan is applied before there is any data. With guessed split points, a ranged key would leave most of
     it on one shard.
@@ -77,11 +77,12 @@ def _with_split_points(client: Client, plan: PlanFile, shards: int) -> PlanFile:
     groups = []
     for group in plan.together:
         fields = {names[name]: keys[name].fields[0] for name in group.collections if name in keys}
-        groups.append(replace(group, split_at=shared_cut(client, fields, shards)) if fields else group)
+        is_uncut = fields and not group.split_at
+        groups.append(replace(group, split_at=shared_cut(client, fields, shards)) if is_uncut else group)
     cut = {
         name: replace(plan.collections[name], split_at=[*even_cut(client, names[name], key, shards).bounds])
         for name, key in keys.items()
-        if plan.group_of(name) is None
+        if plan.group_of(name) is None and not plan.collections[name].split_at
     }
     return replace(plan, collections=plan.collections | cut, together=groups)
 

@@ -18,6 +18,7 @@ from shardlab.errors import ShardlabError
 MEASURED_SHARDS = 4
 PATIENCE_SECONDS = 40  # No round begins later. A figure with a wide range is better than more waiting.
 _STEADY = 0.06  # A speed-up is steady when its range is within this part of it, on each side.
+_STUDENTS_T = (12.7, 4.3, 3.2, 2.8, 2.6, 2.4, 2.4, 2.3, 2.2)  # For 19 in 20, from two rounds on.
 _REST_SECONDS = 1  # An idle server's own jobs come round about once a second.
 # Gathering these sections of serverStatus would itself show in the figures.
 _LEFT_OUT = dict.fromkeys(["wiredTiger", "metrics", "tcmalloc", "locks", "shardingStatistics"], 0)
@@ -120,8 +121,8 @@ def speedup_of(rounds: Sequence[tuple[Spent, Spent]]) -> MeasuredSpeedup:
             _sums([*rounds[:left_out], *rounds[left_out + 1 :]]) for left_out in range(len(rounds))
         )
         factors = [alone / max(1e-9, *shards) for alone, shards in without_one]
-        # Student's t for 19 in 20, near enough: 4 for three rounds, and 2 for many.
-        error = (2 + 4 / (len(rounds) - 1)) * math.sqrt((len(rounds) - 1) * pvariance(factors))
+        student = _STUDENTS_T[min(len(rounds) - 2, len(_STUDENTS_T) - 1)]
+        error = student * math.sqrt((len(rounds) - 1) * pvariance(factors))
     return MeasuredSpeedup(
         shards=len(by_shard),
         factor=round(factor, 2),

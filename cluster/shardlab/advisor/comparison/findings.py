@@ -45,7 +45,7 @@ def _measured_findings(trial: KeyRecord, record: Record, experiment: Experiment)
         yield Finding(
             "jumbo",
             "problem",
-            f"Jumbo chunk: one value holds {size(trial.oversized_bytes[0])} in the trial, against a chunk "
+            f"Jumbo chunk: one value holds {size(trial.oversized_bytes[0])} in the sample, against a chunk "
             f"size of {record.chunk_size_mb} MB, and cannot be split."
             + (f" The same goes for {counted(others, 'more value')}." if others else "")
             + (" The balancer failed to move it, and flagged it." if trial.flagged_chunks else ""),

@@ -46,7 +46,7 @@ def reasons(
     ]
     doubts = [f"But: {doubt}" for doubt in (*advice.doubts().values(), *advice.model.schema.unseen)]
     if winner is None:
-        against = [f"Against {_named(candidate)}. {candidate.findings[0]}" for candidate in ranked]
+        against = [f"Against {_named(candidate)}. {_worst(candidate)}" for candidate in ranked]
         return [*against, *found, *_unmatched(ranked[0]), *doubts]
     return [
         *_merits(winner, advice.production.shards, measured),
@@ -106,9 +106,13 @@ def _unmatched(candidate: Candidate) -> Iterator[str]:
         yield f"But: {share:.0%} of the workload matched no document, so its cost here may mislead."
 
 
+def _worst(candidate: Candidate) -> str:
+    return candidate.findings[0] if candidate.findings else "It gains too little."
+
+
 def _why_not(loser: Candidate, winner: Candidate, shards: int) -> str:
     if loser.rating not in ("good", "fair"):
-        return f"Not {_named(loser)}. {loser.findings[0]}"
+        return f"Not {_named(loser)}. {_worst(loser)}"
     scores = f"a speed-up of {_at(loser, shards).speedup:.1f} against {_at(winner, shards).speedup:.1f}"
     if loser.equal_to_best:
         tie = "the present key" if winner.current else "the safer and simpler structure"

@@ -84,6 +84,7 @@ class Source:
     def __init__(self, name: str, schemas: dict[Namespace, CollectionSchema], database: str | None) -> None:
         self.name, self.notes = name, list[str]()
         self.version: Version | None = None  # Of the source's server, where it is known.
+        self.is_cluster = False  # Whether it is known to be a sharded cluster.
         self.schemas = {
             str(namespace): schemas[namespace]
             for namespace in sorted(schemas)
@@ -152,7 +153,7 @@ class ServerSource(Source):
         super().__init__(
             name, {namespace: schema for namespace, schema in schemas.items() if schema}, database
         )
-        self.version = server_version(client)
+        self.version, self.is_cluster = server_version(client), client.is_mongos
 
     def _streams(
         self, names: list[str], most: int, scratch: Scratch, progress: Progress

@@ -140,10 +140,10 @@ class TrialCluster:
 
 @contextmanager
 def measuring_lab(lab: RunningLab, version: Version, progress: Progress) -> Iterator[RunningLab]:
-    """Four shards of this version whose CPU time can be read: `lab` if it is that, or else a throw-away
-    one."""
+    """Four one-member shards of this version, and one router: `lab` if it is that, or else throw-away
+    ones."""
     like = lab.cluster if lab.version == version else None
-    if like and len(lab.shards) == MEASURED_SHARDS:
+    if like and len(lab.shards) == MEASURED_SHARDS and len(like.node_names) == MEASURED_SHARDS + 2:
         yield lab
         return
     progress.say(f"Starting {MEASURED_SHARDS} shards to measure on")

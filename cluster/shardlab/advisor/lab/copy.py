@@ -125,7 +125,8 @@ class LabCopy(ScratchCopy):
     ) -> None:
         """As a driver would send it. Raises OperationFailure for a refusal, also one that is a write error.
 
-        An insert writes `batch` if that is given. A read fetches its first batch, unless `to_the_end`.
+        An insert writes `batch` if that is given. A read fetches its first batch, unless `to_the_end`, which
+        is for one that is measured.
         """
         if operation.update is not None and not self.schemas[operation.collection].time_field:
             operation = replace(operation, update=_never_idle(operation.update))
@@ -139,8 +140,8 @@ class LabCopy(ScratchCopy):
         if operation.kind == "insert":
             command |= {"documents": batch or command["documents"], "ordered": operation.ordered}
         elif "pipeline" in command or ("find" in command and self.schemas[operation.collection].is_view):
-            # A debug build writes a $group to disk whenever it may, at five times the cost. No sample needs
-            # to.
+            # A debug build writes a $group to disk whenever it may, which would be measured at five times
+            # the cost. No sample needs the disk.
             command["allowDiskUse"] = not to_the_end
         if session is None and _is_retryable(operation):
             session, command["txnNumber"] = self._session, Int64(next(self._transaction_numbers))

@@ -13,6 +13,7 @@ from statistics import median
 import numpy as np
 
 from shardlab.advisor.inputs.examples import subject_of
+from shardlab.advisor.judging.causes import NOTABLE
 from shardlab.advisor.judging.ranking import NOISE
 from shardlab.advisor.lab.measuring import Race, Timed
 from shardlab.advisor.lab.requests import Kind
@@ -97,9 +98,8 @@ def _seen_parts(race: Race, kinds: Sequence[Kind]) -> Iterator[tuple[Item, float
     """For requests whose cost lies much in their documents: the part of those that the lab's copy has."""
     for kind in kinds:
         demands = [item for item in kind.items if isinstance(item, Demand)]
-        if kind.shape is None or 5 * sum(one.shape.count * one.cost.reading for one in demands) < sum(
-            one.work for one in demands
-        ):
+        reading = sum(demand.shape.count * demand.cost.reading for demand in demands)
+        if kind.shape is None or reading < NOTABLE * sum(demand.work for demand in demands):
             continue
         in_production = (
             sum(demand.shape.count * demand.cost.examined for demand in demands) / kind.shape.count
@@ -136,18 +136,18 @@ def _corrections(
         return Corrections()
     # The lab's machine may be faster or slower than the log's, and that is no error.
     pace = sum(timed.unsharded for timed in usable) / sum(unsharded for unsharded, _ in modelled)
-    dearer: dict[Item, float] = {}
-    wider: dict[Item, float] = {}
+    error_alone: dict[Item, float] = {}
+    error_sharded: dict[Item, float] = {}
     for timed, (unsharded, planned) in zip(usable, modelled, strict=True):
         for item in (item for kind in timed.counts for item in kind.items):
-            dearer[item] = timed.unsharded / unsharded / pace
-            wider[item] = (timed.planned / timed.unsharded) / (planned / unsharded)
+            error_alone[item] = timed.unsharded / unsharded / pace
+            error_sharded[item] = (timed.planned / timed.unsharded) / (planned / unsharded)
     alone: dict[Item, float] = {}
     spread: dict[tuple[Item, Choices], float] = {}
     for term in database.terms:
         on_one, on_shards = model.visible(term, {}), model.visible(term, design)
-        for item in dearer.keys() & set(term.items):
-            alone.setdefault(item, 1 + on_one[item] * (dearer[item] - 1))
+        for item in error_alone.keys() & set(term.items):
+            alone.setdefault(item, 1 + on_one[item] * (error_alone[item] - 1))
             if any(choice.key for choice in term.choices(design)):
-                spread[item, term.choices(design)] = 1 + on_shards[item] * (wider[item] - 1)
+                spread[item, term.choices(design)] = 1 + on_shards[item] * (error_sharded[item] - 1)
     return Corrections(alone, spread, median(spread.values()) if spread else 1)

@@ -87,7 +87,7 @@ class DocumentMaker:
         if isinstance(value, str):
             return f"{value}~{number}"
         if isinstance(value, int) and not isinstance(value, bool):
-            return Decimal128(f"{value}.{number}1")
+            return Decimal128(f"{value}.{number}1")  # The next whole number may be taken.
         if isinstance(value, datetime):
             return value + timedelta(milliseconds=number)
         if isinstance(value, Binary):

@@ -13,6 +13,7 @@ from pymongo.errors import OperationFailure
 
 from shardlab.advisor.lab.copy import LabCopy
 from shardlab.advisor.lab.requests import Kind, Request, Requests, Round
+from shardlab.errors import ShardlabError
 from shardlab.harness.work_meter import PATIENCE_SECONDS, MeasuredSpeedup, Spent, WorkMeter, speedup_of
 from shardlab.progress import Progress
 from shardlab.sharding.scratch import DUPLICATE_KEY
@@ -53,17 +54,20 @@ class Race:
         with progress.bar("Measuring the shards' work", None) as advance:
             while len(rounds) < _MOST_ROUNDS and (len(rounds) < 2 or time.monotonic() < deadline):
                 turn = ready.pop(0) if ready else self._next_round(self.kinds, _ROUND)
-                rounds.append(self._both(turn))
+                if (spent := self._both(turn)) is None:
+                    ready.clear()  # They may hold the kind that failed.
+                    continue
+                rounds.append(spent)
                 sent.update(request.kind for request in turn.requests)
                 advance(len(turn.requests))
-                if not ready and speedup_of(rounds).is_steady:
+                if len(rounds) >= _FEWEST_ROUNDS and speedup_of(rounds).is_steady:
                     break
         return speedup_of(rounds), sent
 
     def apart(self, kinds: Sequence[Kind], size: int) -> Timed:
-        """So many requests of only these kinds."""
+        """So many requests of only these kinds. The times are 0 if one is refused."""
         turn = self._next_round(kinds, size)
-        unsharded, planned = self._both(turn)
+        unsharded, planned = self._both(turn) or (Spent([0], 0), Spent([0], 0))
         return Timed(
             Counter(request.kind for request in turn.requests), sum(unsharded.shards), sum(planned.shards)
         )
@@ -78,19 +82,27 @@ class Race:
         return None
 
     def _next_round(self, kinds: Sequence[Kind], size: int) -> Round:
+        if not kinds:
+            raise ShardlabError("The lab could run none of the workload's operations.")
         turn = self._requests.round_of(self._requests.counts(kinds, size))
         for request in turn.requests:
             if len(examples := self._examples.setdefault(request.kind, [])) < 8:
                 examples.append(request)
         return turn
 
-    def _both(self, turn: Round) -> tuple[Spent, Spent]:
+    def _both(self, turn: Round) -> tuple[Spent, Spent] | None:
+        """None if a request failed only under the plan. Its kind is then left out of later rounds."""
         for copy in self._copies:
             _provide(copy, turn)
-        unsharded, planned = (
-            self._meter.spent_on(partial(_send, copy, turn.requests)) for copy in self._copies
-        )
-        return unsharded, planned
+        failed: list[set[Kind]] = []
+
+        def send_to(copy: LabCopy) -> None:
+            failed.append(_send(copy, turn.requests))
+
+        unsharded, planned = (self._meter.spent_on(partial(send_to, copy)) for copy in self._copies)
+        refused = failed[1] - failed[0]
+        self.kinds = [kind for kind in self.kinds if kind not in refused]
+        return None if refused else (unsharded, planned)
 
 
 def _provide(copy: LabCopy, turn: Round) -> None:

@@ -65,7 +65,7 @@ class Requests:
         )
         self._examples = cache(self._examples_of)
         self._owed: dict[Kind, float] = defaultdict(self._random.random)
-        self.kinds = [kind for kind in self._all_kinds() if all(map(can_run, self._first_example(kind)))]
+        self.kinds = [kind for kind in self._all_kinds() if all(map(can_run, self._to_check(kind)))]
 
     def counts(self, kinds: Sequence[Kind], size: int) -> Counter[Kind]:
         """How many of each go into the next round.
@@ -102,7 +102,8 @@ class Requests:
         for number, transaction in enumerate(measure.workload.transactions):
             yield Kind(transaction.count, measure.transaction_items[number], transaction=number)
 
-    def _first_example(self, kind: Kind) -> list[Operation]:
+    def _to_check(self, kind: Kind) -> list[Operation]:
+        """Enough of its operations to show every collection that it uses."""
         if kind.shape:
             return kind.shape.examples[:1]
         assert kind.transaction is not None

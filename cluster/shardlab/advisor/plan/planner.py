@@ -105,6 +105,7 @@ def plan(
             verdict.measured,
             {**present, **design_of(rivals, rival.together)} if rival else None,
             Path(out).name if out and not is_stream(Path(out)) else "plan.yaml",
+            source.is_cluster,
         )
         result.source, result.lab_shards = source.name, len(copies.lab.shards)
         result.server_version = copies.lab.client.server_info()["version"]

@@ -22,15 +22,15 @@ _CONVERTING = (
 
 
 def roll_out(
-    collections: Sequence[CollectionPlan], name: str, shards: int, *, zoned: bool
+    collections: Sequence[CollectionPlan], name: str, shards: int, *, zoned: bool, is_cluster: bool
 ) -> list[PrintedStep]:
-    """`name` is the plan file's."""
+    """`name` is the plan file's. `is_cluster` says that the source is a sharded cluster already."""
     rekeyed = _rekeyed(collections)
     is_applied = zoned or any(plan.action == "shard" for plan in collections)
     if not (rekeyed or is_applied):
         return []
     steps = [_testing(name), _step("Take a backup, and check that it restores.")]
-    if not _is_cluster(collections):
+    if not is_cluster:
         steps += map(_step, _CONVERTING)
     steps.append(_step(f"Add shards until there are {shards}. Set URI to the routers' connection string."))
     if any(plan.action == "reshard" for plan in rekeyed):
@@ -42,7 +42,9 @@ def roll_out(
     return [step.printed() for step in steps]
 
 
-def roll_back(collections: Sequence[CollectionPlan], version: Version, *, zoned: bool) -> list[PrintedStep]:
+def roll_back(
+    collections: Sequence[CollectionPlan], version: Version, *, zoned: bool, is_cluster: bool
+) -> list[PrintedStep]:
     """In the order in which they are taken, so the last step of the roll-out is undone first."""
     newly_sharded = [plan.collection for plan in collections if plan.action == "shard"]
     steps = []
@@ -55,7 +57,7 @@ def roll_back(collections: Sequence[CollectionPlan], version: Version, *, zoned:
         # The present key may be one that `reshard` would refuse as jumbo.
         tasks = [_with_key("reshard", plan.collection, plan.present_key, force=True) for plan in rekeyed]
         steps.append(_step(text + _giving_both_keys("First"), *tasks))
-    if newly_sharded and not _is_cluster(collections):
+    if newly_sharded and not is_cluster:
         steps.append(_leaving_the_cluster(version))
     return [step.printed() for step in steps]
 
@@ -137,7 +139,3 @@ def _with_key(task: str, collection: str, key: KeyDocument | None, **flags: obje
 
 def _rekeyed(collections: Sequence[CollectionPlan]) -> list[CollectionPlan]:
     return [plan for plan in collections if plan.action in ("refine", "reshard")]
-
-
-def _is_cluster(collections: Sequence[CollectionPlan]) -> bool:
-    return any(plan.present_key for plan in collections)

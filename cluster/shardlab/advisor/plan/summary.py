@@ -29,6 +29,7 @@ def summary(
     measured: Measurement | None,
     against: Design | None,
     file_name: str,
+    is_cluster: bool,
 ) -> Plan:
     """The caller adds what only it knows of the source and the lab."""
     measure, design, curve = decisions.measure, decisions.design, decisions.curve(decisions.design)
@@ -58,8 +59,8 @@ def summary(
         scale=[
             _database_point(decisions, collections, place, curve) for place in range(len(decisions.counts))
         ],
-        roll_out=roll_out(collections, file_name, measure.shards, zoned=zoned),
-        roll_back=roll_back(collections, measure.goal.version, zoned=zoned),
+        roll_out=roll_out(collections, file_name, measure.shards, zoned=zoned, is_cluster=is_cluster),
+        roll_back=roll_back(collections, measure.goal.version, zoned=zoned, is_cluster=is_cluster),
         skipped=measure.workload.skipped,
         notes=[
             *measure.sizes.notes,
