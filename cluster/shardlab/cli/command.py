@@ -101,7 +101,7 @@ class Command:
                 given[flag.name], words = [*given.get(flag.name, ()), *words], []
             elif words and flag.name not in given:
                 given[flag.name] = words.pop(0)
-            if given.get(flag.name) in (None, []):
+            if given.get(flag.name) in (None, []) and flag.default is not None:
                 self._refuse(f"{flag.spelling} is required: {flag.help[0].lower()}{flag.description[1:]}.")
         for word in words:
             # An unquoted password with a space in it ends in a word of its own.
@@ -154,6 +154,10 @@ class Command:
 
     def _other_words(self) -> list[str]:
         return [word for flag, word in self._flags_and_values() if flag is None]
+
+    def expects(self, positional: Flag) -> bool:
+        """An argument whose default is None may be left out."""
+        return positional.default is not None or any(word[:1] != "-" for word in self._other_words())
 
     def repeated_words(self) -> list[str]:
         """Those for the last positional argument, if it is a list."""

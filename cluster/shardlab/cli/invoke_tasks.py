@@ -30,7 +30,7 @@ class _InvokeTask(Task[Callable[..., None]]):
                 kind=str if flag.positional else bool if flag.kind is bool else list,
                 default=None if flag.positional or flag.kind is bool else [],
                 help=flag.description,
-                positional=flag.positional,
+                positional=flag.positional and self._command.expects(flag),
             )
             for flag in self._command.flags
         ]

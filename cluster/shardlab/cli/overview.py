@@ -10,7 +10,7 @@ from shardlab.errors import run_hint
 # In the order in which a new user needs them.
 JOBS = {
     "Get a cluster": "up status uri shell down destroy clusters",
-    "Plan sharding, or find what is wrong": "example plan compare diagnose repair workload explain",
+    "Plan sharding, or find what is wrong": "example capture plan compare diagnose repair workload explain",
     "Test on a sharded cluster": "run",
     "Learn": "scenario scenarios rules",
     "Shard collections": "shard apply refine reshard unshard",

@@ -5,7 +5,7 @@ from math import ceil
 
 from msgspec import Struct
 
-from shardlab.workload.operation import Kind, Shape, Workload
+from shardlab.workload.operation import InputKind, Kind, Shape, Workload
 
 
 class Variant(Struct):
@@ -34,6 +34,7 @@ class ListedTransaction(Struct):
 
 
 class Listing(Struct):
+    kind: InputKind
     operations: int
     shapes: list[ListedShape]
     transactions: list[ListedTransaction]
@@ -45,6 +46,7 @@ def listing_of(workload: Workload) -> Listing:
     alike = groupby(sorted(workload.shapes, key=_identity), _identity)
     shapes = sorted((_listed(list(group)) for _, group in alike), key=lambda shape: -shape.count)
     return Listing(
+        kind=workload.kind,
         operations=sum(shape.count for shape in shapes),
         shapes=shapes,
         transactions=[

@@ -12,6 +12,7 @@ from shardlab.workload.field_paths import MapKeys, Mask
 Kind = Literal["find", "aggregate", "count", "distinct", "findAndModify", "insert", "update", "delete"]
 # The stage that reads or writes another collection, or the command that the server turns into a pipeline.
 Via = Literal["lookup", "graphLookup", "unionWith", "out", "merge", "mapReduce"]
+InputKind = Literal["full-log", "sampled-log", "slow-log", "query-stats", "recording", "capture", "none"]
 OTHER_DATABASES = "*"  # The name under which those are counted that are too many to list.
 
 
@@ -109,13 +110,14 @@ class TransactionShape(Struct, kw_only=True):
 
 
 class Workload(Struct, kw_only=True):
+    kind: InputKind = "none"  # What it was read from.
     shapes: list[Shape] = []  # Most frequent first; operations inside transactions count here too.
     transactions: list[TransactionShape] = []
     # One example of each change stream and request for statistics. They read no documents, and have no shape.
     observers: list[Operation] = []
     skipped: dict[str, int] = {}  # By reason.
     warnings: list[str] = []
-    seconds: float = 0  # From the first operation to the last; 0 where the source has no times.
+    seconds: float = 0  # The time in which the counted operations ran; 0 where the source has no times.
     is_complete: bool = False  # Whether the servers logged every operation, and not only slow ones.
     map_keys: dict[str, MapKeys] = {}  # By the collection's name without its database.
 

@@ -1,7 +1,7 @@
-"""From logs, profiles, query statistics and recordings to one workload."""
+"""From logs, profiles, query statistics, recordings and captures to one workload."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -14,14 +14,15 @@ from shardlab.data.readers.records import open_bytes
 from shardlab.data.readers.shell_syntax import shell_advice
 from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Progress
+from shardlab.workload.capture_file import CapturedOperations, CaptureFile, is_capture
 from shardlab.workload.logs import entries as why
 from shardlab.workload.logs.coverage import Period, fully_logged
 from shardlab.workload.logs.entries import Notes
-from shardlab.workload.logs.formats import format_of
+from shardlab.workload.logs.formats import format_of, server_log
 from shardlab.workload.logs.once import LogSource, each_once
 from shardlab.workload.logs.records import MAX_RECORD_CHARACTERS, records_of
 from shardlab.workload.logs.tally import Tally
-from shardlab.workload.operation import Shape, Workload
+from shardlab.workload.operation import Effort, Shape, Workload
 
 MAX_FILES = 200
 # A container's first lines are its entrypoint's, and a server that was upgraded goes on in its old log.
@@ -38,6 +39,10 @@ def read_workload(
 ) -> Workload:
     """The files may be of any of the formats, gzipped or not. With `database`, the others' are skipped."""
     files = _distinct(paths)
+    if captures := [path for path in files if is_capture(path)]:
+        if len(files) > 1:
+            raise ShardlabError(f"{captures[0]} is a capture, which has a rate of its own. Give it alone.")
+        return _read_capture(CaptureFile(captures[0]), database)
     whole, period = _read(files, progress, database)
     if period and not all(path.is_file() for path in files):
         whole.warnings.append(
@@ -72,6 +77,54 @@ def _with_rare_shapes(fair: Workload, whole: Workload) -> Workload:
     return replace(fair, shapes=shapes, warnings=warnings, map_keys=map_keys)
 
 
+def captured_workload(
+    logs: Mapping[str, Iterator[str]], captured: CapturedOperations, database: str | None
+) -> Workload:
+    """`logs` are each server's lines. The counts are those seen, and `seconds` is the time of the windows."""
+    notes = Notes(wants_parts=True, logs_all=True, is_partial=not captured.has_all_servers)
+    tally = Tally(notes, database)
+    if sources := [LogSource("log", server_log.entries(lines, name, notes)) for name, lines in logs.items()]:
+        tally.add(each_once(sources, notes))
+    if truncated := notes.skipped[why.TRUNCATED]:
+        notes.warn(f"Operations whose filter the server cut short are left out: {truncated:,}.")
+    workload = tally.workload()
+    for transaction in workload.transactions:  # The whole ones stand for those that a window cut, too.
+        transaction.count = round(
+            transaction.count * captured.transactions / max(1, captured.whole_transactions)
+        )
+    return replace(workload, kind="capture", seconds=captured.seconds)
+
+
+def _read_capture(file: CaptureFile, database: str | None) -> Workload:
+    captured = file.manifest.operations
+    databases = {collection.name.partition(".")[0] for collection in file.manifest.collections}
+    if database is None and len(databases) == 1:
+        (database,) = databases
+    logs = {server: file.lines(member) for server, member in captured.logs.items()}
+    workload = captured_workload(logs, captured, database)
+    workload.warnings += file.manifest.lacking
+    return workload
+
+
+def _scaled(workload: Workload, sample_rates: set[float]) -> Workload:
+    """A log under a sampleRate, as if the servers had logged all."""
+    lowest, highest = min(sample_rates), max(sample_rates)
+    if lowest == highest and lowest > 0:
+        told = f"The log is sampled, at a sampleRate of {lowest:g}, so counts are scaled by {1 / lowest:.3g}."
+        for shape in workload.shapes:
+            effort = Effort()
+            effort.add(shape.effort, 1 / lowest)
+            shape.count, shape.documents = round(shape.count / lowest), round(shape.documents / lowest)
+            shape.effort = effort
+    else:
+        told = (
+            f"The log is sampled at several rates, from {lowest:g} to {highest:g}, so its counts are not "
+            "scaled, and its proportions may be wrong."
+        )
+    warning = f"{told} It lacks rare operations and whole transactions. `capture` sees transactions whole."
+    return replace(workload, transactions=[], warnings=[*workload.warnings, warning])
+
+
 def _read(
     files: list[Path], progress: Progress, database: str | None, period: Period | None = None
 ) -> tuple[Workload, Period | None]:
@@ -94,6 +147,8 @@ def _read(
             "No operation of an application was found. By default a server logs only those that take over "
             "100 ms. To log all: db.setProfilingLevel(0, {slowms: -1})"
         )
+    if min(notes.sample_rates, default=1) < 1 and workload.shapes:
+        workload = _scaled(workload, notes.sample_rates)
     full = fully_logged(notes.switches)
     return workload, full if full and tally.exceeds(full) else None
 

@@ -59,6 +59,8 @@ class Sampled:
     sample: Sample | None = None  # None for a view, and with no documents.
     index_entries: int = 0  # In each index: one for each document, or for each bucket of a time series.
     picks: list[Document] = field(default_factory=list)  # Few enough to keep in memory.
+    # Documents that a capture's operations looked for. They are no fair sample.
+    touched: list[Document] = field(default_factory=list)
 
     @classmethod
     def of(cls, sample: Sample, size: int | None = None, buckets: int | None = None) -> "Sampled":

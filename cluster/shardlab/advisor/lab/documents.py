@@ -47,7 +47,7 @@ class DocumentMaker:
             held = [(field_value(document, field), value) for field, value in values.items()]
             return sum(2 if own == value else own is not None for own, value in held) + self._random.random()
 
-        return overlaid(max(self._sampled.picks or [{}], key=agreement), values)
+        return overlaid(self._touched(values) or max(self._sampled.picks or [{}], key=agreement), values)
 
     def inserted(self, values: Document) -> Document:
         """The next document that the application might write: like the newest, but later, and with
@@ -58,7 +58,7 @@ class DocumentMaker:
 
     def matching(self, values: Document) -> Document:
         """One that the copy can hold beside those that it has."""
-        document = self._random.choice(self._sampled.picks or [{}])
+        document = self._touched(values) or self._random.choice(self._sampled.picks or [{}])
         return self._made_unique(overlaid(document, values), values)
 
     def is_missing(self, values: Document) -> bool:
@@ -73,6 +73,13 @@ class DocumentMaker:
         is_missing = wanted not in held
         held.add(wanted)
         return is_missing
+
+    def _touched(self, values: Document) -> Document | None:
+        """The real document with these values, if a capture holds it."""
+        for document in self._sampled.touched if values else ():
+            if all(field_value(document, field) == value for field, value in values.items()):
+                return document
+        return None
 
     def _made_unique(self, document: Document, fixed: Collection[str]) -> Document:
         """The last free field of each unique index gets a value just beside its own, so its shard stays."""

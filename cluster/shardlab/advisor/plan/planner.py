@@ -1,16 +1,16 @@
 """`plan`, from its arguments to the result that --json prints."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from shardlab.advisor.advising import CopyPair, Verdict, model_of
-from shardlab.advisor.inputs.collections import DumpSource, Sampled, ServerSource, Source
+from shardlab.advisor.inputs.collections import DumpSource, Sampled, Scratch, ServerSource, Source
 from shardlab.advisor.inputs.goal import DEFAULT_SHARDS, GivenSizes, Goal
-from shardlab.advisor.inputs.sample import DEFAULT_SAMPLE, check_sample
+from shardlab.advisor.inputs.sample import DEFAULT_SAMPLE, DocumentStream, check_sample
 from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.judging.measure import Measure
 from shardlab.advisor.lab.cluster import TrialCluster
@@ -18,7 +18,7 @@ from shardlab.advisor.lab.copy import LabCopy
 from shardlab.advisor.lab.replay import Replayer
 from shardlab.advisor.plan.proof import prove
 from shardlab.advisor.plan.reasons import collection_plans
-from shardlab.advisor.plan.results import Plan
+from shardlab.advisor.plan.results import Plan, PlanInput
 from shardlab.advisor.plan.summary import summary
 from shardlab.advisor.plan.writing import design_of, file_of
 from shardlab.common import wording
@@ -30,7 +30,8 @@ from shardlab.errors import ShardlabError
 from shardlab.keys.fields import field_names
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.plan_file import PlanFile, read_plan, write_plan
+from shardlab.sharding.plan_file import PlanFile, Together, read_plan, write_plan
+from shardlab.workload.capture_file import CaptureFile
 from shardlab.workload.operation import Workload
 from shardlab.workload.reading import read_workload
 from shardlab.workload.refusals import Version
@@ -41,6 +42,7 @@ _Keys = Mapping[str, str | Mapping[str, object]] | Sequence[str]
 
 def plan(
     *,
+    capture: _Path | None = None,
     dump: _Path | None = None,
     uri: str | None = None,
     database: str | None = None,
@@ -58,7 +60,7 @@ def plan(
     settings: Mapping[str, Any] | None = None,
     progress: Progress = SILENT,
 ) -> Plan:
-    """Plan the sharding of a mongodump, or of the server at `uri`, which is only read.
+    """Plan the sharding of a capture, of a mongodump, or of the server at `uri`, which is only read.
 
     `keys` pins keys by DATABASE.COLLECTION, and `out` names the plan file to write. `size` is the
     database's, or a list that may hold DATABASE.COLLECTION=SIZE too. `against` is a plan file to score.
@@ -68,11 +70,13 @@ def plan(
     goal = Goal(for_shards=for_shards, sizes=GivenSizes.parse(size))
     rival = read_plan(Path(against)) if against else None
     logs = [Path(log) for log in ([workload] if isinstance(workload, str | os.PathLike) else workload)]
+    if capture is not None and not logs:
+        logs = [Path(capture)]
     check_sample(sample)
     if out is not None:
-        PLAN.check(Path(out), "--out", [*logs, *(Path(given) for given in (dump, against) if given)])
+        PLAN.check(Path(out), "--out", [*logs, *(Path(given) for given in (capture, dump, against) if given)])
     with ExitStack() as stack:
-        source = _source(dump, uri, database, stack)
+        source = _source(capture, dump, uri, database, stack)
         pinned, rivals = _pinned(keys, source), _keys_in(rival, source)
         for collection in goal.sizes.by_collection:
             _check_name("--size", collection, source)
@@ -108,6 +112,7 @@ def plan(
             source.is_cluster,
         )
         result.source, result.lab_shards = source.name, len(copies.lab.shards)
+        result.input = PlanInput(operations.kind)
         result.server_version = copies.lab.client.server_info()["version"]
         result.notes += [
             *verdict.notes,
@@ -134,11 +139,58 @@ def _version_note(source: Source, replayed_on: Version) -> str:
     return f"The keys and steps are for MongoDB {own}, which the source runs.{replay}"
 
 
-def _source(dump: _Path | None, uri: str | None, database: str | None, stack: ExitStack) -> Source:
-    if dump is not None and uri is None:
+class _CaptureSource(Source):
+    def __init__(self, path: Path, database: str | None) -> None:
+        self._file = CaptureFile(path)
+        manifest = self._file.manifest
+        self._captured = {collection.name: collection for collection in manifest.collections}
+        schemas = {Namespace.parse(name): captured.schema for name, captured in self._captured.items()}
+        super().__init__(path.name, schemas, database)
+        self.version = manifest.version
+
+    def sample(
+        self, total: int, stack: ExitStack, scratch: Scratch, progress: Progress
+    ) -> dict[str, Sampled]:
+        return {
+            name: replace(sampled, touched=list(self._file.documents(self._captured[name].touched)))
+            for name, sampled in super().sample(total, stack, scratch, progress).items()
+        }
+
+    def _streams(
+        self, names: list[str], most: int, scratch: Scratch, progress: Progress
+    ) -> Iterator[tuple[str, DocumentStream, int | None]]:
+        keys, _ = self.present()
+        for name in names:
+            if (captured := self._captured[name]).sample:
+                stream = DocumentStream(
+                    name,
+                    self._file.documents(captured.sample),
+                    most,
+                    captured.documents,
+                    schema=captured.schema,
+                    current_key=keys.get(name),
+                    repeats_ids=captured.repeats_ids,
+                    order_by=captured.schema.time_field,
+                    buckets=captured.buckets,
+                    stored="storage" if captured.is_in_stored_order else None,
+                )
+                yield name, stream, captured.bytes
+
+    def present(self) -> tuple[dict[str, ShardKey], list[Together]]:
+        keys = {name: ShardKey.parse(key) for name in self.schemas if (key := self._captured[name].key)}
+        return keys, [group for group in self._file.manifest.together if keys.keys() >= {*group.collections}]
+
+
+def _source(
+    capture: _Path | None, dump: _Path | None, uri: str | None, database: str | None, stack: ExitStack
+) -> Source:
+    if [capture, dump, uri].count(None) != 2:
+        raise ShardlabError("Give the data as either --dump FOLDER-OR-ARCHIVE or --uri URI, or as a capture.")
+    if capture is not None:
+        return _CaptureSource(Path(capture), database)
+    if dump is not None:
         return DumpSource(Path(dump), database)
-    if uri is None or dump is not None:
-        raise ShardlabError("Give the data as either --dump FOLDER-OR-ARCHIVE or --uri URI.")
+    assert uri is not None
     client = stack.enter_context(connect(uri, serverSelectionTimeoutMS=5000, appname=APPLICATION_NAME))
     require_version(client, "plan")
     return ServerSource(client, "the server at --uri", database)
@@ -204,6 +256,12 @@ def _workload(logs: list[Path], source: Source, database: str | None, progress: 
     workload = read_workload(logs, progress, database)
     for warning in workload.warnings:
         progress.warn(warning)
+    if workload.kind == "capture" and not workload.shapes:
+        warning = (
+            "The capture has no operations, so the keys come from the data alone, and may suit no query."
+        )
+        progress.warn(warning)
+        return Workload(warnings=[*workload.warnings, warning])
     if workload.has_merged_databases:
         raise ShardlabError("The workload has too many collections for one plan. Choose one --database.")
     if not any(shape.collection in source.schemas for shape in workload.shapes):

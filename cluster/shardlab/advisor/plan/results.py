@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from shardlab.advisor.results import Action, Measurement, ScalePoint
 from shardlab.keys.shard_key import KeyDocument
 from shardlab.sharding.steps.step import PrintedStep
-from shardlab.workload.operation import Kind
+from shardlab.workload.operation import InputKind, Kind
 from shardlab.workload.routing import Outcome
 
 ProblemKind = Literal[
@@ -148,7 +148,14 @@ class OtherPlan(Struct, kw_only=True):
     differences: list[str] = []  # What it would gain by each of the advised decisions, the most first.
 
 
+class PlanInput(Struct, frozen=True):
+    """What the workload was read from."""
+
+    kind: InputKind = "none"
+
+
 class Plan(Struct, kw_only=True):
+    input: PlanInput = PlanInput()
     source: str = ""
     date: str
     command: str = ""

@@ -19,7 +19,7 @@ PROBLEM_FOUND, NOT_ALL_CHECKED = 3, 4
 def diagnose(
     *,
     database: Annotated[str | None, "Check only this database's collections"] = None,
-    workload: Annotated[list[Path], "A server log, a profile or $queryStats, to model the load; repeatable"],
+    workload: Annotated[list[Path], "A capture, log, profile or $queryStats, to model the load; repeatable"],
     thorough: Annotated[bool, "Scan every document, where it would otherwise take a sample"] = False,
     allow: Annotated[
         list[str], "Accept a finding, or a check that cannot be made, as KIND or KIND:DB.COLL; repeatable"

@@ -13,6 +13,8 @@ from shardlab.cli.tasks.advisor import Judging
 
 @command
 def plan(
+    capture: Annotated[Path | None, "A file that capture wrote", INSTEAD_OF_URI] = None,
+    /,
     *,
     dump: Annotated[Path | None, "A mongodump folder or archive, gzipped or not", INSTEAD_OF_URI] = None,
     database: Annotated[str | None, "Plan only this database"] = None,
@@ -36,8 +38,9 @@ def plan(
 ) -> None:
     """Choose the shard keys of a whole database, measure what they gain, and show what will break.
 
-    The data comes from --dump, or from --uri, which is only read. The work is done in scratch databases
-    of the lab, which it starts if need be, or of --lab-uri. The gain is measured on four throw-away shards.
+    The data comes from a capture, from --dump, or from --uri, which is only read. The work is done in scratch
+    databases of the lab, which it starts if need be, or of --lab-uri. The gain is measured on four
+    throw-away shards.
     """
     from shardlab.advisor.plan import planner
     from shardlab.common.output_files import REPORT
@@ -45,8 +48,9 @@ def plan(
     from shardlab.reports.plan import plan_view
 
     if report:
-        REPORT.check(report, "--report", [dump, out, against, *workload])
+        REPORT.check(report, "--report", [capture, dump, out, against, *workload])
     result = planner.plan(
+        capture=capture,
         dump=dump,
         uri=target.uri,
         database=database,
@@ -70,5 +74,5 @@ def plan(
 
         write_plan_page(result, report, output.progress)
     output.show(result, lambda result: plan_view(result, details=details))
-    if written := [str(each) for each in (report, out) if each]:
+    if written := [str(path) for path in (report, out) if path]:
         output.progress.say(f"Wrote {' and '.join(written)}")

@@ -9,7 +9,9 @@ from shardlab.cli.options import Output
 
 @command
 def workload(
-    files: Annotated[list[Path], "JSON logs, exports of system.profile or $queryStats, or recordings"],
+    files: Annotated[
+        list[Path], "JSON logs, exports of system.profile or $queryStats, recordings, or a capture"
+    ],
     /,
     *,
     database: Annotated[str | None, "Only this database"] = None,

@@ -14,7 +14,7 @@ from shardlab.data.readers.json_values import unwrap_fields
 from shardlab.workload.commands import operations_in, read_concern_of, statement_operation
 from shardlab.workload.comments import as_label, comment_in
 from shardlab.workload.logs.coverage import Period, Switch
-from shardlab.workload.operation import Effort, Operation
+from shardlab.workload.operation import Effort, InputKind, Operation
 from shardlab.workload.pipelines import leading_filter
 from shardlab.workload.stand_ins import stand_in, without_values
 
@@ -36,6 +36,8 @@ ONLY_SLOW = "logged only as slow"
 
 STATEMENTS = ("update", "delete")
 REDACTED = "###"
+# A capture adds this field to the session of a step whose transaction it did not see whole.
+CUT_TRANSACTION = "cut"
 BUCKETS = ".system.buckets."
 # A router or a driver sends these again: stale routing, a view to resolve, a new primary.
 RETRIED_ERRORS = frozenset({63, 150, 249, 343, 13388, 169, 227, 91, 189, 10107, 11600, 11602, 13435, 13436})
@@ -160,6 +162,9 @@ class Notes:
 
     wants_parts: bool = False  # Whether to hand on the entries that only add to an operation's effort.
     period: Period | None = None  # Of the servers' logs, to read alone.
+    logs_all: bool = False  # Whether it is known beforehand that the servers logged every operation.
+    kinds: set[InputKind] = field(default_factory=set)  # Of the sources.
+    sample_rates: set[float] = field(default_factory=set)  # Those under which operations were logged.
     switches: list[Switch] = field(default_factory=list)
     is_partial: bool = False  # Whether any source lacks operations that ran in its time.
     skipped: Counter[str] = field(default_factory=Counter)

@@ -97,7 +97,7 @@ class ServerReports:
         self._statements = Statements(notes)
         self._is_router = False  # Before 8.0, a router's log tells so only once an operation reaches a shard.
         self._cursors: dict[object, None] = {}
-        self.coverage = Coverage()
+        self.coverage = Coverage(notes.logs_all)
 
     def take(
         self, report: Report, time: datetime, connection: str, cut: Any = None, service: str = ""
@@ -132,6 +132,8 @@ class ServerReports:
 
     def finish(self) -> list[Entry]:
         self._notes.is_partial |= self.coverage.is_partial
+        self._notes.sample_rates |= self.coverage.sample_rates
+        self._notes.kinds.add("slow-log" if self.coverage.has_only_slow else "full-log")
         if self.coverage.has_only_slow:
             self._notes.warn(
                 f"{self._source} seems to hold only slow operations, which are no fair sample: the quick and "
@@ -177,6 +179,7 @@ class ServerReports:
         elif "lsid" not in command:
             is_own = is_own or (not entry.application and _is_mirrored(command))
         if name in _WRITES:
+            self._statements.is_sampled = self.coverage.sample_rate < 1
             return self._statements.of_command(connection, entry, is_cut=bool(cut), is_own=is_own)
         if report.cursorid is not None:
             self._remember(report.cursorid)

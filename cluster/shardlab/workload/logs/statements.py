@@ -18,6 +18,8 @@ class Statements:
 
     def __init__(self, notes: Notes) -> None:
         self.on_shard = False
+        # Under a sampleRate, a statement and its command are drawn apart. To count both would count it twice.
+        self.is_sampled = False
         self._skipped = notes.skipped
         self._by_connection: dict[str, list[Entry]] = {}
         self._waiting = 0
@@ -61,7 +63,7 @@ class Statements:
         if _was_turned_back(write, found):
             self._skipped[why.RETRIED] += 1 + len(found)
             found = []
-        elif lacks_some and not is_cut:
+        elif lacks_some and not is_cut and not self.is_sampled:
             self._skipped[why.DUPLICATE] += len(found)
             found = statements_in(write)
         elif found:

@@ -15,13 +15,14 @@ from shardlab.workload.logs.outlines import outline_of
 from shardlab.workload.logs.shape_table import ShapeTable
 from shardlab.workload.logs.shard_parts import owners_of
 from shardlab.workload.logs.transactions import TransactionKinds
-from shardlab.workload.operation import OTHER_DATABASES, Effort, Operation, Workload
+from shardlab.workload.operation import OTHER_DATABASES, Effort, InputKind, Operation, Workload
 from shardlab.workload.pipelines import reads_documents
 
 ABORTED = "aborted transaction"
 NO_DOCUMENTS = "change stream or statistics"
 OTHER_DATABASE = "other database"
 
+_KINDS: tuple[InputKind, ...] = ("slow-log", "sampled-log", "full-log", "query-stats", "recording")
 _MAX_NAMED = 100
 _MAX_OUTLINES = 10_000
 
@@ -79,6 +80,7 @@ class Tally:
         shapes.sort(key=lambda shape: (-shape.count, shape.collection, shape.kind, shape.shape, shape.detail))
         lacks_writes = "router" in self.seen_by and "shard" not in self.seen_by
         return Workload(
+            kind=self._kind(),
             shapes=shapes,
             transactions=self._transactions.shapes(),
             observers=self._observers,
@@ -88,6 +90,13 @@ class Tally:
             is_complete=bool(shapes) and not self._notes.is_partial and not lacks_writes,
             map_keys=self._table.map_keys,
         )
+
+    def _kind(self) -> InputKind:
+        """A log decides over the other sources, and the least fair log over the other logs."""
+        kinds = set(self._notes.kinds)
+        if min(self._notes.sample_rates, default=1) < 1:
+            kinds.add("sampled-log")
+        return next((kind for kind in _KINDS if kind in kinds), "none")
 
     def _make_room(self) -> None:
         self._has_grown = False
@@ -113,7 +122,8 @@ class Tally:
             self._first = entry.time
         if entry.has_values and found.sample.admits():
             self._examples.keep(found.sample, packed(entry))
-        if "autocommit" in entry.envelope and entry.is_in_transaction:
+        is_step = "autocommit" in entry.envelope and entry.is_in_transaction
+        if is_step and why.CUT_TRANSACTION not in entry.envelope["lsid"]:
             self._transactions.add_step(found.shape, entry)
             self._has_grown = True
 

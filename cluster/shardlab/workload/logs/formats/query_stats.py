@@ -31,6 +31,7 @@ def recognises(record: Document) -> bool:
 
 def entries(records: Iterable[str], source: str, notes: Notes) -> Iterator[Entry]:
     notes.is_partial = True
+    notes.kinds.add("query-stats")
     notes.warn(
         f"{source}: $queryStats has no values and no transactions, and versions before 9.0 leave out writes. "
         "9.0 counts only 1% of the operations by default. Add a log or a profile."

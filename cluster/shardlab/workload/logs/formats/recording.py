@@ -32,6 +32,7 @@ def recognises(record: Document) -> bool:
 
 def entries(records: Iterable[str], source: str, notes: Notes) -> Iterator[Entry]:
     notes.is_partial = True  # Tests say nothing of how busy a server is.
+    notes.kinds.add("recording")
     for record in records:
         try:
             line = msgspec.json.decode(record, type=_RecordedLine)

@@ -1,0 +1,1 @@
+"""Taking what `plan` needs from a running cluster, with nothing but a connection string."""
