@@ -37,15 +37,19 @@ def tasks_help(descriptions: Mapping[str, str]) -> str:
 
 
 def flags_help(task: str, description: str, flags: Sequence[Flag]) -> str:
-    arguments = [
-        f"{flag.spelling}..." if flag.repeats else flag.spelling for flag in flags if flag.positional
-    ]
+    arguments = [_as_argument(flag) for flag in flags if flag.positional]
     groups: dict[str, list[tuple[str, str]]] = {"": []}
     for flag in flags:
         heading = flag.heading if len(flags) >= _GROUPED_FROM else ""
         groups.setdefault(heading, []).append((flag.spelling, flag.description))
     usage = " ".join(["Usage:", run_hint(task), *arguments, "[flags]"])
     return _page(f"{usage}\n\n{description}", groups)
+
+
+def _as_argument(flag: Flag) -> str:
+    if flag.repeats:
+        return f"{flag.spelling}..."
+    return f"[{flag.spelling}]" if flag.default is None else flag.spelling
 
 
 def _page(opening: str, groups: dict[str, list[tuple[str, str]]]) -> str:
