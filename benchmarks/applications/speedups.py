@@ -61,14 +61,14 @@ def measure(
 
 
 def _ask_for_plan(cluster: Cluster, inputs: DumpAndLog, out: Path) -> dict[str, float]:
-    """Write the advised plan, and return its speed-up as `plan` measured it and as its model gave it."""
+    """Write the advised plan, and return its speed-up as `plan` reports it, and as the model first gave
+    it."""
     given = ("--dump", inputs.dump, "--workload", inputs.log, "--name", cluster.name, "--size", "2TB")
     printed = run(SHARDLAB, "plan", *given, "--for-shards", MEASURED_SHARDS, "--out", out, "--json")
     out.with_suffix(".json").write_text(printed)
-    measured = json.loads(printed)["measured"]
-    if measured is None:  # The plan shards nothing.
-        return {"reported": 1, "modelled": 1}
-    return {"reported": measured["factor"], "modelled": measured["modelled"]}
+    advice = json.loads(printed)
+    reported = next(point["factor"] for point in advice["speedup"] if point["shards"] == MEASURED_SHARDS)
+    return {"reported": reported, "modelled": advice["measured"]["modelled"] if advice["measured"] else 1}
 
 
 @contextmanager

@@ -56,7 +56,7 @@ def plan(production, lab):
     outputs = ["--report", production / "plan.html", "--out", production / "plan.yaml", "--json"]
     outputs += ["--show-values", "--skip-measurement"]  # The plan is applied before there is any data.
     # The advice avoids any key under which an operation is refused. These are pinned, to show refusals too.
-    pins = [f"--key={DATABASE}.{name}=store:1,order:1" for name in ("payments", "shipments")]
+    pins = [f"--key={DATABASE}.{name}=store:hashed,order:1" for name in ("payments", "shipments")]
     return json.loads(shardlab("plan", *inputs, *pins, "--size", "2TB", *outputs, "--name", lab.name))
 
 

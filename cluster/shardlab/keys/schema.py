@@ -74,6 +74,11 @@ class CollectionSchema(Struct, frozen=True, kw_only=True):
         return [Index.from_spec(spec) for spec in self.indexes]
 
     @property
+    def index_count(self) -> int:
+        """With the index on _id, which a server lists and a scenario does not."""
+        return 1 + sum(not index.is_id for index in self.all_indexes)
+
+    @property
     def binding_indexes(self) -> list[Index]:
         """The unique indexes, each of which must start with the shard key's fields, and have no collation."""
         unique = (index for index in self.all_indexes if index.unique or index.options.get("prepareUnique"))

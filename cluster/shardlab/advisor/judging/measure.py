@@ -228,7 +228,7 @@ class Measure:
             if growth and not _adds_documents(counted) and not log_shows_all:
                 token = RARE**3  # A millionth, which changes no speed-up.
                 work = assumed * (growth if self.assumes_inserts else token)
-                counted.append(assumed_inserts(name, len(collection.schema.indexes), work))
+                counted.append(assumed_inserts(name, collection.schema.index_count, work))
 
     def _must_be_judged(self) -> set[str]:
         """Those that the user asks about, that are sharded already, or that a transaction writes."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from shardlab.advisor.inputs.goal import MOST_SHARDS
 from shardlab.advisor.judging.decisions import Decisions
-from shardlab.advisor.judging.ranking import ABOUT_EQUAL, useful_shards
+from shardlab.advisor.judging.ranking import ABOUT_EQUAL, NOISE, useful_shards
 from shardlab.advisor.model.demands import ASSUMED_INSERTS
 from shardlab.advisor.results import Measurement
 
@@ -18,7 +18,7 @@ def gain_sentences(
             f"Measured on {measured.shards} real shards: {measured.factor:.1f} times the load of one server "
             f"({measured.low:.1f} to {measured.high:.1f}; the model expected {measured.modelled:.1f})."
         )
-    if measured and not 1 / ABOUT_EQUAL < curve[measured.shards] / measured.factor < ABOUT_EQUAL:
+    if measured and not 1 / NOISE < curve[measured.shards] / measured.factor < NOISE:
         yield (
             "With the work that the sample cannot show, scaled from the log, it is "
             f"{curve[measured.shards]:.1f}."

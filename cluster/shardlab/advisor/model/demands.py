@@ -165,8 +165,8 @@ def _parts(
 
 
 def _cost_of(shape: Shape, effort: Effort, schemas: Schemas) -> Cost:
-    indexes = len(schemas[shape.collection].indexes) if shape.collection in schemas else 0
-    return counted_cost(shape, effort, max(1, indexes))
+    schema = schemas.get(shape.collection)
+    return counted_cost(shape, effort, schema.index_count if schema else 1)
 
 
 def _matches(join: Shape, outer_documents: int, documents: Mapping[str, int]) -> float:
