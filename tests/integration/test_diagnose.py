@@ -193,6 +193,21 @@ def test_on_7_0_a_jumbo_tenant_gets_a_key_that_refuses_none_of_its_writes(lab_ho
         assert "jumbo" not in found(diagnose(uri=lab.uri))
 
 
+def test_a_healthy_time_series_in_the_form_of_9_0_has_no_fault(lab_home):
+    flag = "featureFlagCreateViewlessTimeseriesCollections=true"
+    settings = {"mongo_version": "8.3", "set_parameter": [flag]}
+    with Cluster.start(profile="ci", runtime="native", **settings) as lab, lab.client() as client:
+        readings = client.app.create_collection("readings", timeseries={"timeField": "t", "metaField": "m"})
+        readings.insert_many(
+            {"m": n * 7 % 900, "t": datetime(2025, 1, 1), "v": "x" * 4000} for n in range(900)
+        )
+        lab.shard("app.readings", "m:1,t:1", presplit=True)
+        balancer.set_collection_chunk_size(client, Namespace("app", "readings"), 1)
+        assert client.app.list_collection_names() == ["readings"]
+        result = diagnose(uri=lab.uri, thorough=True)
+        assert (result.findings, result.not_checked) == ([], [])
+
+
 def test_a_config_shard_leaves_by_the_printed_commands(lab_home):
     settings = {"config_shard": True, "set_parameter": ["config:orphanCleanupDelaySecs=0"]}
     with Cluster.start(profile="ci", runtime="native", **settings) as lab, lab.client() as client:
