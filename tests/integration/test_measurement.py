@@ -110,7 +110,7 @@ def test_the_first_screen_holds_the_answer(four, tmp_path):
     lines = succeeds("plan", *words, env={"COLUMNS": "80"}).splitlines()
     assert (
         len(lines) <= 24
-        and lines[0] == "Shard 1 collection."
+        and lines[0] == "Give 1 collection a shard key."
         and lines[1].startswith("Measured on 4 real shards")
     )
     assert "mail:hashed" in "".join(lines) and "Add mail to the filter" in "".join(lines)

@@ -133,7 +133,8 @@ def _changes(plan: Plan) -> RenderableType:
     grid = Table.grid(padding=(0, 1))
     for number, change in enumerate(plan.changes, start=1):
         action = change.remedy.partition(". ")[0].rstrip(".")  # The other sentences add the caveats.
-        result = f"then {change.speedup_if_cured:.1f} times" if change.speedup_if_cured else change.kind
+        gain = change.speedup_if_cured
+        result = f"then {gain:.1f} times" if gain else change.kind.replace("-", " ")
         subject = plain(change.subject, _STYLES.get(change.kind, "yellow"))
         grid.add_row(f"{number}.", Text.assemble(subject, plain(f": {action} ({result}).")))
     return grid

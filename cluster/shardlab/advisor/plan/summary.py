@@ -160,9 +160,9 @@ def _decision(plan: Plan, decisions: Decisions) -> Iterator[str]:
     phrases: dict[Action, str] = {
         "reshard": "reshard {}",
         "refine": "refine the key of {}",
-        "shard": "shard {}",
+        "shard": "give {} a shard key",
         "keep": "keep the key of {}",
-        "leave": "leave {}",
+        "leave": "leave {} unsharded",
     }
     parts = [
         text.format(counted(counts[action], "collection"))
