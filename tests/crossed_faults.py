@@ -397,7 +397,7 @@ def disk_stays_full(stage):
     def is_free():
         direct.admin.command("fsync")
         stats = next(stage.name.on(direct).aggregate([{"$collStats": {"storageStats": {}}}]))["storageStats"]
-        return stats["freeStorageSize"] > 20 * 1024**2
+        return stats["freeStorageSize"] > max(20 * 1024**2, stats["storageSize"] / 2)
 
     # A checkpoint keeps deleted documents for as long as a snapshot may read them.
     stage.running.enter_context(server_parameters(direct, {"minSnapshotHistoryWindowInSeconds": 0}))
