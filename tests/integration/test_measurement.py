@@ -125,7 +125,27 @@ def test_query_stats_with_one_query_and_no_transaction(four, tmp_path):
     }
     given["workload"].write_text(json.dumps([{"key": {"queryShape": shape}, "metrics": {"execCount": 50}}]))
     plan = product.plan(**given, name=four.name, skip_measurement=True)
-    assert plan.collections[0].key == {"mail": "hashed"} and plan.transactions.count == 0
+    assert plan.transactions.count == 0 and "shows no updates" in plan.verdict
+    # Nothing shows whether an address ever changes, so only the user can choose it.
+    assert "mail" not in (plan.collections[0].key or {})
+    pinned = product.plan(**given, name=four.name, skip_measurement=True, keys=["app.users=mail:hashed"])
+    assert not [problem for problem in pinned.problems if problem.kind == "broken-limit"]
+
+
+@pytest.mark.parametrize("indexes", [["mail"], ["mail", "city"]])
+def test_a_missing_index_comes_before_the_shards_if_the_planner_gains_from_it(four, tmp_path, indexes):
+    """The log says in both cases that reads by city scan.
+
+    Only the lab can tell if an index would end that.
+    """
+    given = inputs(tmp_path, users(), ("mail", 700, 1), ("city", 300, 3000), indexes=indexes)
+    plan = product.plan(**given, name=four.name, skip_measurement=True, size="2TB")
+    remedies = [problem.remedy for problem in plan.changes if problem.kind == "index"]
+    if "city" in indexes:
+        assert not remedies and plan.index_speedup is None
+    else:
+        assert remedies == ["Add the index city:1 to app.users."] and plan.index_speedup > 2
+        assert plan.verdict.startswith("First add 1 index")
 
 
 def test_orphans_are_not_counted_or_sampled(four):

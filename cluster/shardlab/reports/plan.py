@@ -15,7 +15,7 @@ from shardlab.reports.terminal import plain, size, table
 
 _MOST_COLLECTIONS = 8
 _VERBS = {"shard": "", "keep": "keep ", "refine": "refine to ", "reshard": "reshard to "}
-_URGENT = ("refused", "broken-limit", "different-answer")
+_URGENT = ("refused", "index", "broken-limit", "different-answer")
 _STYLES = dict.fromkeys(_URGENT, "bold red") | {"not-judged": "bold"}
 
 

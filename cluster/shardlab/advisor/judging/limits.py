@@ -1,6 +1,6 @@
 """What speaks against a key, whatever its speed-up. A problem is a limit; a warning breaks a tie. Pure."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -46,6 +46,8 @@ class Production:
     present_size: float  # Its bytes in the source today.
     version: Version
     chunk_size_mb: int = DEFAULT_CHUNK_SIZE_MB
+    # If the workload's source cannot show updates: the only keys that are known not to change, beside _id.
+    vouched_for: Collection[ShardKey] | None = None
 
     @property
     def most_movable(self) -> int:
@@ -237,7 +239,10 @@ class Limits:
             )
         elif fields := " or ".join(field for field in key.fields if field.partition(".")[0] != "_id"):
             unseen = f"It could not be seen whether {fields} ever changes, which a key should not"
-            if saving:
+            if (vouched_for := self._production.vouched_for) is not None and key not in vouched_for:
+                text = f"{unseen}: $queryStats shows no updates. If it never does, pin the key with --key."
+                yield Finding("may-change", "problem", text)
+            elif saving:
                 text = f"{unseen}: {quoted_title(saving[0].shape)} saves whole documents."
                 yield Finding("may-change", "note", text)
             elif not any(demand.example.update is not None for demand in self._writes):

@@ -187,6 +187,7 @@ class Measure:
             collection.bytes,
             goal.version,
             goal.chunk_size_mb,
+            self._vouched_for(name, keys),
         )
         most = 0
         if goal.search:
@@ -195,6 +196,20 @@ class Measure:
         return Advice(
             name, self.database, production, self._sorter, keys=keys, most_searched=most, linked=linked
         )
+
+    @cached_property
+    def hides_updates(self) -> bool:
+        """Most servers leave writes out of $queryStats.
+
+        A key on a field that changes would then break them.
+        """
+        shapes = self.workload.shapes
+        return self.workload.kind == "query-stats" and not any(shape.kind in WRITES for shape in shapes)
+
+    def _vouched_for(self, name: str, keys: Sequence[ShardKey]) -> list[ShardKey] | None:
+        sample = self.sampled[name].sample
+        present = [sample.current_key] if sample and sample.current_key else []
+        return [*keys, *present] if self.hides_updates else None
 
     def _use_of(self, name: str) -> LoggedUse:
         """The fields that the log gives more than one value or links by, and when the log began."""

@@ -65,7 +65,7 @@ class Replayer:
         self, copy: LabCopy, unsharded: Callable[[], LabCopy], keys: Mapping[str, ShardKey], version: Version
     ) -> None:
         """What fails on the `unsharded` copy as well is not refused because of sharding."""
-        self.copy, self._unsharded, self.keys, self.version = copy, unsharded, keys, version
+        self.copy, self.unsharded, self.keys, self.version = copy, unsharded, keys, version
         self.sampled, self.schemas = copy.sampled, copy.schemas
         self._maker = cache(lambda name: DocumentMaker(self.sampled[name]))
         self._holders = cache(
@@ -129,7 +129,7 @@ class Replayer:
         """The error under the plan, if any, and whether it comes without the plan too."""
         if (error := _error_of(lambda: attempt(self.copy))) is None:
             return None, False
-        return error, _error_of(lambda: attempt(self._unsharded())) is not None
+        return error, _error_of(lambda: attempt(self.unsharded())) is not None
 
     def _replay_example(self, example: Operation, changed: set[Change]) -> ReplayedExample:
         if why := self.copy.why_not(example):

@@ -6,8 +6,10 @@ from itertools import cycle, islice
 from statistics import fmean
 from typing import NamedTuple
 
+from shardlab.advisor.inputs.examples import subject_of
 from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.lab.copy import LabCopy, error_name
+from shardlab.advisor.lab.indexing import TriedIndex, speedup_from, useful_indexes
 from shardlab.advisor.lab.replay import ReplayedExample, Replayer, cut_short
 from shardlab.advisor.model.demands import Demand
 from shardlab.advisor.model.links import Statement
@@ -32,6 +34,7 @@ class Proof(NamedTuple):
     operations: list[OperationResult]
     transactions: Transactions
     problems: list[Problem]
+    index_speedup: float | None = None
 
 
 @dataclass
@@ -156,6 +159,7 @@ class TransactionReplayer:
 
 def prove(replayer: Replayer, decisions: Decisions, progress: Progress) -> Proof:
     measure = decisions.measure
+    indexes = useful_indexes(measure, replayer.unsharded, replayer.filled)
     runs, transactions = _replay_all(replayer, decisions, progress)
     takes_an_id_twice = {
         name: replayer.takes_an_id_twice(name)
@@ -166,6 +170,7 @@ def prove(replayer: Replayer, decisions: Decisions, progress: Progress) -> Proof
     gains = Gains(decisions)
     examiner, results = Examiner(decisions, gains, replayer.keys), []
     problems = [*examiner.of_answers(), *examiner.of_uniqueness(takes_an_id_twice), *gains.problems()]
+    problems += map(_missing_index, indexes)
     for place, shape in enumerate(measure.workload.shapes):
         demands = gains.demands_of([shape])
         results.append(operation_result(shape, runs[place], gains.share(demands), _reach(demands, decisions)))
@@ -181,7 +186,22 @@ def prove(replayer: Replayer, decisions: Decisions, progress: Progress) -> Proof
                 problem.speedup_if_cured = gains.if_spread([kind])
             problems.append(problem)
     problems.sort(key=lambda problem: -problem.share)
-    return Proof(results, _summed(transactions), problems)
+    return Proof(
+        results, _summed(transactions), problems, round(speedup_from(indexes), 2) if indexes else None
+    )
+
+
+def _missing_index(tried: TriedIndex) -> Problem:
+    without, with_it = tried.examined
+    return Problem(
+        kind="index",
+        subject=subject_of(tried.demands[0].shape),
+        count=round(sum(demand.shape.count for demand in tried.demands)),
+        share=tried.saved,
+        evidence="measured",
+        effect=f"In the lab, a few runs examined {without:,} documents. With an index, {with_it:,}.",
+        remedy=f"Add the index {tried.built} to {tried.collection}.",
+    )
 
 
 def _replay_all(

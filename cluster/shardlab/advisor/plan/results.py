@@ -22,6 +22,7 @@ ProblemKind = Literal[
     "limit",
     "broken-limit",
     "different-answer",
+    "index",
     "hot",
     "not-judged",
 ]
@@ -167,6 +168,7 @@ class Plan(Struct, kw_only=True):
     verdict: str = ""
     verdict_lines: list[str] = []  # The same, one statement at a time.
     measured: Measurement | None = None  # None if nothing is sharded, or there is no workload.
+    index_speedup: float | None = None  # On one server, with the indexes that `problems` name.
     changes: list[Problem] = []  # The three things to change first.
     collections: list[CollectionPlan]
     groups: list[Group]

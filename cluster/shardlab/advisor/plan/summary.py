@@ -55,6 +55,7 @@ def summary(
         operations=proof.operations,
         transactions=proof.transactions,
         problems=proof.problems,
+        index_speedup=proof.index_speedup,
         changes=_first_changes(proof.problems, curable),
         scale=[
             _database_point(decisions, collections, place, curve) for place in range(len(decisions.counts))
@@ -83,7 +84,12 @@ def summary(
             free_bytes_per_shard=sum(cost.free_bytes_per_shard for cost in costs),
         ),
     )
-    plan.verdict_lines = [*_decision(plan, decisions), *_gain(plan, decisions, curve), *_obstacles(plan)]
+    plan.verdict_lines = [
+        *_indexes_first(plan),
+        *_decision(plan, decisions),
+        *_gain(plan, decisions, curve),
+        *_obstacles(plan, decisions),
+    ]
     plan.verdict = " ".join(plan.verdict_lines)
     return plan
 
@@ -140,11 +146,21 @@ def _points(curve: dict[int, float]) -> list[Speedup]:
 
 
 def _first_changes(problems: Sequence[Problem], curable: Sequence[Problem]) -> list[Problem]:
-    """What fails comes first, then what cannot last, and then what would gain most."""
-    kinds = ("refused", "broken-limit", "different-answer")
+    """What fails comes first, then the cheapest cure, what cannot last, and what would gain most."""
+    kinds = ("refused", "index", "broken-limit", "different-answer")
     urgent = [problem for kind in kinds for problem in problems if problem.kind == kind and problem.remedy]
     by_remedy = {(problem.subject, problem.remedy): problem for problem in (*urgent, *curable)}
     return list(by_remedy.values())[:3]
+
+
+def _indexes_first(plan: Plan) -> Iterator[str]:
+    if plan.index_speedup:
+        count = sum(problem.kind == "index" for problem in plan.problems)
+        indexes = "1 index" if count == 1 else f"{count} indexes"
+        yield (
+            f"First add {indexes}: {plan.index_speedup:.1f} times the load (modelled), with no new server."
+        )
+        yield "Then plan again. What follows is for today's indexes, and the shards may gain less afterwards."
 
 
 def _decision(plan: Plan, decisions: Decisions) -> Iterator[str]:
@@ -184,7 +200,12 @@ def _gain(plan: Plan, decisions: Decisions, curve: dict[int, float]) -> Iterator
             yield f"{name} {factor:.1f} times{limits}."
 
 
-def _obstacles(plan: Plan) -> Iterator[str]:
+def _obstacles(plan: Plan, decisions: Decisions) -> Iterator[str]:
+    if decisions.measure.hides_updates:
+        yield (
+            "$queryStats shows no updates, so keys on fields that could change were avoided. "
+            "Pin one that never changes with --key, or plan from a capture."
+        )
     if not plan.operations:
         yield "With no workload, only inserts were modelled, and nothing was replayed."
     if broken := [problem for problem in plan.problems if problem.kind == "broken-limit"]:
