@@ -15,6 +15,7 @@ from shardlab import Cluster
 from shardlab.advisor.comparing import compare
 from shardlab.advisor.results import Comparison
 from shardlab.common.connections import Namespace
+from shardlab.harness.work_meter import MEASURED_SHARDS
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import Progress
@@ -27,7 +28,10 @@ def verdicts(runs: int, progress: Progress) -> Figures:
     """Every workload with keys given and with keys proposed. A file and a collection take turns."""
     figures = Figures(f"Verdicts on {len(WORKLOADS)} workloads")
     wrong = {"keys given": 0, "keys proposed": 0}
-    with TemporaryDirectory() as folder, Cluster.start(runtime="native", profile="ci") as cluster:
+    with (
+        TemporaryDirectory() as folder,
+        Cluster.start(runtime="native", profile="ci", shards=MEASURED_SHARDS) as cluster,
+    ):
         for number, workload in enumerate(WORKLOADS):
             for turn, mode in enumerate(wrong, start=number):
                 source = as_collection(workload, cluster) if turn % 2 else as_file(workload, Path(folder))

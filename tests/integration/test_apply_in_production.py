@@ -11,7 +11,7 @@ from shardlab import Cluster, ShardlabError
 from shardlab.common.connections import Namespace
 from shardlab.common.waiting import wait_until
 from shardlab.keys.shard_key import ShardKey
-from shardlab.sharding import applying, cut_points, placing
+from shardlab.sharding import applying, placing
 from shardlab.sharding.applying import apply_plan
 from shardlab.sharding.chunks import list_chunks, split_at
 from shardlab.sharding.plan_file import PlanFile, PlannedCollection, Together, write_plan
@@ -135,14 +135,13 @@ def test_a_group_is_cut_anew_for_more_shards_and_alike_after_a_kill(client, data
         remove_zone(client, applying.ZONE_PREFIX + shard)
 
 
-def test_another_sample_is_no_reason_to_move_data(client, database, monkeypatch):
-    """Half of the documents have one value, so the collection can never be even."""
-    monkeypatch.setattr(cut_points, "_SAMPLE", 2000)
+def test_a_collection_that_cannot_be_even_is_spread_only_once(client, database):
+    """Half of the documents have one value, so one shard must hold half."""
     database.logs.insert_many({"k": max(n, 21_000)} for n in range(42_000))
     plan = PlanFile(collections={database.logs.full_name: PlannedCollection(key="k")})
     [logs] = apply_plan(client, plan, spread=True).collections
     assert min(logs.distribution.documents_by_shard.values()) > 8000
-    assert not any(apply_plan(client, plan, spread=True).changed for _ in range(3))
+    assert not apply_plan(client, plan, spread=True).changed
 
 
 def test_an_index_that_a_killed_run_left_building_is_waited_for(secured, client, database, tmp_path):

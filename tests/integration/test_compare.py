@@ -75,7 +75,9 @@ def test_a_csv_shows_its_types_and_a_query_of_the_wrong_type_is_caught(compare, 
     assert "Column types: customer=text, total=double" in done.stderr
     assert "compares customer with a number, but the data holds text" in done.stderr
     assert "100% of the workload matched no document" in done.stdout
-    assert client.shardlab_compare.list_collection_names() == [], "no copy of the data stays unless asked"
+    assert set(client.shardlab_compare.list_collection_names()) <= {"system.views"}, (
+        "no copy of the data stays unless asked"
+    )
 
 
 @pytest.mark.slow

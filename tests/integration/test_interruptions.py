@@ -83,18 +83,17 @@ def test_the_next_command_ends_a_killed_reshard_of_rules_and_puts_its_parameters
 
 @pytest.mark.slow
 def test_an_audit_outlasts_its_childs_commands_and_is_undone_after_a_kill(lab):
-    def thresholds():
-        with lab.node_client("mongos1") as router, lab.node_client("shard2-a") as member:
-            return [node.admin.command("profile", -1)["slowms"] for node in (router, member)]
+    def is_recording():
+        with lab.node_client("mongos1") as router:
+            return router.admin.command("serverStatus")["trafficRecording"]["running"]
 
-    usual = thresholds()
     child = ["sh", "-c", f'"$0" status --name {lab.name} >/dev/null && echo done && cat', SHARDLAB]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with started(SHARDLAB, "run", "--attach", lab.name, "--audit", "--", *child, **pipes) as process:
         assert process.stdout.readline() == b"done\n"
-    assert thresholds() == [-1, -1] != usual
+    assert is_recording()
     succeeds("uri", "--name", lab.name)
-    assert thresholds() == usual and recorded_changes() == []
+    assert not is_recording() and recorded_changes() == []
 
 
 def test_a_living_makers_change_stays_and_overlapping_ones_end_at_the_original(lab, client):

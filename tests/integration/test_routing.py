@@ -108,8 +108,13 @@ def test_the_task_takes_pipelines_and_updates(lab, logs):
     joined = explained("--query", '{"device": 2, "t": 1}', "--pipeline", lookup)
     assert (joined["kind"], len(joined["shards"])) == ("scatter-gather", 1)
     assert [(each["stage"], each["kind"]) for each in joined["joins"]] == [("$lookup", "scatter-gather")]
-    updated = explained("--query", '{"device": 2, "$update": [{"$set": {"v": 0}}], "$multi": true}')
-    assert (updated["kind"], updated["returned"]) == ("targeted", 20)
+    # Once one device lies on two shards, mongos sends an update of many documents to all.
+    for given, expected in (
+        ('"device": 2', ("scatter-gather", 20)),
+        ('"device": 2, "t": 1', ("targeted", 1)),
+    ):
+        updated = explained("--query", "{" + given + ', "$update": [{"$set": {"v": 0}}], "$multi": true}')
+        assert (updated["kind"], updated["returned"]) == expected
 
 
 @pytest.mark.parametrize("key", ["a,b", "a:hashed,b", "b:hashed", "c"])
