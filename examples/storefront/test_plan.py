@@ -67,10 +67,8 @@ def witness(production, lab, plan):
     with ExitStack() as stack:
         client = stack.enter_context(lab.client())
         fill(client[DATABASE])
-        watching = Witness([stack.enter_context(lab.shard_client(name)) for name in lab.shard_names])
-        before = commits(client)
+        watching = Witness(client, [stack.enter_context(lab.shard_client(name)) for name in lab.shard_names])
         trade(stack.enter_context(lab.client(event_listeners=[watching]))[DATABASE])
-        watching.commits = commits(client) - before
     return watching
 
 
@@ -83,15 +81,18 @@ def commits(client):
 class Witness(monitoring.CommandListener):
     """After each command, asks every shard which collections it has worked on. It knows no rule."""
 
-    def __init__(self, shards):
-        self.shards, self.before = shards, Counter()
+    def __init__(self, router, shards):
+        self.router, self.shards, self.before = router, shards, Counter()
+        self.commits = Counter()  # Only the application's. From 8.0, the router has transactions of its own.
         self.outcomes = defaultdict(Counter)  # By shape.
         self._worked()
 
     def started(self, event):
-        self.command = event.command
+        self.command, self.commits_before = event.command, commits(self.router)
 
     def succeeded(self, event):
+        if event.command_name == "commitTransaction":
+            self.commits += commits(self.router) - self.commits_before
         self._record(refused="writeErrors" in event.reply)
 
     def failed(self, event):
@@ -141,7 +142,7 @@ def test_the_refusals_and_scatters_are_those_predicted(plan, witness):
 
 def test_the_transactions_that_cross_shards_are_those_predicted(plan, witness):
     predicted = plan["transactions"]
-    # Thanks to the zones. From 8.0, the router's own transactions for writes without the key are other kinds.
+    # Thanks to the zones.
     assert (witness.commits["singleShard"], witness.commits["twoPhaseCommit"]) == (predicted["count"], 0)
     assert predicted["cross_shard"] == predicted["cross_shard_at_scale"] == 0
 
