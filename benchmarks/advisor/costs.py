@@ -65,8 +65,10 @@ def search(runs: int, progress: Progress) -> Figures:
 
         beside_the_release(words(_DOCUMENTS), runs, figures, progress, at_most=0.5)
         with _running_lab([SHARDLAB]) as today:
-            _time(figures, "ten times", [*today, *words(10 * _DOCUMENTS)], progress)
-    figures.hold("ten times", "peak MB", at_most=400)
+            large = [*today, *words(10 * _DOCUMENTS)]
+            _time(figures, "ten times", large, progress)
+            _time(figures, "ten times, not measured", [*large, "--skip-measurement"], progress)
+    figures.hold("ten times, not measured", "peak MB", at_most=400)
     n_log_n = round(10 * math.log(10 * _DOCUMENTS, _DOCUMENTS), 1)
     figures.compare("ten times", "seconds", ["today"], at_most=n_log_n)
     return figures
@@ -86,7 +88,8 @@ def beside_the_release(
             _time(figures, "today", [*today, *words], progress)
             _time(figures, "today, not measured", [*today, *words, "--skip-measurement"], progress)
     figures.compare("today", "seconds", ["released"], at_most=at_most)
-    figures.hold("today", "peak MB", at_most=400)
+    # The other rows' memory includes the six servers that the measurement starts.
+    figures.hold("today, not measured", "peak MB", at_most=400)
 
 
 @contextmanager
