@@ -22,7 +22,7 @@ from shardlab.sharding.catalog import (
     tracked_with,
 )
 from shardlab.sharding.cut_points import even_cut
-from shardlab.sharding.sampling import with_any_date as with_any_date
+from shardlab.sharding.sampling import with_any_date
 from shardlab.sharding.steps import changes
 from shardlab.sharding.steps.step import PlanStep
 

@@ -13,13 +13,13 @@ from shardlab.keys.shard_key import KeyDocument, ShardKey
 from shardlab.progress import SILENT, Progress
 from shardlab.sharding.balancer import MB, THRESHOLD_IN_CHUNKS, balancer_state, collection_chunk_size
 from shardlab.sharding.catalog import ShardedCollection, check_not_being_copied, find_sharded, shard_names
-from shardlab.sharding.chunks import with_any_date
 from shardlab.sharding.distribution import Distribution, distribution
 from shardlab.sharding.key_checks.index import key_index
 from shardlab.sharding.key_checks.obstacles import check_key_fits, check_request
 from shardlab.sharding.key_checks.warnings import KeySample, key_warnings, profile_key
 from shardlab.sharding.near_names import near_name_warnings
 from shardlab.sharding.placing import bounds_to_spread_at, spread_in_runs
+from shardlab.sharding.sampling import with_any_date
 from shardlab.sharding.schemas import read_schema
 from shardlab.sharding.steps import changes
 from shardlab.sharding.zones import has_zones

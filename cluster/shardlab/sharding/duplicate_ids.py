@@ -10,8 +10,7 @@ from shardlab.common.connections import Client, Document, Documents, Namespace
 from shardlab.common.extended_json import spell
 from shardlab.common.wording import counted
 from shardlab.keys.order import sort_key
-from shardlab.sharding.chunks import with_any_date
-from shardlab.sharding.sampling import sampled
+from shardlab.sharding.sampling import sampled, with_any_date
 
 SAMPLE = 1000
 # Up to this many documents the server answers $sample by reading them all, so a sample would save nothing.

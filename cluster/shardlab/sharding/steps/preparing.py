@@ -14,11 +14,11 @@ from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT
 from shardlab.sharding.catalog import check_not_being_copied
-from shardlab.sharding.chunks import with_any_date
 from shardlab.sharding.collections import check_same, vet_key
 from shardlab.sharding.key_checks.index import index_for_key, multikey_indexes
 from shardlab.sharding.key_checks.obstacles import array_paths, check_index_fits, check_request
 from shardlab.sharding.plan_file import PlannedCollection, as_bson
+from shardlab.sharding.sampling import with_any_date
 from shardlab.sharding.steps import changes
 from shardlab.sharding.steps.step import PlanStep
 from shardlab.sharding.steps.target import TargetCollection

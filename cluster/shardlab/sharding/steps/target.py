@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from shardlab.common.connections import Client, Document, Namespace
 from shardlab.keys.schema import CollectionSchema
 from shardlab.sharding.catalog import ShardedCollection, find_sharded
-from shardlab.sharding.chunks import with_any_date
 from shardlab.sharding.key_checks.index import finished_schema
+from shardlab.sharding.sampling import with_any_date
 from shardlab.sharding.zones import stored_ranges
 
 
