@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from msgspec import Struct
@@ -22,7 +22,7 @@ from shardlab.common.waiting import brief
 from shardlab.diagnosis.reading.direct import CLIENT_OPTIONS, shard_access
 from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.catalog import primary_shard, server_version
+from shardlab.sharding.catalog import server_version
 from shardlab.sharding.schemas import NOT_ALLOWED
 from shardlab.workload.capture_file import (
     CAPTURE,
@@ -81,7 +81,6 @@ def capture(
                 version=server_version(client),
                 collections=collections,
                 together=source.present()[1],
-                primary_shards=_primary_shards(client, databases),
                 operations=operations,
                 lacking=lacking,
             )
@@ -221,10 +220,3 @@ def _collections(
             advance(1)
     lacking += dict.fromkeys(note for collection in collections for note in collection.schema.unseen)
     return collections
-
-
-def _primary_shards(client: Client, databases: list[str]) -> dict[str, str]:
-    with suppress(OperationFailure):  # Sampling has said that this user may not read the catalog.
-        if client.is_mongos:
-            return {name: shard for name in databases if (shard := primary_shard(client, name))}
-    return {}

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from shardlab.common.connections import Document
 from shardlab.keys.fields import overlap
@@ -113,6 +114,48 @@ class CollectionSchema(Struct, frozen=True, kw_only=True):
         name = Index(key.parts).name
         name += "_shard_key" if any(index.name == name for index in indexes) else ""
         return Index(key.parts, unique, {"collation": SIMPLE_COLLATION} if self.collation else {}, name)
+
+    def index_to_add(self, wanted: Index) -> Index | None:
+        """`wanted` under a name that is free, or None if the collection has it.
+
+        A partial, sparse or hidden index with the same fields does not count. A new index inherits the
+        collection's collation, so the one that is there must have that too.
+        """
+        for index in self.all_indexes:
+            is_whole = not any(map(index.options.get, ("sparse", "hidden", "partialFilterExpression")))
+            is_alike = index.parts == wanted.parts and index.options.get("collation") == self.collation
+            if is_alike and is_whole and (index.unique or not wanted.unique):
+                return None
+        name, taken = wanted.name, {index.name for index in self.all_indexes}
+        while name in taken:
+            name += "_full"
+        return Index(wanted.parts, wanted.unique, wanted.options, name)
+
+    def reorderings(self, key: ShardKey) -> dict[str, Index]:
+        """The unique indexes that forbid the key only by their fields' order, each in an order that fits.
+
+        They are by name. A unique index on `seq,queue` forbids the key `queue`. One on `queue,seq` allows it,
+        and keeps the same documents out.
+        """
+        found = {}
+        for index in self.binding_indexes:
+            is_in_the_way = index.fields[: len(key.fields)] != key.fields
+            if is_in_the_way and index.unique and not index.options and set(key.fields) <= set(index.fields):
+                others = (part for part in index.parts if part[0] not in key.fields)
+                found[index.name] = Index((*((field, 1) for field in key.fields), *others), unique=True)
+        return found
+
+    def reordered_for(self, key: ShardKey) -> "CollectionSchema":
+        """With its `reorderings` built. The indexes that they replace stay, and are no longer unique."""
+        if not (new := self.reorderings(key)):
+            return self
+        old = [
+            {option: value for option, value in spec.items() if option != "unique"}
+            if Index.from_spec(spec).name in new
+            else spec
+            for spec in self.indexes
+        ]
+        return replace(self, indexes=[*old, *(index.spec() for index in dict.fromkeys(new.values()))])
 
     def covers(self, fields: Sequence[str], key: ShardKey) -> bool:
         """Whether shards can answer a filter on these fields from one index, which must hold the key too."""

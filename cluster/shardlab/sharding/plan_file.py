@@ -45,6 +45,16 @@ class PlannedCollection(Struct, forbid_unknown_fields=True, omit_defaults=True, 
 
     key: Annotated[Fields, Meta(description="The shard key, as tenant:1,number:hashed")] | None = None
     leave: Annotated[str, Meta(description="Why it stays unsharded")] | None = None
+    place: (
+        Annotated[
+            int,
+            Meta(
+                ge=1,
+                description="For one that is left: those with the same number share a shard, and no others",
+            ),
+        ]
+        | None
+    ) = None
     unique: Annotated[bool, Meta(description="No two documents may have the same key")] = False
     indexes: Annotated[list[Fields], Meta(description="Indexes to build, besides the key's")] = []
     unique_indexes: Annotated[list[Fields], Meta(description="Unique indexes to build")] = []
@@ -77,6 +87,9 @@ class PlanFile(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=T
     """A sharding plan, for `shardlab apply`."""
 
     format: Literal[1] = 1
+    input: Annotated[
+        str, Meta(description="What the plan was made from, and how far that can be trusted")
+    ] = ""
     collections: Annotated[dict[str, PlannedCollection], Meta(description="By DATABASE.COLLECTION")]
     together: list[Together] = []
 
@@ -91,7 +104,8 @@ class PlanFile(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=T
             if twin := next((old for old, taken in moved.items() if taken == new), None):
                 raise ShardlabError(f"The plan has both {twin} and {name}, which cannot share one database.")
             moved[name] = new
-        return PlanFile(
+        return replace(
+            self,
             collections={moved[name]: planned for name, planned in self.collections.items()},
             together=[
                 replace(group, collections=[moved[name] for name in group.collections])
@@ -222,7 +236,8 @@ def _plain(value: object) -> Any:
 
 
 def _with_extended_json(plan: PlanFile) -> PlanFile:
-    return PlanFile(
+    return replace(
+        plan,
         collections={
             name: replace(planned, split_at=_plain(planned.split_at), create=_plain(planned.create))
             for name, planned in plan.collections.items()

@@ -56,7 +56,11 @@ class CaptureManifest(Struct, kw_only=True):
     version: tuple[int, int]  # MongoDB's.
     collections: list[CapturedCollection]
     together: list[Together] = []
-    primary_shards: dict[str, str] = {}  # By database.
+    shards: list[str] = []  # In their usual order. Empty if the source is not a sharded cluster.
+    places: dict[
+        str, str
+    ] = {}  # By collection: its shard, or for a sharded one its database's primary shard.
+    cache_bytes: int | None = None  # WiredTiger's cache on the server, or on the shard that has the least.
     operations: CapturedOperations
     lacking: list[str] = []  # Sentences on what could not be taken.
 
