@@ -11,7 +11,11 @@ import pytest
 from pymongo import MongoClient
 
 from shardlab import Cluster
+from shardlab.common.connections import Namespace
 from shardlab.common.waiting import wait_until
+from shardlab.sharding.catalog import server_version
+from shardlab.sharding.rekeying.collection_copy import CollectionCopy
+from shardlab.sharding.whereabouts import Whereabouts
 from shardlab.workload.capture_file import CaptureFile
 from shardlab.workload.reading import read_workload
 from support import SHARDLAB, refuses, reports, shardlab
@@ -95,6 +99,8 @@ def test_a_replica_set_gives_a_fair_sample_and_keeps_its_settings(replica_set, t
     assert stat.S_IMODE(out.stat().st_mode) == 0o600
     workload, file = read_workload([out]), CaptureFile(out)
     assert_is_fair(workload, "shop")
+    cache = client.admin.command("serverStatus")["wiredTiger"]["cache"]["maximum bytes configured"]
+    assert file.manifest.whereabouts == Whereabouts(cache_bytes=cache)
     orders = next(collection for collection in file.manifest.collections if collection.name == "shop.orders")
     assert (orders.documents, len(list(file.documents(orders.sample)))) == (2000, 100)
     asked = {example.filter.get("number") for shape in workload.shapes for example in shape.examples}
@@ -132,6 +138,7 @@ def test_a_reader_gets_the_documents_and_is_told_what_is_lacking(replica_set, tm
         result = reports("capture", "--uri", uri, "--database", "shop", "--out", out)
         assert (result["collections"], result["operations"]) == (2, 0)
         assert lacking in result["lacking"][0] and read_workload([out]).warnings == result["lacking"]
+        assert (CaptureFile(out).manifest.whereabouts.cache_bytes is None) == (user == "reader")
         roles.append("clusterMonitor")
 
 
@@ -139,10 +146,18 @@ def test_through_mongos_the_plan_knows_the_present_key(lab, client, database, tm
     fill(database)
     name, out = database.name, tmp_path / "capture"
     client.admin.command("shardCollection", f"{name}.orders", key={"tenant": 1, "number": 1})
+    primary = client.config.databases.find_one({"_id": name})["primary"]
+    places = {f"{name}.orders": primary, f"{name}.events": primary}
+    if server_version(client) >= (8, 0):
+        other = places[f"{name}.notes"] = next(shard for shard in lab.shard_names if shard != primary)
+        database.create_collection("notes")
+        move = CollectionCopy(client, "moveCollection", Namespace(name, "notes"), "", 0, lab.shard_client)
+        move.run(toShard=other)
     capture(lab.uri, name, out)
     assert_is_fair(read_workload([out]), name)
-    primary = client.config.databases.find_one({"_id": name})["primary"]
-    assert CaptureFile(out).manifest.primary_shards == {name: primary}
+    whereabouts = CaptureFile(out).manifest.whereabouts
+    assert (whereabouts.shards, whereabouts.places) == (list(lab.shard_names), places)
+    assert whereabouts.cache_bytes >= 2**28
 
     plan = reports("plan", out, "--name", lab.name, "--skip-measurement")
     orders = next(found for found in plan["collections"] if found["collection"] == f"{name}.orders")

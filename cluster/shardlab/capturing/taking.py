@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 from msgspec import Struct
@@ -24,6 +24,7 @@ from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Progress
 from shardlab.sharding.catalog import server_version
 from shardlab.sharding.schemas import NOT_ALLOWED
+from shardlab.sharding.whereabouts import read_whereabouts
 from shardlab.workload.capture_file import (
     CAPTURE,
     CapturedCollection,
@@ -70,8 +71,10 @@ def capture(
         source = ServerSource(client, "The cluster", database)
         databases = sorted({name.partition(".")[0] for name in source.schemas})
         lacking: list[str] = []
-        servers = reach_servers(
-            stack.enter_context(shard_access(client, uri, lab, shard_uris)), stack, lacking
+        access = stack.enter_context(shard_access(client, uri, lab, shard_uris))
+        servers = reach_servers(access, stack, lacking)
+        whereabouts = read_whereabouts(
+            client, source.schemas, lambda shard: nullcontext(access.primary(shard))
         )
         writer = stack.enter_context(writing_capture(out))
         operations, workload = _operations(servers, databases, seconds, share, writer, lacking, progress)
@@ -81,6 +84,7 @@ def capture(
                 version=server_version(client),
                 collections=collections,
                 together=source.present()[1],
+                whereabouts=whereabouts,
                 operations=operations,
                 lacking=lacking,
             )

@@ -108,8 +108,26 @@ def require_receiving(client: Client, shard: str) -> None:
 
 def primary_shard(client: Client, database: str) -> str | None:
     """The shard on which a database's new collections start."""
-    entry = client.config.databases.find_one({"_id": database})
-    return entry["primary"] if entry else None
+    return primary_shards(client, [database]).get(database)
+
+
+def primary_shards(client: Client, databases: Iterable[str]) -> dict[str, str]:
+    entries = client.config.databases.find({"_id": {"$in": list(databases)}})
+    return {entry["_id"]: entry["primary"] for entry in entries}
+
+
+def moved_collections(client: Client) -> dict[str, str]:
+    """The shard of each tracked, unsharded collection. One that is not tracked is on its primary shard."""
+    chunks = {"from": "chunks", "localField": "uuid", "foreignField": "uuid", "as": "chunk"}
+    pipeline: list[Document] = [
+        {"$match": {"unsplittable": True}},
+        {"$lookup": chunks},
+        {"$unwind": "$chunk"},
+    ]
+    return {
+        str(_described(entry).namespace): entry["chunk"]["shard"]
+        for entry in client.config.collections.aggregate(pipeline)
+    }
 
 
 def stored_names(namespace: Namespace) -> list[str]:

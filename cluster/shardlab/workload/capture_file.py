@@ -19,6 +19,7 @@ from shardlab.data.bson_encoding import DECODING
 from shardlab.errors import ShardlabError
 from shardlab.keys.schema import CollectionSchema
 from shardlab.sharding.plan_file import Together
+from shardlab.sharding.whereabouts import Whereabouts
 from shardlab.workload.logs.records import MAX_RECORD_CHARACTERS
 
 FORMAT = 1
@@ -56,11 +57,7 @@ class CaptureManifest(Struct, kw_only=True):
     version: tuple[int, int]  # MongoDB's.
     collections: list[CapturedCollection]
     together: list[Together] = []
-    shards: list[str] = []  # In their usual order. Empty if the source is not a sharded cluster.
-    places: dict[
-        str, str
-    ] = {}  # By collection: its shard, or for a sharded one its database's primary shard.
-    cache_bytes: int | None = None  # WiredTiger's cache on the server, or on the shard that has the least.
+    whereabouts: Whereabouts = Whereabouts()
     operations: CapturedOperations
     lacking: list[str] = []  # Sentences on what could not be taken.
 
