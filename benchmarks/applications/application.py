@@ -35,6 +35,11 @@ _WORDS = [
 class Application(ABC):
     # Enough for about a second of one server's CPU time.
     requests: ClassVar[int]
+    # What `plan` is told. None is the real size: a missing index would cost more on more data.
+    size: ClassVar[str | None] = "2TB"
+    has_right_indexes: ClassVar[bool] = True
+    database_suffixes: ClassVar[tuple[str, ...]] = ("",)  # Each follows the name of `db`.
+    source_shards: ClassVar[int] = 0  # 0 if it runs on one server today.
 
     def __init__(self, db: Database[Document]) -> None:
         self.db = db

@@ -1,10 +1,9 @@
-"""An application as the measurement sees it, whether it runs in this process or in another."""
+"""The applications, as the measurement sees them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from pymongo import MongoClient
 
@@ -19,42 +18,38 @@ from benchmarks.applications.invoicing import Invoicing
 from benchmarks.applications.jobs import Jobs
 from benchmarks.applications.ledger import Ledger
 from benchmarks.applications.parcels import Parcels
+from benchmarks.applications.queues import Queues
+from benchmarks.applications.registries import Registries
 from benchmarks.applications.school import School
+from benchmarks.applications.sessions import Sessions
 from benchmarks.applications.telemetry import Telemetry
+from benchmarks.applications.tenants import Tenants
+from benchmarks.applications.tickets import Tickets
 from benchmarks.applications.wiki import Wiki
 from shardlab.common.connections import Document
+from shardlab.harness.work_meter import MEASURED_SHARDS
 
 # Takes a number of requests and a seed, and returns how many requests were refused.
 Serve = Callable[[int, int], int]
 
 
-class Subject(Protocol):
-    @property
-    def name(self) -> str:
-        """Also its database, in the dump and in the reference plan."""
-
-    @property
-    def requests(self) -> int: ...
-
-    @property
-    def reference(self) -> Path: ...
-
-    def load(self, uri: str, database: str) -> None: ...
-
-    def serving(self, uri: str, database: str) -> AbstractContextManager[Serve]: ...
-
-
 @dataclass(frozen=True)
-class InProcess:
+class Subject:
     application: type[Application]
 
     @property
     def name(self) -> str:
+        """Its databases' names begin with this, in the dump and in the reference plan."""
         return self.application.__name__.lower()
 
     @property
     def requests(self) -> int:
         return self.application.requests
+
+    @property
+    def shards(self) -> int:
+        """Those that it is planned for, and measured on."""
+        return self.application.source_shards or MEASURED_SHARDS
 
     @property
     def reference(self) -> Path:
@@ -84,5 +79,10 @@ _KINDS = (
     Wiki,
     School,
     Hotels,
+    Tickets,
+    Sessions,
+    Queues,
+    Registries,
+    Tenants,
 )
-SUBJECTS = {subject.name: subject for subject in map(InProcess, _KINDS)}
+SUBJECTS = {subject.name: subject for subject in map(Subject, _KINDS)}

@@ -1,6 +1,7 @@
 """The benchmark's applications, at a few requests each."""
 
 import sys
+from contextlib import ExitStack
 
 import pytest
 
@@ -12,14 +13,21 @@ from benchmarks.applications.subjects import SUBJECTS
 
 
 @pytest.mark.parametrize("subject", SUBJECTS.values(), ids=SUBJECTS)
-def test_an_application_serves_every_kind_of_request_on_the_collections_of_its_plan(subject, database):
+def test_an_application_serves_every_kind_of_request_on_the_collections_of_its_plan(
+    subject, client, database
+):
     application = subject.application(database)
-    application.load()
+    with ExitStack() as dropping:
+        for suffix in application.database_suffixes:
+            dropping.callback(client.drop_database, database.name + suffix)
+        application.load()
 
-    for request in application.mix():
-        request()
+        for request in application.mix():
+            request()
 
-    stored = database.list_collection_names(filter={"type": "collection"})
-    assert set(read_plan(subject.reference).collections) == {
-        f"{subject.name}.{name}" for name in stored if name != "system.views"
-    }
+        assert set(read_plan(subject.reference).collections) == {
+            f"{subject.name}{suffix}.{name}"
+            for suffix in application.database_suffixes
+            for name in client[database.name + suffix].list_collection_names(filter={"type": "collection"})
+            if name != "system.views"
+        }
