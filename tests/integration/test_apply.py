@@ -171,17 +171,7 @@ def starts_of(collection):
     return [next(iter(chunk.min.values())) for chunk in chunks[1:]]
 
 
-@pytest.fixture
-def no_balancer(client):
-    """The balancer may obey a new zone before `apply` does. Its orphans then block a move back."""
-    was_on = client.admin.command("balancerStatus")["mode"] != "off"
-    client.admin.command("balancerStop")
-    yield
-    if was_on:
-        client.admin.command("balancerStart")
-
-
-def test_a_group_without_split_points_is_cut_by_its_data_and_stays_so(client, database, written, no_balancer):
+def test_a_group_without_split_points_is_cut_by_its_data_and_stays_so(client, database, written):
     plan = read_plan(written(RANGED))
     empty = apply_plan(client, plan, spread=True, is_lab=True)
     assert all("lies on one shard" in applied.warnings[-1] for applied in empty.collections)

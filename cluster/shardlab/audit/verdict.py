@@ -62,7 +62,11 @@ class _Judgement:
     def __init__(self, catalog: WatchedCatalog, circumstances: Circumstances) -> None:
         self._catalog = catalog
         self._circumstances = circumstances
-        self._placement = WorstPlacement(catalog.keys, circumstances.version, catalog.groups, catalog.schemas)
+        self._places: dict[str, int] = {}
+        self._noted_databases: set[str] = set()
+        self._placement = WorstPlacement(
+            catalog.keys, circumstances.version, catalog.groups, catalog.schemas, self._places
+        )
         self._answers = AnswerCheck(self._placement)
         self._operations = OperationJudge(catalog, self._placement, self._answers)
         self._allow = AllowList(circumstances.allow)
@@ -115,6 +119,7 @@ class _Judgement:
         self, statement: Answered, sender: Sender, transaction: OpenTransaction | None
     ) -> None:
         operation, error = statement.operation, statement.error
+        self._note_places(operation.database)
         parts = self._operations.parts_of(operation)
         culprit, refusal = self._operations.refusal_in(statement, parts) or (None, None)
         if refusal and not culprit:
@@ -215,6 +220,17 @@ class _Judgement:
                 is_as_planned = plan.collections[member].shard_key == self._catalog.keys[collection]
                 if (member == collection or is_copy) and is_as_planned:
                     self._catalog.groups[collection] = f"group {number} of the plan"
+
+    def _note_places(self, database: str) -> None:
+        """The plan's count, wherever the collections lie now. A test's own database has them too."""
+        if database in self._noted_databases or (plan := self._circumstances.plan) is None:
+            return
+        self._noted_databases.add(database)
+        for member, planned in plan.collections.items():
+            if planned.place:
+                self._places[member] = planned.place
+                if tenant_of(database) is not None:
+                    self._places[f"{database}.{member.partition('.')[2]}"] = planned.place
 
     def _transaction_of(self, exchange: Exchange) -> OpenTransaction:
         identity = transaction_of(exchange.command)

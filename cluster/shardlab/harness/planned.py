@@ -20,7 +20,7 @@ def apply_for_tests(client: Client, plan: PlanFile, but: Collection[str] = ()) -
     if collections := {name: planned for name, planned in plan.collections.items() if name not in but}:
         apply_plan(client, replace(plan, collections=collections, together=together), for_tests=True)
     for name, planned in collections.items():
-        if planned.key:
+        if planned.key or planned.place:
             use_once(client, Namespace.parse(name))
 
 

@@ -8,6 +8,8 @@ from shardlab.cluster import Cluster
 from shardlab.common.connections import Client
 from shardlab.progress import SILENT, Progress
 from shardlab.runtimes.binaries import ensure_binaries
+from shardlab.sharding.catalog import CONFIG_SET
+from shardlab.sharding.rekeying.collection_copy import LAB_PARAMETERS
 from shardlab.topology.spec import check_version
 
 
@@ -30,4 +32,6 @@ def rehearsal_lab(
     version: str, *, like: Cluster | None = None, progress: Progress = SILENT
 ) -> Iterator[Client]:
     with throw_away_lab(version, like=like, progress=progress) as lab, lab.client() as client:
+        with lab.shard_client(CONFIG_SET) as config:
+            config.admin.command({"setParameter": 1, **LAB_PARAMETERS})
         yield client

@@ -1,7 +1,7 @@
 """A collection's own rules, as listCollections and listIndexes or a dump's metadata give them, and the
 shard keys that they forbid."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -122,14 +122,24 @@ class CollectionSchema(Struct, frozen=True, kw_only=True):
         collection's collation, so the one that is there must have that too.
         """
         for index in self.all_indexes:
-            is_whole = not any(map(index.options.get, ("sparse", "hidden", "partialFilterExpression")))
-            is_alike = index.parts == wanted.parts and index.options.get("collation") == self.collation
-            if is_alike and is_whole and (index.unique or not wanted.unique):
+            is_enough = index.unique or not wanted.unique
+            if self._is_whole_twin(index, wanted) and is_enough and not index.options.get("hidden"):
                 return None
         name, taken = wanted.name, {index.name for index in self.all_indexes}
         while name in taken:
-            name += "_full"
+            name += "_unique" if wanted.unique else "_full"
         return Index(wanted.parts, wanted.unique, wanted.options, name)
+
+    def hidden_twin(self, wanted: Index) -> Index | None:
+        """The index that is `wanted` but for being hidden. MongoDB builds no second one beside it."""
+        twins = (index for index in self.all_indexes if self._is_whole_twin(index, wanted))
+        return next(
+            (index for index in twins if index.options.get("hidden") and index.unique == wanted.unique), None
+        )
+
+    def _is_whole_twin(self, index: Index, wanted: Index) -> bool:
+        is_whole = not (index.options.get("sparse") or index.options.get("partialFilterExpression"))
+        return is_whole and index.parts == wanted.parts and index.options.get("collation") == self.collation
 
     def reorderings(self, key: ShardKey) -> dict[str, Index]:
         """The unique indexes that forbid the key only by their fields' order, each in an order that fits.
@@ -138,9 +148,12 @@ class CollectionSchema(Struct, frozen=True, kw_only=True):
         and keeps the same documents out.
         """
         found = {}
-        for index in self.binding_indexes:
+        for index in () if self.collation else self.binding_indexes:  # A new index would inherit a collation.
             is_in_the_way = index.fields[: len(key.fields)] != key.fields
-            if is_in_the_way and index.unique and not index.options and set(key.fields) <= set(index.fields):
+            # Made plain beside a plain twin, it would be a duplicate, with which no data can be moved.
+            has_twin = sum(other.parts == index.parts and other.is_plain for other in self.all_indexes) > 1
+            is_ordinary = index.unique and not any(index.options.values()) and not has_twin
+            if is_in_the_way and is_ordinary and set(key.fields) <= set(index.fields):
                 others = (part for part in index.parts if part[0] not in key.fields)
                 found[index.name] = Index((*((field, 1) for field in key.fields), *others), unique=True)
         return found
@@ -149,13 +162,21 @@ class CollectionSchema(Struct, frozen=True, kw_only=True):
         """With its `reorderings` built. The indexes that they replace stay, and are no longer unique."""
         if not (new := self.reorderings(key)):
             return self
-        old = [
+        schema = self.with_plain(new)
+        for index in new.values():
+            if added := schema.index_to_add(index):
+                schema = replace(schema, indexes=[*schema.indexes, added.spec()])
+        return schema
+
+    def with_plain(self, names: Collection[str]) -> "CollectionSchema":
+        """With the indexes of these names no longer unique."""
+        indexes = [
             {option: value for option, value in spec.items() if option != "unique"}
-            if Index.from_spec(spec).name in new
+            if Index.from_spec(spec).name in names
             else spec
             for spec in self.indexes
         ]
-        return replace(self, indexes=[*old, *(index.spec() for index in dict.fromkeys(new.values()))])
+        return replace(self, indexes=indexes)
 
     def covers(self, fields: Sequence[str], key: ShardKey) -> bool:
         """Whether shards can answer a filter on these fields from one index, which must hold the key too."""

@@ -43,7 +43,9 @@ def applied_view(applied: AppliedPlan) -> RenderableType:
         holders = (
             [share.shard for share in each.distribution.shards if share.chunks] if each.distribution else []
         )
-        key = str(ShardKey.parse(each.key)) if each.key else "left unsharded"
+        holders += [each.shard] if each.shard else []
+        keyless = "as it is" if applied.indexes_only else "left unsharded"
+        key = str(ShardKey.parse(each.key)) if each.key else keyless
         rows.add_row(
             *map(plain, (each.collection, key, "\n".join(each.steps) or "nothing", ", ".join(holders)))
         )
@@ -51,6 +53,10 @@ def applied_view(applied: AppliedPlan) -> RenderableType:
         summary = "The plan passes the checks that could be made. Nothing changed."
     elif applied.dry_run:
         summary = "The plan can be applied. Nothing changed."
+    elif applied.indexes_only:
+        summary = (
+            "The plan's indexes are built." if applied.changed else "The plan's indexes are there already."
+        )
     else:
         summary = (
             "The plan is applied." if applied.changed else "The plan is in place already. Nothing changed."

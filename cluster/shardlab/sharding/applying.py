@@ -8,13 +8,15 @@ from typing import Literal
 import msgspec
 from pymongo.errors import OperationFailure
 
-from shardlab.common.connections import Client, Namespace
+from shardlab.common.connections import Client, Namespace, ShardConnector
+from shardlab.common.hints import DEFAULT_CLUSTER, hint
 from shardlab.common.waiting import brief
 from shardlab.errors import ShardlabError
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import KeyDocument, ShardKey
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.catalog import server_version, shard_names
+from shardlab.sharding.catalog import is_router, server_version
+from shardlab.sharding.chunks import holders
 from shardlab.sharding.distribution import Distribution, distribution
 from shardlab.sharding.near_names import near_name_warnings
 from shardlab.sharding.plan_file import PlanFile, check_plan
@@ -22,6 +24,7 @@ from shardlab.sharding.schemas import buckets_namespace
 from shardlab.sharding.steps.group_starts import ZONE_PREFIX as ZONE_PREFIX
 from shardlab.sharding.steps.group_starts import group_starts
 from shardlab.sharding.steps.laying_out import Arrangement, Manner
+from shardlab.sharding.steps.places import Places, Relocation
 from shardlab.sharding.steps.preparing import Preparation
 from shardlab.sharding.steps.privileges import Privileges
 from shardlab.sharding.steps.rehearsal import LabStarter, rehearse
@@ -37,6 +40,7 @@ class AppliedCollection(msgspec.Struct, frozen=True):
     steps: list[str]  # None are left when the plan is applied again.
     warnings: list[str]
     distribution: Distribution | None
+    shard: str | None = None  # For one that has a place: where it lies, unless this is a dry run.
 
 
 class AppliedPlan(msgspec.Struct, frozen=True):
@@ -46,6 +50,7 @@ class AppliedPlan(msgspec.Struct, frozen=True):
     dry_run: bool
     collections: list[AppliedCollection]
     not_checked: list[SkippedCheck] = []
+    indexes_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,8 +58,14 @@ class _Job:
     target: TargetCollection
     key: ShardKey | None
     is_view_of_buckets: bool
-    steps: list[PlanStep]
+    has_place: bool
+    own_steps: list[PlanStep]
+    relocation: Relocation  # Its steps may concern the whole database.
     warnings: list[str]
+
+    @property
+    def steps(self) -> list[PlanStep]:
+        return [*self.relocation.first, *self.own_steps, *self.relocation.moves]
 
 
 def apply_plan(
@@ -65,8 +76,10 @@ def apply_plan(
     for_tests: bool = False,
     is_lab: bool = False,
     expects_data: bool = False,
+    indexes_only: bool = False,
     dry_run: bool = False,
     start_lab: LabStarter | None = None,
+    connect: ShardConnector | None = None,
     progress: Progress = SILENT,
 ) -> AppliedPlan:
     """Nothing is dropped, unsharded or resharded. If any part cannot work, nothing is changed.
@@ -75,14 +88,16 @@ def apply_plan(
     otherwise. `for_tests` spreads too, guesses split points where there are none, and makes no zones.
     With `is_lab` or `for_tests`, moves leave no orphans: see `move_range`. With `expects_data`, a cluster
     that has none of the collections is taken for the wrong one. With `start_lab`, the steps are first
-    rehearsed in that lab.
+    rehearsed in that lab. With a lab's `connect`, a collection with data reaches its place in seconds.
     """
     check_plan(plan)
-    shard_names(client)  # Refuses a server that is no mongos.
+    plan, is_cluster = plan.indexes_alone() if indexes_only else plan, is_router(client)
+    if not is_cluster:
+        plan = _for_one_server(plan)
     targets, problems = {}, list[str]()
     for name in plan.collections:
         with _noting_problem(name, problems):
-            targets[name] = TargetCollection.read(client, Namespace.parse(name))
+            targets[name] = TargetCollection.read(client, Namespace.parse(name), is_in_cluster=is_cluster)
     if expects_data and not problems and all(target.schema is None for target in targets.values()):
         raise _wrong_cluster(client, plan)
     starts: dict[str, list[object]] = {}
@@ -91,21 +106,24 @@ def apply_plan(
             with _noting_problem(group.collections[0], problems):
                 found = group_starts(client, plan, group, targets, for_tests=for_tests)
                 starts |= dict.fromkeys(group.collections, found)
-    manner, jobs = Manner(spread or for_tests, for_tests, is_lab or for_tests), []
+    privileges, unlisted = _privileges(client)
+    manner = Manner(spread or for_tests, for_tests, is_lab or for_tests, privileges.may_pause_balancer())
+    places, jobs = Places(client, plan, targets, manner, connect), []
     for name, target in targets.items():
         with _noting_problem(name, problems):
-            jobs.append(_job(client, plan, target, starts.get(name), manner))
+            job = _job(client, plan, target, starts.get(name), places.relocation(target), manner)
+            if target.sharded and not (job.key or indexes_only):
+                undo = hint("unshard", collection=name)
+                job.warnings.append(f"The plan leaves it unsharded, but it is sharded. To undo that: {undo}")
+            jobs.append(job)
     not_checked = [
         SkippedCheck("schema", why) for job in jobs if job.target.schema for why in job.target.schema.unseen
     ]
     work = [(job.target, job.steps) for job in jobs if job.steps]
-    try:
-        privileges = Privileges.read(client)
-        problems += [
-            why for job in jobs for why in privileges.lacking(job.steps, time_series=job.is_view_of_buckets)
-        ]
-    except OperationFailure as error:
-        not_checked.append(SkippedCheck("privileges", f"The server does not list them: {brief(error)}"))
+    problems += [
+        why for job in jobs for why in privileges.lacking(job.steps, time_series=job.is_view_of_buckets)
+    ]
+    not_checked += unlisted
     if work and not start_lab:
         not_checked.append(SkippedCheck("rehearsal", "No server has judged the steps: that was left out."))
     elif work and start_lab and not problems:
@@ -116,9 +134,47 @@ def apply_plan(
     if problems:
         raise ShardlabError("\n".join(["The plan cannot be applied, so nothing was changed.", *problems]))
     if not dry_run:
-        take_steps([step for job in jobs for step in job.steps], client, progress)
+        take_steps(_in_order(jobs), client, progress)
     done = [_outcome(client, job, dry_run=dry_run) for job in jobs]
-    return AppliedPlan(bool(work) and not dry_run, dry_run, done, not_checked)
+    return AppliedPlan(bool(work) and not dry_run, dry_run, done, not_checked, indexes_only)
+
+
+def _for_one_server(plan: PlanFile) -> PlanFile:
+    if plan.needs_shards:
+        has_indexes = any(planned.indexes for planned in plan.collections.values())
+        raise ShardlabError(
+            "This server is not a mongos, so it has no shards. Connect to a sharded cluster's router, "
+            f"or start one: {hint('up', DEFAULT_CLUSTER)}"
+            + (
+                "\nTo build only the plan's indexes on this server, add --indexes-only."
+                if has_indexes
+                else ""
+            )
+        )
+    return plan.without_places()
+
+
+def _privileges(client: Client) -> tuple[Privileges, list[SkippedCheck]]:
+    try:
+        return Privileges.read(client), []
+    except OperationFailure as error:
+        return Privileges(None), [
+            SkippedCheck("privileges", f"The server does not list them: {brief(error)}")
+        ]
+
+
+def _in_order(jobs: list[_Job]) -> list[PlanStep]:
+    """A database is created before any collection would do so elsewhere, and is placed before it is sharded.
+
+    Moving its primary shard copies every collection's indexes, and so is quicker while it has few.
+    """
+    placed = [job for job in jobs if job.has_place]
+    return [
+        *(step for job in jobs for step in job.relocation.first),
+        *(step for job in placed for step in job.own_steps),
+        *(step for job in placed for step in job.relocation.moves),
+        *(step for job in jobs if not job.has_place for step in job.own_steps),
+    ]
 
 
 @contextmanager
@@ -142,7 +198,12 @@ def _wrong_cluster(client: Client, plan: PlanFile) -> ShardlabError:
 
 
 def _job(
-    client: Client, plan: PlanFile, target: TargetCollection, starts: list[object] | None, manner: Manner
+    client: Client,
+    plan: PlanFile,
+    target: TargetCollection,
+    starts: list[object] | None,
+    relocation: Relocation,
+    manner: Manner,
 ) -> _Job:
     wanted = plan.collections[str(target.namespace)]
     preparation = Preparation(client, target, wanted)
@@ -153,7 +214,8 @@ def _job(
         arrangement = Arrangement(client, target, schema, key, wanted.split_at, starts, manner)
         steps += arrangement.steps()
         warnings += arrangement.warnings()
-    return _Job(target, key, _is_view_of_buckets(client, target, schema), steps, warnings)
+    is_view_of_buckets, has_place = _is_view_of_buckets(client, target, schema), wanted.place is not None
+    return _Job(target, key, is_view_of_buckets, has_place, steps, relocation, warnings + relocation.warnings)
 
 
 def _is_view_of_buckets(client: Client, target: TargetCollection, schema: CollectionSchema) -> bool:
@@ -172,6 +234,7 @@ def _outcome(client: Client, job: _Job, *, dry_run: bool) -> AppliedCollection:
             after = distribution(client, namespace)
     action: Literal["shard", "leave"] = "shard" if key else "leave"
     steps = [str(step) for step in job.steps]
+    shard = holders(client, namespace)[0] if job.has_place and not (dry_run or job.target.sharded) else None
     return AppliedCollection(
-        str(namespace), action, key.document() if key else None, steps, job.warnings, after
+        str(namespace), action, key.document() if key else None, steps, job.warnings, after, shard
     )

@@ -81,6 +81,17 @@ def _shards(client: Client) -> list[Document]:
     return sorted(shards, key=lambda shard: (len(shard["_id"]), shard["_id"]))
 
 
+def is_router(client: Client) -> bool:
+    return bool(client.admin.command("hello").get("msg") == "isdbgrid")
+
+
+def database_names(client: Client) -> list[str]:
+    """A cluster's include those with no collection yet. Another server lists those that the user may see."""
+    if is_router(client):
+        return client.config.databases.distinct("_id")
+    return client.list_database_names()
+
+
 def shard_tags(client: Client) -> dict[str, list[str]]:
     """Every shard's zones."""
     return {shard["_id"]: shard.get("tags", []) for shard in _shards(client)}
@@ -224,7 +235,11 @@ def server_version(client: Client) -> tuple[int, int]:
 def _described(entry: Document) -> ShardedCollection:
     database, _, collection = entry["_id"].partition(".")
     series, stored_key = entry.get("timeseriesFields"), ShardKey.parse(entry["key"])
-    parts = [(_users_name(field, series) if series else field, kind) for field, kind in stored_key.parts]
+    is_split = not entry.get("unsplittable")  # A time series that was only moved has the key _id.
+    parts = [
+        (_users_name(field, series) if series and is_split else field, kind)
+        for field, kind in stored_key.parts
+    ]
     return ShardedCollection(
         namespace=Namespace(database, collection.removeprefix(BUCKETS)),
         key=ShardKey(tuple(parts)),

@@ -117,15 +117,17 @@ def vet_key(
     unique: bool,
     progress: Progress,
     create: Document | None = None,
+    schema: CollectionSchema | None = None,
     faults: Callable[[KeySample], list[str]] = lambda sample: [],
 ) -> list[str]:
     """Refuse a key that cannot work on this data, and warn of one that works badly.
 
-    `create` holds the options that a missing collection will get. `faults` picks those of the warnings
-    that are reason enough to refuse, for a change that is costly to take back.
+    `create` holds the options that a missing collection will get, and `schema` is that of one which is
+    about to change. `faults` picks those of the warnings that are reason enough to refuse, for a change
+    that is costly to take back.
     """
     documents = with_any_date(namespace.on(client))
-    schema = read_schema(client, namespace) or CollectionSchema(options=create or {})
+    schema = schema or read_schema(client, namespace) or CollectionSchema(options=create or {})
     check_key_fits(documents, schema, key, unique=unique)
     sample = profile_key(documents, key, schema.time_field)
     if found := faults(sample):

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from pymongo.errors import OperationFailure
 
 from shardlab.common.connections import Client, Namespace
+from shardlab.sharding.catalog import database_names
 
 # One wrong letter in a name of four.
 _SIMILARITY = 0.75
@@ -14,7 +15,7 @@ _SIMILARITY = 0.75
 
 def near_name_warnings(client: Client, missing: Namespace, but: Collection[str] = ()) -> list[str]:
     """`but` names collections that the user plainly knows of."""
-    databases = _near(missing.database, client.config.databases.distinct("_id"))
+    databases = _near(missing.database, database_names(client))
     for database in sorted(databases, key=lambda name: name != missing.database):
         with suppress(OperationFailure):
             names = client[database].list_collection_names(authorizedCollections=True)

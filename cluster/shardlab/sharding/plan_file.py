@@ -96,6 +96,27 @@ class PlanFile(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=T
     def group_of(self, name: str) -> Together | None:
         return next((group for group in self.together if name in group.collections), None)
 
+    @property
+    def needs_shards(self) -> bool:
+        """Whether it has a key, or collections that must lie apart."""
+        planned = self.collections.values()
+        return any(entry.key for entry in planned) or len({entry.place for entry in planned} - {None}) > 1
+
+    def indexes_alone(self) -> "PlanFile":
+        """Without `unique_indexes` too, which are there for the keys and restrict what may be written."""
+        collections = {
+            name: PlannedCollection(leave="only indexed", indexes=planned.indexes, create=planned.create)
+            for name, planned in self.collections.items()
+            if planned.indexes
+        }
+        if not collections:
+            raise ShardlabError("The plan has no `indexes`, so --indexes-only has nothing to build.")
+        return replace(self, collections=collections, together=[])
+
+    def without_places(self) -> "PlanFile":
+        collections = {name: replace(planned, place=None) for name, planned in self.collections.items()}
+        return replace(self, collections=collections)
+
     def in_database(self, database: str) -> "PlanFile":
         """The same plan with every collection in one database, such as a test's own."""
         moved: dict[str, str] = {}
@@ -172,7 +193,11 @@ def check_plan(plan: PlanFile) -> None:
     if not plan.collections:
         raise ShardlabError("The plan names no collection.")
     for name, planned in plan.collections.items():
-        Namespace.parse(name)
+        namespace = Namespace.parse(name)
+        if planned.place and (
+            namespace.database in ("admin", "config", "local") or namespace.collection.startswith("system.")
+        ):
+            raise ShardlabError(f"{name} belongs to MongoDB itself, so it can have no `place`.")
         try:
             _check_collection(planned, grouped=plan.group_of(name) is not None)
         except ShardlabError as error:
@@ -193,6 +218,8 @@ def _check_collection(plan: PlannedCollection, *, grouped: bool) -> None:
         raise ShardlabError("Give either `key`, or `leave` with the reason.")
     if key is None and (plan.unique or plan.split_at):
         raise ShardlabError("`unique` and `split_at` need a `key`.")
+    if key and plan.place:
+        raise ShardlabError("`place` is for a collection that stays unsharded. Leave out `key` or `place`.")
     if grouped and plan.split_at:
         raise ShardlabError("It is in `together`, so give `split_at` there.")
     if key and plan.split_at:

@@ -32,6 +32,8 @@ class WorstPlacement:
     # A name for the group of each collection that the plan keeps together with others.
     groups: Mapping[str, str] = field(default_factory=dict)
     schemas: Mapping[str, CollectionSchema] = field(default_factory=dict)
+    # The `place` of each unsharded collection that the plan gives one.
+    places: Mapping[str, int] = field(default_factory=dict)
 
     def deciding_fields(self, collection: str) -> tuple[str, ...]:
         """The fields of the key whose values decide on which shard a document is."""
@@ -39,7 +41,9 @@ class WorstPlacement:
         return fields[:1] if collection in self.groups else fields
 
     def primary_of(self, collection: str) -> Place:
-        """Where a collection is made, and where it stays unless it is sharded."""
+        """Where a collection is made, and where it stays unless it is sharded. A plan may say where."""
+        if collection in self.places:
+            return "place", self.places[collection]
         return "primary shard", collection.partition(".")[0]
 
     def place_of(self, operation: Operation) -> Place | None:

@@ -86,12 +86,13 @@ def apply(
     skip_rehearsal: Annotated[bool, "Do not try the steps in a throw-away lab first"] = False,
     presplit: Annotated[bool, "With --uri: move the data now, as on a lab; writes wait at each move"] = False,
     create: Annotated[bool, "With --uri: go on even if none of the plan's collections exists"] = False,
+    indexes_only: Annotated[bool, "Only build the plan's `indexes`; this works on a replica set too"] = False,
     target: Target,
     output: Output,
 ) -> None:
     """Shard a database as a plan says, after checking all of it. Can be repeated.
 
-    Builds indexes, shards collections and pins zones. It never drops, unshards or reshards anything.
+    Builds indexes, places and shards collections, and pins zones. It never drops, unshards or reshards.
     The steps are first rehearsed on a copy of the schema, in a throw-away lab.
     """
     from shardlab.harness.throw_away_lab import rehearsal_lab
@@ -109,8 +110,10 @@ def apply(
             spread=presplit or is_lab,
             is_lab=is_lab,
             expects_data=not (is_lab or create),
+            indexes_only=indexes_only,
             dry_run=dry_run,
             start_lab=start_lab,
+            connect=target.shard_connector(),
             progress=output.progress,
         )
     output.show(applied, applied_view)

@@ -28,7 +28,7 @@ _POLL_SECONDS = 0.3
 _PRIMARY_LOST = frozenset({6, 7, 89, 91, 133, 189, 202, 9001, 10107, 11600, 11602, 13435, 13436})
 # A command that has run for longer had reached a primary: mongos looks for one for less than a minute.
 _REACHED_SECONDS = 120
-_LAB_PARAMETERS = {
+LAB_PARAMETERS = {
     # Five minutes by default, to let retryable writes from before the operation finish.
     "reshardingMinimumOperationDurationMillis": 0,
     # With a whole cluster on a laptop's cores, the last step can outlast the default 5 s and abort it all.
@@ -59,6 +59,7 @@ class CollectionCopy:
     connect: ShardConnector | None
     seconds: float | None = None  # Only a limit that the user gave: a large collection takes days.
     progress: Progress = SILENT
+    is_hurried: bool = False  # The cluster is a lab that has LAB_PARAMETERS already.
     _stopping: Event = field(default_factory=Event, init=False)
 
     def run(self, **arguments: object) -> None:
@@ -153,7 +154,7 @@ class CollectionCopy:
             self.progress.say("No setting of this cluster is changed, so the server takes 5 minutes or more.")
             yield
             return
-        with self.connect(CONFIG_SET) as primary, server_parameters(primary, _LAB_PARAMETERS):
+        with self.connect(CONFIG_SET) as primary, server_parameters(primary, LAB_PARAMETERS):
             yield
 
     def _follow(self, running: Future[object] | None) -> bool:
@@ -181,7 +182,7 @@ class CollectionCopy:
                 backlog = _total(recipients, "oplogEntriesFetched") - _total(
                     recipients, "oplogEntriesApplied"
                 )
-                if self.connect and phase == "applying" and backlog < _SMALL_BACKLOG:
+                if (self.connect or self.is_hurried) and phase == "applying" and backlog < _SMALL_BACKLOG:
                     # The server itself looks only every 30 s whether it can finish.
                     self._tell("commitReshardCollection")
         return False

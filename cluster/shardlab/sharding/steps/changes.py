@@ -14,7 +14,8 @@ from shardlab.sharding.steps.step import PlanStep
 def create(namespace: Namespace, options: Document) -> PlanStep:
     actions = ("createCollection", "convertToCapped") if options.get("capped") else ("createCollection",)
     send = ServerCall({"create": namespace.collection, **options}, namespace.database)
-    return PlanStep(namespace, f"create it with {', '.join(options)}", send, actions)
+    what = f"create it with {', '.join(options)}" if options else "create it"
+    return PlanStep(namespace, what, send, actions)
 
 
 def build_index(namespace: Namespace, index: Index, *, is_long: bool = True) -> PlanStep:
@@ -23,6 +24,21 @@ def build_index(namespace: Namespace, index: Index, *, is_long: bool = True) -> 
     send = ServerCall(command, namespace.database, f"Building the index {index.name} on {namespace}")
     what = f"build the unique index {index}" if index.unique else f"build the index {index}"
     return PlanStep(namespace, what, send, ("createIndex",), is_long=is_long)
+
+
+def unhide_index(namespace: Namespace, index: Index) -> PlanStep:
+    return _change_index(namespace, index, f"unhide the index {index.name}", {"hidden": False})
+
+
+def make_index_plain(namespace: Namespace, index: Index) -> PlanStep:
+    """It goes on serving queries, and nothing is rebuilt."""
+    what = f"make the index {index.name} no longer unique"
+    return _change_index(namespace, index, what, {"forceNonUnique": True})
+
+
+def _change_index(namespace: Namespace, index: Index, what: str, change: Document) -> PlanStep:
+    command = {"collMod": namespace.collection, "index": {"name": index.name, **change}}
+    return PlanStep(namespace, what, ServerCall(command, namespace.database), ("collMod",))
 
 
 def enable_sharding(namespace: Namespace) -> PlanStep:

@@ -1,7 +1,7 @@
 """The steps that put a sharded collection's ranges on shards: zones for `together`, splits and moves."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -33,6 +33,7 @@ class Manner:
     moves_data: bool
     for_tests: bool
     is_lab: bool
+    may_pause_balancer: bool
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,17 @@ class Arrangement:
             "Apply the plan again once it has data, or give the group `split_at`."
         ]
 
-    def steps(self) -> Iterator[PlanStep]:
+    def steps(self) -> list[PlanStep]:
+        """The balancer is kept off a collection whose chunks are to move.
+
+        It could obey a new zone before the move does, and its orphans would keep a range from moving back.
+        """
+        steps = list(self._steps())
+        moves = any("moveChunk" in step.actions for step in steps)
+        pauses = moves and self.manner.may_pause_balancer and not self.manner.for_tests
+        return [replace(step, pauses_balancer=pauses) for step in steps]
+
+    def _steps(self) -> Iterator[PlanStep]:
         namespace, sharded = self.target.namespace, self.target.sharded
         others = [tag["tag"] for tag in self.target.zone_ranges if not tag["tag"].startswith(ZONE_PREFIX)]
         if self.group_starts is not None and others:

@@ -7,13 +7,12 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from shardlab.common.connections import Client, Document, Documents
-from shardlab.common.hints import hint
 from shardlab.keys.bounds import refusal
 from shardlab.keys.indexes import Index
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT
-from shardlab.sharding.catalog import check_not_being_copied
+from shardlab.sharding.catalog import check_not_being_copied, copy_under_way
 from shardlab.sharding.collections import check_same, vet_key
 from shardlab.sharding.key_checks.index import index_for_key, multikey_indexes
 from shardlab.sharding.key_checks.obstacles import array_paths, check_index_fits, check_request
@@ -36,31 +35,46 @@ class Preparation:
         """Refuses a key that cannot work."""
         namespace, sharded, key = self.target.namespace, self.target.sharded, self.plan.shard_key
         if key is None:
-            undo = hint("unshard", collection=namespace)
-            return (
-                [f"The plan leaves it unsharded, but it is sharded. To undo that: {undo}"] if sharded else []
-            )
+            if self.plan.place and self.schema.is_view:
+                raise refusal(f"{namespace} is a view, so give `place` to the collection under it.")
+            return []
         check_request(namespace, key, unique=self.plan.unique)
         if sharded:
             check_same(sharded, key, unique=self.plan.unique)
             return []
-        create = as_bson(self.plan.create)
-        return vet_key(self.client, namespace, key, unique=self.plan.unique, progress=SILENT, create=create)
+        schema = self.schema.with_plain([old.name for old in self._reordered])
+        warnings = vet_key(
+            self.client, namespace, key, unique=self.plan.unique, progress=SILENT, schema=schema
+        )
+        return warnings + [
+            f"The unique index {new} takes over from {old.name}, which stays as a plain index. An "
+            f"application that declares {old} as unique then gets error 86, often as it starts. "
+            f"Declare {new} in its place."
+            for old, new in self._reordered.items()
+        ]
 
     def steps(self) -> Iterator[PlanStep]:
         namespace, key = self.target.namespace, self.plan.shard_key
         if self.target.schema:
-            check_not_being_copied(self.client, namespace)
-        elif options := as_bson(self.plan.create):
+            self._check_not_being_copied()
+        elif (options := as_bson(self.plan.create)) or self.plan.place:
             yield changes.create(namespace, options)
         schema, multikey = self.schema, set()
-        for index in self._missing_indexes():
+        for wanted in {index.parts: index for index in self.plan.wanted_indexes if not index.is_id}.values():
+            if (index := schema.index_to_add(wanted)) is None:
+                continue
+            if hidden := schema.hidden_twin(wanted):
+                schema = _with_unhidden(schema, hidden)
+                multikey |= {hidden.name} if self._holds_arrays(index) else set()
+                yield changes.unhide_index(namespace, hidden)
+                continue
             self._check_index(index)
             if self._holds_arrays(index):
                 multikey.add(index.name)
             schema = replace(schema, indexes=[*schema.indexes, self._as_built(index)])
             yield changes.build_index(namespace, index, is_long=self.target.has_data)
         if key and not self.target.sharded:
+            schema = schema.with_plain([old.name for old in self._reordered])
             yield from self._shard(
                 key, schema, multikey | multikey_indexes(self._documents, self.schema, key)
             )
@@ -80,15 +94,31 @@ class Preparation:
             raise refusal(str(obstacle))
         if index := index_for_key(schema, key, multikey, unique=unique, is_new=not has_data):
             yield changes.build_index(namespace, index, is_long=self.target.has_data)
+        # Every build has ended by now, so the new unique indexes keep out what the old ones did.
+        for old in self._reordered:
+            yield changes.make_index_plain(namespace, old)
         yield changes.shard(namespace, key, schema, unique=unique)
 
-    def _missing_indexes(self) -> list[Index]:
-        """An index inherits the collection's collation, so one with the same fields is the one wanted."""
-        present = {
-            (index.parts, unique) for index in self.schema.all_indexes for unique in (False, index.unique)
+    @cached_property
+    def _reordered(self) -> dict[Index, Index]:
+        """Each unique index whose order forbids the key, and the plan's unique index on the same fields."""
+        key = self.plan.shard_key
+        names = self.schema.reorderings(key) if key else {}
+        return {
+            old: new
+            for old in self.schema.all_indexes
+            for new in self.plan.wanted_indexes
+            if key and old.name in names and new.unique and set(new.fields) == set(old.fields)
+            if new.fields[: len(key.fields)] == key.fields
         }
-        wanted = {index.parts: index for index in self.plan.wanted_indexes if not index.is_id}
-        return [index for index in wanted.values() if (index.parts, index.unique) not in present]
+
+    def _check_not_being_copied(self) -> None:
+        """A move to its place, which a killed run left going, is no obstacle: `places` follows it."""
+        if not self.target.is_in_cluster:
+            return
+        copy = copy_under_way(self.client, self.target.namespace) or {}
+        if not (self.plan.place and copy.get("provenance") == "moveCollection"):
+            check_not_being_copied(self.client, self.target.namespace)
 
     def _as_built(self, index: Index) -> Document:
         return index.spec() | ({"collation": self.schema.collation} if self.schema.collation else {})
@@ -97,11 +127,6 @@ class Preparation:
         namespace, schema, sharded = self.target.namespace, self.schema, self.target.sharded
         if "viewOn" in schema.options or (index.unique and schema.time_field):
             raise refusal(f"{namespace} is a view or a time series, and cannot have the index {index}.")
-        for twin in schema.all_indexes:
-            if index.name == twin.name or index.parts == twin.parts:
-                raise refusal(
-                    f"{namespace} has the index {twin.name}, which is in the way of {index}. Drop it."
-                )
         key = self.plan.shard_key or (sharded.key if sharded else None)
         for obstacle in CollectionSchema(indexes=[self._as_built(index)]).obstacles(key, name="The plan"):
             raise refusal(str(obstacle))
@@ -112,3 +137,8 @@ class Preparation:
         key = self.plan.shard_key
         may_serve = key and self.target.has_data and not self.target.sharded and index.supports(key)
         return bool(key and may_serve and array_paths(self._documents, index.fields[len(key.fields) :]))
+
+
+def _with_unhidden(schema: CollectionSchema, index: Index) -> CollectionSchema:
+    indexes = [spec | {"hidden": False} if spec["name"] == index.name else spec for spec in schema.indexes]
+    return replace(schema, indexes=indexes)

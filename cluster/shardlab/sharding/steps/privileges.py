@@ -35,8 +35,16 @@ class Privileges:
                         f"the buckets of {step.namespace}" if on_buckets else step.namespace or "the cluster"
                     )
                     yield f"This user lacks the privilege {action} on {place}, to {step.what}."
+            for action in step.database_actions:
+                if step.namespace and not self.allows(action, step.namespace._replace(collection="")):
+                    whole = f"the database {step.namespace.database}"
+                    yield f"This user lacks the privilege {action} on {whole}, to {step.what}."
             if step.changes_zones and not self._may_change_zones():
                 yield f"This user lacks the privilege enableSharding on the cluster, to {step.what}."
+
+    def may_pause_balancer(self) -> bool:
+        needs = [("update", "collections"), ("find", "settings")]
+        return all(self.allows(action, Namespace("config", name)) for action, name in needs)
 
     def _may_change_zones(self) -> bool:
         return self.allows("enableSharding", None) or all(

@@ -10,7 +10,7 @@ from shardlab.common.connections import Client
 from shardlab.common.waiting import brief, side_by_side
 from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.catalog import server_version, shard_names
+from shardlab.sharding.catalog import database_names, server_version, shard_names
 from shardlab.sharding.collections import shard_command
 from shardlab.sharding.scratch import ScratchCopy
 from shardlab.sharding.steps.step import PlanStep, SkippedCheck
@@ -38,6 +38,9 @@ def rehearse(
             _copy_namesakes(target, lab, work)
             for first in range(0, len(work), _AT_ONCE):
                 verdicts += side_by_side(lambda each: _try(lab, *each), work[first : first + _AT_ONCE])
+            # A cluster moves one collection at a time, and none while its database is being changed.
+            for place, (_, steps) in enumerate(work):
+                verdicts[place] = verdicts[place] or _refusal(lab, [step for step in steps if step.stand_in])
     except (ShardlabError, PyMongoError, OSError) as error:
         why = f"No server has judged all the steps, since a lab of MongoDB {version} failed: {brief(error)}"
         skipped.append(SkippedCheck("rehearsal", why))
@@ -51,9 +54,13 @@ def _try(lab: Client, collection: TargetCollection, steps: list[PlanStep]) -> st
     except OperationFailure as error:
         why = f"No server has judged the steps of {collection.namespace}, which the lab could not copy"
         return SkippedCheck("rehearsal", f"{why}: {brief(error)}")
+    return _refusal(lab, [step for step in steps if not step.stand_in])
+
+
+def _refusal(lab: Client, steps: list[PlanStep]) -> str | None:
     for step in steps:
         try:
-            step.take(lab, SILENT)
+            (step.stand_in or step.take)(lab, SILENT)
         except OperationFailure as error:
             return f"{step.namespace}: in a rehearsal, MongoDB refused to {step.what}: {brief(error)}"
     return None
@@ -81,7 +88,7 @@ def _copy(lab: Client, collection: TargetCollection) -> None:
 def _copy_namesakes(target: Client, lab: Client, work: Work) -> None:
     """The target's databases that have a planned one's name, in any letter case."""
     planned = {collection.namespace.database.lower() for collection, _ in work}
-    for name in target.config.databases.distinct("_id"):
+    for name in database_names(target):
         if name.lower() in planned:
             lab.admin.command("enableSharding", name)
 

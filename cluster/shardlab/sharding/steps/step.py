@@ -32,6 +32,11 @@ class PlanStep:
     is_long: bool = False  # Its time grows with the data.
     blocks_writes: bool = False
     tasks: tuple[TaskCall, ...] = ()  # The tasks with which a user takes it, in order.
+    database_actions: tuple[str, ...] = ()  # The privileges that it needs on the whole database.
+    # What a rehearsal takes in its place, if the step names a shard that the lab may lack.
+    stand_in: Callable[[Client, Progress], object] | None = None
+    # Neighbouring steps of one collection that say so are taken with the balancer kept off it.
+    pauses_balancer: bool = False
 
     def printed(self) -> "PrintedStep":
         return PrintedStep(str(self), [str(task) for task in self.tasks])

@@ -1,6 +1,7 @@
 """Carrying out a list of steps, and saying how far it got if one of them fails."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from pymongo.errors import PyMongoError
 
@@ -8,20 +9,27 @@ from shardlab.common.connections import Client
 from shardlab.common.waiting import brief
 from shardlab.errors import ShardlabError
 from shardlab.progress import Progress
+from shardlab.sharding.balancer import migrations_paused
 from shardlab.sharding.steps.step import PlanStep
 
 
 def take_steps(steps: Sequence[PlanStep], client: Client, progress: Progress) -> None:
     """Takes the steps in order. A failure or Ctrl-C stops it, and the message lists what was done."""
-    for number, step in enumerate(steps):
-        try:
-            step.take(client, progress)
-        except (PyMongoError, ShardlabError) as error:
-            failure = f"{_subject(step)}: could not {step.what}: {brief(error)}"
-            raise ShardlabError(f"{failure}\n{_account(steps, number)}") from error
-        except KeyboardInterrupt:
-            progress.warn(_account(steps, number))
-            raise
+    paused = None
+    with ExitStack() as pause:
+        for number, step in enumerate(steps):
+            try:
+                if paused != (wanted := step.namespace if step.pauses_balancer else None):
+                    pause.close()
+                    if paused := wanted:
+                        pause.enter_context(migrations_paused(client, paused))
+                step.take(client, progress)
+            except (PyMongoError, ShardlabError) as error:
+                failure = f"{_subject(step)}: could not {step.what}: {brief(error)}"
+                raise ShardlabError(f"{failure}\n{_account(steps, number)}") from error
+            except KeyboardInterrupt:
+                progress.warn(_account(steps, number))
+                raise
 
 
 def _account(steps: Sequence[PlanStep], stopped_at: int) -> str:
