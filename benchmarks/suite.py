@@ -12,7 +12,7 @@ from benchmarks import (
     transfer,
     workloads,
 )
-from benchmarks.advisor import costs, probes, verdicts
+from benchmarks.advisor import costs, probes, verdicts, working_set
 from benchmarks.applications import speedups
 from benchmarks.figures import Figures
 from shardlab.errors import ShardlabError
@@ -45,6 +45,7 @@ _PARTS = (
     costs.search,
     costs.model,
     probes.probes,
+    working_set.working_set,
 )
 
 

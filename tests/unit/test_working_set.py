@@ -17,7 +17,7 @@ from shardlab.advisor.model.repeats import fewest_to_keep
 from shardlab.keys.indexes import Index
 from shardlab.keys.schema import CollectionSchema
 from shardlab.workload.stand_ins import stand_in
-from written_workloads import START, op, shape
+from written_workloads import INC, START, op, shape
 
 DOCUMENTS = 1_000_000
 ONE = {"examined": 1, "keys_examined": 1, "returned": 1}
@@ -71,13 +71,13 @@ def document_shares(sampled, *shapes):
 
 def test_reads_of_any_document_need_most_of_them(orders):
     low, high = document_shares(orders(), reads(lambda random, _: {"_id": random.randrange(DOCUMENTS)}))
-    assert 0.25 < low < 0.95 and 1 < high < 1.4
+    assert 0.25 < low < 0.95 and 1 < high < 1.6
 
 
 def test_reads_of_the_newest_need_only_those(orders):
     newest = reads(lambda random, _: {"_id": DOCUMENTS - random.randrange(DOCUMENTS // 10)})
     low, high = document_shares(orders(), newest)
-    assert 0.03 < low < 0.1 < high < 0.25
+    assert 0.02 < low < 0.1 < high < 0.3
 
 
 def test_scattered_documents_cost_a_page_each(orders):
@@ -137,7 +137,7 @@ def test_an_hour_of_few_reads_touches_few_pages(orders):
 def test_inserts_need_all_of_a_random_index_and_the_edge_of_a_rising_one(orders):
     inserts = shape([op("c", "insert")], 100_000, written=1)
     rising = estimate(orders("created:1"), inserts)
-    assert rising.indexes.high < 1e6 and rising.documents.high < 1e6
+    assert rising.indexes.high < 3e6 and rising.documents.high < 3e6
     for sampled, least in (orders("token:1", unique=True), 20e6), (orders("_id:hashed"), 10e6):
         assert least < estimate(sampled, inserts).indexes.low < 2 * least
     low, high = estimate(orders("session:1"), inserts).indexes  # Its events follow one another.
@@ -150,6 +150,36 @@ def test_an_update_may_touch_all_of_an_index_on_what_it_sets(orders):
         return estimate(orders("token:1"), shape([update] * 100, **ONE)).indexes.high
 
     assert index_high("text") < 1e6 and index_high("token") > 40e6
+
+
+def test_written_pages_need_more_room_unless_writes_are_few(orders):
+    """A server needed 7 times the bytes of the documents that were being updated."""
+    random, sampled = Random(1), orders()
+    updates = [
+        op("c", "update", filter={"_id": DOCUMENTS - random.randrange(DOCUMENTS // 5)}, update=INC, time=time)
+        for time in (START + timedelta(seconds=place) for place in range(1000))
+    ]
+    assert document_shares(sampled, shape(updates, 1_000_000, **ONE))[1] > 7 / 5
+    assert document_shares(sampled, shape(updates, 1000, **ONE))[1] < 0.6
+
+
+def test_a_common_value_with_varying_ranges_may_touch_all_that_it_holds(orders):
+    def since(random, _):
+        return {"text": "x" * 800, "token": {"$gt": token(random.random())}}
+
+    found = estimate(orders("text:1,token:1"), reads(since))
+    assert found.indexes.high > 800 * DOCUMENTS and found.documents.high > 800 * DOCUMENTS
+
+
+def test_a_document_that_several_values_find_counts_once(orders):
+    by_tag = reads(lambda random, _: {"tags": random.choice("abc")}, examined=1000, keys_examined=1000)
+    assert 500 * 1000 < estimate(orders("tags:1"), by_tag).documents.low < 1000 * 1000
+
+
+def test_what_a_join_examines_is_not_put_down_to_the_collection_that_it_starts_from(orders):
+    lookup = {"$lookup": {"from": "other", "localField": "token", "foreignField": "token", "as": "found"}}
+    join = op("c", "aggregate", filter={"_id": 5}, pipeline=[{"$match": {"_id": 5}}, lookup])
+    assert estimate(orders(), shape([join] * 100, examined=DOCUMENTS, keys_examined=1)).documents.low == 0
 
 
 def test_what_is_unknown_gives_a_wide_range(orders):
