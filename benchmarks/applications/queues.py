@@ -12,6 +12,7 @@ _QUEUES, _MESSAGES = 400, 12_000
 
 class Queues(Application):
     requests = 1800
+    has_right_indexes = False
 
     def __init__(self, db: Database[Document]) -> None:
         super().__init__(db)

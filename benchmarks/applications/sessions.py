@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 from benchmarks.applications.application import Application, Mix, history, now, token
 from shardlab.common.connections import Document
 
-_SESSIONS, _USERS = 4000, 1500  # A scan stops at its match, so it reads half of the sessions.
+# The server walks the index on `expires` until it finds the token, and so reads half of the sessions.
+_SESSIONS, _USERS = 4000, 1500
 _LIFE = timedelta(days=365)
 
 
@@ -16,6 +17,7 @@ class Sessions(Application):
 
     def load(self) -> None:
         self.db.sessions.create_index("token", partialFilterExpression={"revoked": False})
+        self.db.sessions.create_index("expires", expireAfterSeconds=0)
         self.db.sessions.create_index("user")
         self.db.sessions.insert_many(
             self._session(number, at) for number, at in enumerate(history(_SESSIONS, days=30))
