@@ -1,12 +1,13 @@
 """The model with no server: the order and the hash that keys/order.py has, which other tests hold to one."""
 
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.goal import GivenSizes, Goal
 from shardlab.advisor.inputs.sample import DocumentStream, sample_of
 from shardlab.advisor.inputs.spellings import parse_query
+from shardlab.advisor.inputs.trust import as_evidence
 from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.judging.measure import Measure
 from shardlab.advisor.model.database import KeyChoice
@@ -90,12 +91,14 @@ def advised(
     with sample_of(DocumentStream("data", documents, **settings), seed) as sample:
         sampled = {name: Sampled(view) for name, view in (schemas or {}).items()}
         workload = Workload(shapes=[*written, *shapes], is_complete=is_complete)
-        yield OneCollection(Measure(sampled | {collection: Sampled.of(sample)}, workload, goal))
+        yield OneCollection(Measure(sampled | {collection: Sampled.of(sample)}, workload, goal).judge_keys())
 
 
 @contextmanager
-def decided(data, workload, schemas=None, *, shards=4, size="2TB", pinned=None, present=None):
-    """As `plan` asks. `data` holds each collection's documents."""
+def decided(
+    data, workload, schemas=None, *, shards=4, size="2TB", pinned=None, present=None, places=None, **goal
+):
+    """As `plan` asks. `data` holds each collection's documents, and `places` their shards today."""
     pinned = {name: [ShardKey.parse(key)] for name, key in (pinned or {}).items()}
     present = {name: ShardKey.parse(key) for name, key in (present or {}).items()}
     with ExitStack() as stack:
@@ -103,6 +106,8 @@ def decided(data, workload, schemas=None, *, shards=4, size="2TB", pinned=None, 
         for name, documents in data.items():
             schema = sampled[name].schema if name in sampled else CollectionSchema()
             stream = DocumentStream(name, documents, None, schema=schema, current_key=present.get(name))
-            sampled[name] = Sampled.of(stack.enter_context(sample_of(stream, 1, least=1)))
-        goal = Goal(for_shards=shards, sizes=GivenSizes.parse(size), keys=pinned)
-        yield Decisions(Measure(sampled, workload, goal), pinned, design_of(present, []))
+            collection = Sampled.of(stack.enter_context(sample_of(stream, 1, least=1)))
+            sampled[name] = replace(collection, place=(places or {}).get(name, 0))
+        goal = Goal(for_shards=shards, sizes=GivenSizes.parse(size), keys=pinned, **goal)
+        measure = Measure(sampled, as_evidence(workload, sampled), goal).judge_keys()
+        yield Decisions(measure, pinned, measure.places_today | design_of(present, []))

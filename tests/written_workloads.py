@@ -62,7 +62,7 @@ def plans(decisions):
 
 def written(decisions):
     """With its split points."""
-    return file_of(decisions.measure, decisions.design, split_for=decisions.measure.shards)
+    return file_of(decisions.measure, decisions.design, decisions.measure.shards, with_values=True)
 
 
 def unique(*fields):

@@ -13,6 +13,7 @@ _FEATURES = ["pool", "parking", "breakfast", "pets", "gym"]
 
 class Hotels(Application):
     requests = 1000
+    has_right_indexes = False
 
     def load(self) -> None:
         self.db.hotels.create_index(["city", "features"])

@@ -13,6 +13,7 @@ _SPACES, _PAGES, _EDITORS = 80, 4000, 500
 
 class Wiki(Application):
     requests = 1000
+    has_right_indexes = False
 
     def load(self) -> None:
         self.db.pages.create_index(["space", "slug"], unique=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 from datetime import datetime, timedelta
@@ -19,7 +20,8 @@ from shardlab.errors import ShardlabError
 from shardlab.lifecycle.observing.health import node_health
 from shardlab.progress import Progress
 from shardlab.sharding.chunks import move_range
-from support import refuses, shardlab, succeeds
+from shardlab.sharding.plan_file import read_plan
+from support import refuses, reports, shardlab, succeeds
 
 pytestmark = pytest.mark.slow
 START = datetime(2025, 1, 1)
@@ -139,13 +141,75 @@ def test_a_missing_index_comes_before_the_shards_if_the_planner_gains_from_it(fo
     Only the lab can tell if an index would end that.
     """
     given = inputs(tmp_path, users(), ("mail", 700, 1), ("city", 300, 3000), indexes=indexes)
-    plan = product.plan(**given, name=four.name, skip_measurement=True, size="2TB")
-    remedies = [problem.remedy for problem in plan.changes if problem.kind == "index"]
+    out = tmp_path / "plan.yaml"
+    plan = product.plan(**given, name=four.name, skip_measurement=True, size="2TB", out=out)
+    proposed = [index.key for index in plan.collections[0].indexes]
     if "city" in indexes:
-        assert not remedies and plan.index_speedup is None
+        assert not proposed and plan.without_sharding.factor == 1
     else:
-        assert remedies == ["Add the index city:1 to app.users."] and plan.index_speedup > 2
-        assert plan.verdict.startswith("First add 1 index")
+        assert proposed == [{"city": 1}] and read_plan(out).collections["app.users"].indexes == ["city:1"]
+        assert plan.verdict.startswith("Add 1 index") and plan.without_sharding.factor > 2
+
+
+def test_an_index_is_measured_and_the_shards_get_no_credit_for_it(four, tmp_path):
+    """The log's scans are ten times as long as the sample's."""
+    given = inputs(tmp_path, users(6000), ("city", 1000, 60_000), indexes=[])
+    plan = product.plan(**given, name=four.name, for_shards=4, size="2TB")
+    alone = plan.without_sharding
+    assert plan.collections[0].key == {"city": "hashed"} and alone.measured > 3
+    assert alone.factor - 1 == pytest.approx(10 * (alone.measured - 1), rel=0.35)
+    assert 2 < at_four(plan) / alone.factor < 4.4 and plan.measured.total_work < 0.5
+    assert "--indexes-only" in plan.roll_out[0].commands[0]
+
+
+def test_a_join_gets_its_index_and_a_slow_log_gives_no_figure(four, tmp_path):
+    given = inputs(tmp_path, users(), ("mail", 100, 3001))
+    orders = [{"_id": number, "user": number} for number in range(3000)]
+    (given["dump"] / "app/orders.bson").write_bytes(b"".join(map(bson.encode, orders)))
+    join = {"$lookup": {"from": "orders", "localField": "_id", "foreignField": "user", "as": "orders"}}
+    lines = [json_util.loads(line) for line in given["workload"].read_text().splitlines()]
+    for attr in (line["attr"] for line in lines):
+        pipeline = [{"$match": attr["command"]["filter"]}, join]
+        attr |= {"command": {"aggregate": "users", "pipeline": pipeline, "$db": "app"}, "durationMillis": 200}
+    given["workload"].write_text("\n".join(map(json_util.dumps, lines)) + "\n")
+    page = tmp_path / "plan.html"
+    plan = reports(
+        "plan",
+        "--dump",
+        given["dump"],
+        "--workload",
+        given["workload"],
+        "--name",
+        four.name,
+        "--report",
+        page,
+    )
+    assert [[index["key"] for index in each["indexes"]] for each in plan["collections"]] == [
+        [{"user": 1}],
+        [],
+    ]
+    assert (plan["input"]["kind"], plan["speedup"], plan["without_sharding"]) == ("slow-log", [], None)
+    assert not re.search(r"\d times", json.dumps(plan) + page.read_text())
+
+
+def test_a_change_of_code_is_measured_before_its_plan_is_written(four, tmp_path):
+    documents = [user | {"city": f"c{user['_id'] * 7 % 400}"} for user in users()]
+    given = inputs(tmp_path, documents, ("mail", 500, 1), ("city", 500, 1)) | {
+        "name": four.name,
+        "for_shards": 4,
+    }
+    as_it_stands = product.plan(**given, size="2TB", skip_measurement=True)
+    assert as_it_stands.with_changes.changes[0].startswith(
+        "Add city to the filter of find app.users {mail: ?}"
+    )
+    plan = product.plan(**given, size="2TB", with_changes=True, out=tmp_path / "plan.yaml")
+    assert plan.measured.factor > 1.4 * at_four(as_it_stands) and plan.with_changes.is_written
+    assert {operation.outcome for operation in plan.operations} == {"targeted"}
+    written = read_plan(tmp_path / "plan.yaml")
+    assert (
+        written.collections["app.users"].shard_key.document() == as_it_stands.with_changes.keys["app.users"]
+    )
+    assert "Add city" in written.input
 
 
 def test_orphans_are_not_counted_or_sampled(four):

@@ -8,7 +8,8 @@ from shardlab.advisor.model.database import KeyChoice
 from shardlab.advisor.plan.gains import Gains, why_blocked
 from shardlab.advisor.plan.reasons import collection_plans
 from shardlab.advisor.plan.steps import roll_back, roll_out
-from shardlab.advisor.plan.summary import other_plan, why_not_yet
+from shardlab.advisor.plan.summary import other_plan
+from shardlab.advisor.plan.verdict import why_not_yet
 from shardlab.keys.bounds import split_bounds
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
@@ -184,7 +185,7 @@ def test_reads_of_a_view_load_the_primary_shard_whatever_the_key():
 
 
 @pytest.mark.parametrize("ordered", [True, False])
-def test_ordered_batches_decide_no_key_and_are_the_first_thing_to_change(ordered):
+def test_ordered_batches_are_scored_as_they_are_sent(ordered):
     inserts = shape([op("log", "insert", ordered=ordered)], written=20)
     with decided({"d.log": things(text=token)}, logged(inserts)) as decisions:
         gains = Gains(decisions)

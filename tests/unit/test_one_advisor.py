@@ -267,8 +267,8 @@ def test_a_plan_file_holds_values_only_when_asked():
     with decided(
         {"d.c": users}, logged(shape(asking("c", users, "mail"))), pinned={"d.c": "mail:1"}
     ) as found:
-        assert "split_at" not in plan_text(file_of(found.measure, found.design))
-        assert len(file_of(found.measure, found.design, split_for=4).collections["d.c"].split_at) == 3
+        assert "split_at" not in plan_text(file_of(found.measure, found.design, 4))
+        assert len(file_of(found.measure, found.design, 4, with_values=True).collections["d.c"].split_at) == 3
 
 
 @pytest.mark.parametrize("count", [2, 6])

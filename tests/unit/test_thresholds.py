@@ -124,7 +124,9 @@ def test_an_index_is_estimated_from_its_fields_and_documents():
     with decided(
         {"d.c": made(100, k=token)}, Workload(), size=None, pinned={"d.c": "k:1,_id:1"}
     ) as decisions:
-        assert next(collection_plans(decisions)).cost.index_bytes == 4800
+        assert next(collection_plans(decisions)).cost.index_bytes == pytest.approx(
+            100 * (12 + 8 + 8), rel=0.15
+        )
 
 
 def written(kind, count=1, indexes=3, *, in_transaction=False):

@@ -5,13 +5,11 @@ The model proposes a design, and real shards have the last word on what it gains
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import cached_property
-
-import msgspec
 
 from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.goal import Goal
+from shardlab.advisor.inputs.trust import as_evidence, tells_the_gain
 from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.judging.measure import Measure
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL, NOISE
@@ -23,8 +21,8 @@ from shardlab.advisor.lab.correcting import measure_and_correct
 from shardlab.advisor.lab.efforts import Efforts
 from shardlab.advisor.lab.measuring import Race
 from shardlab.advisor.lab.requests import Requests
-from shardlab.advisor.model.candidates import index_for
 from shardlab.advisor.model.database import Design
+from shardlab.advisor.model.indexes import index_for
 from shardlab.advisor.model.survey import server_sorter
 from shardlab.advisor.plan.writing import file_of
 from shardlab.advisor.results import Measurement
@@ -34,14 +32,13 @@ from shardlab.harness.work_meter import MEASURED_SHARDS, WorkMeter
 from shardlab.progress import Progress
 from shardlab.workload.operation import Workload
 
-_LOADED = 24_000  # Documents in each copy, shared by the collections that the workload uses.
+MEASURED_DOCUMENTS = 24_000  # In each copy, shared by the collections that the workload uses.
 
 
-def model_of(
-    lab: RunningLab, sampled: Mapping[str, Sampled], workload: Workload, goal: Goal, progress: Progress
-) -> Measure:
+def model_of(lab: RunningLab, sampled: Mapping[str, Sampled], workload: Workload, goal: Goal) -> Measure:
     """The lab's server sorts and hashes the values, and counts what operations examine."""
-    return Measure(sampled, workload, goal, server_sorter(lab.desk), Efforts(lab, sampled), progress)
+    evidence = as_evidence(workload, sampled)
+    return Measure(sampled, evidence, goal, server_sorter(lab.desk), Efforts(lab, sampled))
 
 
 class CopyPair:
@@ -73,7 +70,7 @@ class CopyPair:
         sampled |= {name: _with_query_indexes(name, measure) for name in measure.sampled}
         copy = LabCopy(self.lab, sampled)
         copy.create_all(sampled)
-        copy.apply(file_of(measure, design, split_for=MEASURED_SHARDS))
+        copy.apply(file_of(measure, design, MEASURED_SHARDS, with_values=True))
         copy.load_samples(self._counts)
         return copy
 
@@ -84,8 +81,7 @@ def _with_query_indexes(name: str, measure: Measure) -> Sampled:
     written = (demand.example for demand in measure.database.demands.get(name, ()) if demand.shape.name)
     present = {index.parts for index in sampled.schema.all_indexes}
     wanted = {index.parts: index for index in map(index_for, written) if index and index.parts not in present}
-    indexes = [*sampled.schema.indexes, *(index.spec() for index in wanted.values())]
-    return replace(sampled, schema=msgspec.structs.replace(sampled.schema, indexes=indexes))
+    return sampled.with_indexes(list(wanted.values()))
 
 
 class Verdict:
@@ -133,8 +129,8 @@ class Verdict:
         first, corrections, score = decisions.design, measure.database.corrections, decisions.score
         rival_won = False
         try:
-            decisions.adopt({**first, **rival.design})
-            second = self._measured(lab, meter) if decisions.design else (None, None)
+            decisions.adopt(rival.design | decisions.unjudged)
+            second = self._measured(lab, meter) if decisions.uses_shards else (None, None)
             rival_won = not score.is_near(decisions.score, ABOUT_EQUAL)
         finally:
             if not rival_won:  # Also if it could not be measured: `measured` is still the first design's.
@@ -146,7 +142,7 @@ class Verdict:
 
     def _measured(self, lab: RunningLab, meter: WorkMeter) -> tuple[CopyPair, Measurement]:
         decisions, measure = self._decisions, self._decisions.measure
-        copies = CopyPair(lab, measure, decisions.design, self._progress, _LOADED)
+        copies = CopyPair(lab, measure, decisions.design, self._progress, MEASURED_DOCUMENTS)
         planned = copies.planned
         requests = Requests(measure, planned.loaded, lambda operation: not planned.why_not(operation))
         race = Race(requests, copies.unsharded, planned, meter)
@@ -160,4 +156,4 @@ def _is_worth_measuring(decisions: Decisions) -> bool:
     measure = decisions.measure
     if measure.goal.only and (key := decisions.choice(measure.goal.only).key):
         return bool(measure.workload.shapes) and measure.advice[measure.goal.only].rating(key) != "poor"
-    return bool(measure.workload.shapes and decisions.design)
+    return tells_the_gain(measure.workload) and decisions.uses_shards

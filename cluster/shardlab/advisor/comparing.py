@@ -191,7 +191,9 @@ def _run(
         progress.say(f"Surveying {len(sample):,} documents")
         sampled = {view: Sampled(schema) for view, schema in experiment.views.items()}
         sampled[name] = Sampled.of(sample, buckets=source.buckets)
-        measure = model_of(lab, sampled, experiment.workload, experiment.goal(goal, lab.version), progress)
+        measure = model_of(lab, sampled, experiment.workload, experiment.goal(goal, lab.version)).judge_keys(
+            progress
+        )
         present = design_of({name: source.current_key} if source.current_key else {}, [])
         candidates, better = keys_to_try(experiment, measure)
         found = {f"found_{collection}": key for collection, key in named_keys(better).items()}

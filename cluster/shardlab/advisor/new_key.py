@@ -51,7 +51,7 @@ def advise_key(
         goal = replace(goal, chunk_size_mb=collection_chunk_size(client, namespace))
     with sample_of(source, 1, least=1) as sample:
         sampled = {view: Sampled(schema) for view, schema in views.items()} | {name: Sampled.of(sample)}
-        measure = Measure(sampled, operations, goal)
+        measure = Measure(sampled, operations, goal).judge_keys()
         advice = measure.advice[name]
         cures = [option.key for option in advice.ranked if _may_cure(option.key, present, faults)]
         as_now = design_of({name: present} if present else {}, [])

@@ -1,6 +1,6 @@
 """A plan in the terminal: the answer first, and the rest on request."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -8,14 +8,16 @@ from rich.table import Table
 from rich.text import Text
 
 from shardlab.advisor.plan.results import CollectionPlan, Plan, Problem
+from shardlab.advisor.plan.verdict import factor_at, memory_text
 from shardlab.common.wording import counted
 from shardlab.harness.work_meter import MeasuredSpeedup
+from shardlab.keys.indexes import Index
 from shardlab.keys.shard_key import ShardKey
 from shardlab.reports.terminal import plain, size, table
 
 _MOST_COLLECTIONS = 8
 _VERBS = {"shard": "", "keep": "keep ", "refine": "refine to ", "reshard": "reshard to "}
-_URGENT = ("refused", "index", "broken-limit", "different-answer")
+_URGENT = ("refused", "index", "unique-order", "broken-limit", "different-answer")
 _STYLES = dict.fromkeys(_URGENT, "bold red") | {"not-judged": "bold"}
 
 
@@ -47,9 +49,49 @@ def senders_text(problem: Problem) -> str:
 
 
 def curves_of(plan: Plan) -> dict[str, dict[int, float]]:
-    others = {"the present keys": plan.present, "your plan": plan.against}
+    changed = None if plan.with_changes and plan.with_changes.is_written else plan.with_changes
+    others = {"as it is sharded today": plan.present, "your plan": plan.against, "with changed code": changed}
     curves = {"this plan": plan.speedup} | {label: each.speedup for label, each in others.items() if each}
-    return {label: {each.shards: each.factor for each in points} for label, points in curves.items()}
+    return {
+        label: {each.shards: each.factor for each in points} for label, points in curves.items() if points
+    }
+
+
+def index_texts(plan: Plan) -> list[str]:
+    return [
+        f"{'unique ' if index.unique else ''}{Index.parse(index.key)} on {collection.collection}"
+        for collection in plan.collections
+        for index in collection.indexes
+    ]
+
+
+def changes_heading(plan: Plan) -> str:
+    """It names the keys that the changed code would get, where they are others."""
+    own = {collection.collection: collection.key for collection in plan.collections}
+    keys = plan.with_changes.keys if plan.with_changes else {}
+    others = [f"{ShardKey.parse(key)} on {name}" for name, key in keys.items() if key != own[name]]
+    return f"Changes to the code, which allow {_names(others, 3)}:" if others else "Changes to the code:"
+
+
+def unsharded_text(collection: CollectionPlan) -> str:
+    """Why it is left, and where."""
+    if collection.place is None:
+        return collection.why
+    return f"{collection.why}; {'move to' if collection.moves else 'on'} shard {collection.place}"
+
+
+def rungs_of(plan: Plan) -> dict[str, float]:
+    """Each cure with the speed-up up to it, the cheapest first. Empty if no cure gains."""
+    if not (plan.without_sharding and plan.speedup):
+        return {}
+    rungs, shards = {"today": 1.0}, plan.for_shards
+    if plan.without_sharding.factor > 1:
+        rungs["with the indexes"] = plan.without_sharding.factor
+    if any(collection.key or collection.place for collection in plan.collections):
+        rungs[f"and on {shards} shards"] = factor_at(plan.speedup, shards)
+    if plan.with_changes and not plan.with_changes.is_written:
+        rungs["and with changed code"] = factor_at(plan.with_changes.speedup, shards)
+    return rungs if len(rungs) > 1 else {}
 
 
 def cost_text(plan: Plan) -> str:
@@ -92,13 +134,15 @@ def plan_view(plan: Plan, *, details: bool = False) -> RenderableType:
         *map(plain, others),
         *_keys(plan, details=details),
     ]
-    if plan.changes:
-        parts += [plain("Change these first:", "bold"), _changes(plan)]
+    if plan.with_changes:
+        parts += [plain(changes_heading(plan), "bold"), _numbered(map(plain, plan.with_changes.changes))]
+    # Those changes were searched together, so they take the place of the single ones that would only gain.
+    if changes := [change for change in plan.changes if change.kind in _URGENT or not plan.with_changes]:
+        parts += [plain("Change these first:", "bold"), _numbered(map(_change, changes))]
     if details:
         return Group(*parts, "", *_details(plan))
-    more = (
-        f"--details or --report tells all {counted(len(plan.problems), 'problem')}, the reasons and the cost."
-    )
+    problems = f"{counted(len(plan.problems), 'problem')}, " if plan.problems else ""
+    more = f"--details or --report gives {problems}the reasons and the cost."
     return Group(*parts, plain(more, "dim"))
 
 
@@ -106,6 +150,8 @@ def _keys(plan: Plan, *, details: bool) -> Iterator[RenderableType]:
     by_work = sorted(plan.collections, key=lambda collection: -collection.work_share)
     sharded, left = [one for one in by_work if one.key], [one for one in by_work if not one.key]
     most = len(by_work) if details else _MOST_COLLECTIONS
+    if indexes := index_texts(plan):
+        yield plain(f"New indexes: {'; '.join(indexes)}", "green")
     if sharded:
         keys = table("Collection", ">Work", "Key", "Runner-up")
         for collection in sharded[:most]:
@@ -121,7 +167,12 @@ def _keys(plan: Plan, *, details: bool) -> Iterator[RenderableType]:
                 f"Kept together by zones: {_names([name.partition('.')[2] for name in group.fields], most)}"
             )
     if left:
-        named = [f"{collection.collection.partition('.')[2]} ({collection.why})" for collection in left]
+        has_several = len({collection.collection.partition(".")[0] for collection in plan.collections}) > 1
+        left.sort(key=lambda collection: not collection.moves)
+        named = [
+            f"{one.collection if has_several else one.collection.partition('.')[2]} ({unsharded_text(one)})"
+            for one in left
+        ]
         yield plain(f"Unsharded: {_names(named, most)}")
 
 
@@ -129,22 +180,30 @@ def _names(names: list[str], most: int) -> str:
     return ", ".join([*names[:most], *([f"and {len(names[most:])} more"] if names[most:] else [])])
 
 
-def _changes(plan: Plan) -> RenderableType:
+def _numbered(items: Iterable[Text]) -> RenderableType:
     grid = Table.grid(padding=(0, 1))
-    for number, change in enumerate(plan.changes, start=1):
-        action = change.remedy.partition(". ")[0].rstrip(".")  # The other sentences add the caveats.
-        gain = change.speedup_if_cured
-        result = f"then {gain:.1f} times" if gain else change.kind.replace("-", " ")
-        subject = plain(change.subject, _STYLES.get(change.kind, "yellow"))
-        grid.add_row(f"{number}.", Text.assemble(subject, plain(f": {action} ({result}).")))
+    for number, item in enumerate(items, start=1):
+        grid.add_row(f"{number}.", item)
     return grid
+
+
+def _change(change: Problem) -> Text:
+    action = change.remedy.partition(". ")[0].rstrip(".")  # The other sentences add the caveats.
+    gain = change.speedup_if_cured
+    result = f"then {gain:.1f} times" if gain else change.kind.replace("-", " ")
+    return Text.assemble(
+        plain(change.subject, _STYLES.get(change.kind, "yellow")), plain(f": {action} ({result}).")
+    )
 
 
 def _details(plan: Plan) -> Iterator[RenderableType]:
     curves = table("Times the load of one server, by shards", *(f">{point.shards}" for point in plan.speedup))
     for label, points in curves_of(plan).items():
         curves.add_row(label, *(f"{factor:.1f}" for factor in points.values()))
-    yield from (curves, "")
+    if plan.speedup:
+        yield from (curves, "")
+    if plan.memory:
+        yield from (plain(memory_text(plan.memory, plan.for_shards)), "")
     for collection in plan.collections:
         yield plain(f"{collection.collection}: {' '.join(collection.reasons)}")
     yield from (plain(f"{', '.join(group.fields)}: {' '.join(group.reasons)}") for group in plan.groups)

@@ -51,6 +51,11 @@ class Explanation(msgspec.Struct, frozen=True):
     joins: list[Join] = []
 
     @property
+    def examined(self) -> int:
+        """Documents, or index keys if those are more."""
+        return max(self.docs_examined, self.keys_examined)
+
+    @property
     def targeted(self) -> bool:
         return self.kind != "scatter-gather"
 

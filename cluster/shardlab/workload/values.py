@@ -17,6 +17,7 @@ from shardlab.errors import ShardlabError
 from shardlab.keys.fields import field_value
 from shardlab.keys.order import sort_key
 from shardlab.workload.operation import Operation
+from shardlab.workload.pipelines import leading_filter
 from shardlab.workload.stand_ins import is_stand_in
 from shardlab.workload.updates import equal_value, has_equality
 
@@ -46,6 +47,18 @@ def with_values(operation: Operation, document: Document, others: Sequence[Docum
     parts = {name: fill(getattr(operation, name)) for name in ("filter", "pipeline", "update", "options")}
     is_bare = operation.kind == "insert" and operation.document is None
     return replace(operation, **parts, document=document if is_bare else fill(operation.document))
+
+
+def with_condition(operation: Operation, values: Document) -> Operation:
+    """Its filter gives these fields these values, in place of any that it gave them at its top level."""
+    stages = operation.pipeline
+    if not stages:
+        return replace(operation, filter=operation.filter | values)
+    if "$match" in stages[0]:
+        stages = [{"$match": stages[0]["$match"] | values}, *stages[1:]]
+    elif values:
+        stages = [{"$match": values}, *stages]
+    return replace(operation, filter=leading_filter(stages), pipeline=stages)
 
 
 def _shifted(value: Any, stand_in: Document) -> Any:

@@ -2,14 +2,15 @@
 
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from random import Random
 
 import bson
+import msgspec
 from bson.raw_bson import RawBSONDocument
 from pymongo.errors import OperationFailure
 
@@ -29,6 +30,7 @@ from shardlab.data.destinations import bucket_sink
 from shardlab.data.readers.dumps import is_servers_own, open_dump
 from shardlab.errors import ShardlabError
 from shardlab.keys.fields import field_value
+from shardlab.keys.indexes import Index
 from shardlab.keys.order import sort_key
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
@@ -38,6 +40,7 @@ from shardlab.sharding.catalog import server_version, users_sharded
 from shardlab.sharding.plan_file import Together
 from shardlab.sharding.schemas import NOT_ALLOWED, create_like, read_schema
 from shardlab.sharding.steps.laying_out import ZONE_PREFIX
+from shardlab.sharding.whereabouts import Whereabouts, read_whereabouts
 from shardlab.sharding.zones import stored_ranges
 from shardlab.workload.refusals import Version
 
@@ -61,6 +64,8 @@ class Sampled:
     picks: list[Document] = field(default_factory=list)  # Few enough to keep in memory.
     # Documents that a capture's operations looked for. They are no fair sample.
     touched: list[Document] = field(default_factory=list)
+    place: int = 0  # The number of the shard that holds it today, or for a sharded one of its primary shard.
+    added_indexes: tuple[Index, ...] = ()  # Those in `schema` that the plan adds.
 
     @classmethod
     def of(cls, sample: Sample, size: int | None = None, buckets: int | None = None) -> "Sampled":
@@ -71,6 +76,11 @@ class Sampled:
         return cls(
             sample.schema, sample.source_documents, size, sample, buckets or sample.source_documents, picks
         )
+
+    def with_indexes(self, indexes: Sequence[Index]) -> "Sampled":
+        specs = [*self.schema.indexes, *(index.spec() for index in indexes)]
+        schema = msgspec.structs.replace(self.schema, indexes=specs)
+        return replace(self, schema=schema, added_indexes=(*self.added_indexes, *indexes))
 
     def arrivals(self) -> list[datetime]:
         """When the picked documents were made. Empty if no field tells that."""
@@ -86,7 +96,7 @@ class Source:
     def __init__(self, name: str, schemas: dict[Namespace, CollectionSchema], database: str | None) -> None:
         self.name, self.notes = name, list[str]()
         self.version: Version | None = None  # Of the source's server, where it is known.
-        self.is_cluster = False  # Whether it is known to be a sharded cluster.
+        self.whereabouts = Whereabouts()
         self.schemas = {
             str(namespace): schemas[namespace]
             for namespace in sorted(schemas)
@@ -104,6 +114,11 @@ class Source:
                 "Plan one database at a time with --database, or dump fewer collections."
             )
 
+    @property
+    def is_cluster(self) -> bool:
+        """Whether it is known to be a sharded cluster."""
+        return bool(self.whereabouts.shards)
+
     def sample(
         self, total: int, stack: ExitStack, scratch: Scratch, progress: Progress
     ) -> dict[str, Sampled]:
@@ -115,7 +130,13 @@ class Source:
             sample = stack.enter_context(sample_of(stream, 1, least=1))
             found[name] = Sampled.of(sample, size, stream.buckets)
         self.notes += dict.fromkeys(note for sampled in found.values() for note in sampled.schema.unseen)
-        return found
+        # Shards that hold none of these collections come last, so one server's data is always on shard 0.
+        places = self.whereabouts.places
+        in_use = [shard for shard in self.whereabouts.shards if shard in map(places.get, found)]
+        return {
+            name: replace(sampled, place=in_use.index(places[name]) if name in places else 0)
+            for name, sampled in found.items()
+        }
 
     def _streams(
         self, names: list[str], most: int, scratch: Scratch, progress: Progress
@@ -155,7 +176,8 @@ class ServerSource(Source):
         super().__init__(
             name, {namespace: schema for namespace, schema in schemas.items() if schema}, database
         )
-        self.version, self.is_cluster = server_version(client), client.is_mongos
+        self.version = server_version(client)
+        self.whereabouts = read_whereabouts(client, self.schemas)
 
     def _streams(
         self, names: list[str], most: int, scratch: Scratch, progress: Progress

@@ -52,6 +52,7 @@ class Goal:
     for_shards: int = DEFAULT_SHARDS
     sizes: GivenSizes = field(default_factory=lambda: GivenSizes(None, {}))
     version: Version = (8, 0)  # What MongoDB refuses depends on it.
+    memory: int | None = None  # The bytes of each shard's cache, where they are known.
     only: str | None = None  # The one collection that is asked about. Work on others then does not count.
     keys: Mapping[str, Sequence[ShardKey]] = field(default_factory=dict)  # To judge in any case.
     search: bool = True  # Whether to look for other keys too.
@@ -63,7 +64,7 @@ class Goal:
             raise ShardlabError(f"--for-shards must be from 2 to {MOST_SHARDS}, not {self.for_shards}.")
 
 
-def parse_size(text: str | int) -> int:
+def parse_size(text: str | int, flag: str = "--size") -> int:
     """Bytes, from a size such as 2TB. A unit is 1,024 of the one below, as in MongoDB."""
     if isinstance(text, int) and text > 0:
         return text
@@ -71,5 +72,5 @@ def parse_size(text: str | int) -> int:
         unit_bytes: int = 1024 ** (_UNITS.index(found[2].upper()) + 1)
         return max(1, round(float(found[1]) * unit_bytes))
     raise ShardlabError(
-        f"--size {text} is not a size. Write a number above 0 and a unit, as in 500GB or 1.5TB."
+        f"{flag} {text} is not a size. Write a number above 0 and a unit, as in 500GB or 1.5TB."
     )

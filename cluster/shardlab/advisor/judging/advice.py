@@ -12,7 +12,7 @@ import numpy as np
 from shardlab.advisor.inputs.arrival import SHORTEST_HISTORY
 from shardlab.advisor.inputs.examples import title_of
 from shardlab.advisor.judging.causes import explained
-from shardlab.advisor.judging.limits import REFUSED, Limits, Production
+from shardlab.advisor.judging.limits import MAY_CHANGE, REFUSED, Limits, Production
 from shardlab.advisor.judging.ranking import Score, first_near, is_poor, lasting_gain, lifetime, tolerance
 from shardlab.advisor.model import candidates, costs
 from shardlab.advisor.model.chance import at_least
@@ -37,6 +37,11 @@ class Assessment:
     @cached_property
     def broken(self) -> list[Finding]:
         return [finding for finding in self.limits if finding.severity == "problem"]
+
+    @cached_property
+    def is_safe(self) -> bool:
+        """Possible, and on no field that updates could change unseen."""
+        return self.gain is not None and not any(finding.kind == MAY_CHANGE for finding in self.broken)
 
     @cached_property
     def score(self) -> Score:
@@ -71,7 +76,14 @@ class Advice:
         self.limits = Limits(model, production, schema, overview)
         self.named = candidates.wanted_fields(model, schema, linked)
         fields = candidates.fields_to_search(overview, self.named, schema) if most_searched else []
-        searched = candidates.keys_to_judge(fields, schema, most_searched, linked, self.present)
+        searched = candidates.keys_to_judge(
+            fields,
+            schema,
+            most_searched,
+            linked,
+            self.present,
+            lambda key: not self.limits.schema_for(key).obstacles(key),
+        )
         wanted = list(dict.fromkeys([*keys, *([self.present] if self.present else []), *searched]))
         model.survey([*fields, *(field for key in wanted for field in key.fields)], sorter)
         self.arrays = list(candidates.with_arrays(model, overview, self.named))
@@ -112,7 +124,8 @@ class Advice:
         upheaval = -tolerance(key, self.present), key != self.present  # Keep, then refine, then reshard.
         warnings = sum(finding.severity == "warning" for finding in option.limits)
         unnamed = len(set(key.fields) - set(self.named))  # Nothing shows how the application uses these.
-        return upheaval, warnings, unnamed, self._unserved(key), _plainness(key, self.model.schema)
+        reorders = bool(self.model.schema.reorderings(key))
+        return upheaval, reorders, warnings, unnamed, self._unserved(key), _plainness(key, self.model.schema)
 
     def rating(self, key: ShardKey) -> Rating:
         if self.of(key).gain is None:
@@ -211,9 +224,7 @@ class Advice:
         # Not through the database, which would keep the work of every key that was ever looked at.
         shards, alone = self.production.shards, sum(demand.work for demand in self.model.demands)
         works = {count: self.model.work(key, count) for count in lifetime(shards)}
-        speedups = {
-            count: alone / work.load().unordered().busiest() if alone else 1 for count, work in works.items()
-        }
+        speedups = {count: alone / work.load().busiest() if alone else 1 for count, work in works.items()}
         return Assessment(key, self.limits.of(key, works[shards]), lasting_gain(speedups, shards))
 
     def _alone(self) -> float:

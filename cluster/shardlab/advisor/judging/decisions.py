@@ -16,6 +16,8 @@ from shardlab.common.wording import size
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
 
+MEMORY = "the working set"  # What `broken_limits` names in place of a collection.
+
 
 class Alternative(NamedTuple):
     """The whole design, with another key for one collection."""
@@ -38,13 +40,15 @@ class Decisions:
         self.options = options_of(measure, allowed, present)
         self.counts = sorted({*SCALE, measure.shards})
         # A collection with no documents has no options, but may still have a pinned key.
-        unjudged = {name: KeyChoice(keys[0]) for name, keys in allowed.items() if name not in measure.advice}
-        self.adopt(best_design(measure, self.options, present, progress).design | unjudged)
+        self.unjudged = {
+            name: KeyChoice(keys[0]) for name, keys in allowed.items() if name not in measure.advice
+        }
+        self.adopt(best_design(measure, self.options, present, progress).design | self.unjudged)
 
     def adopt(self, design: Design) -> None:
         """Take this design, and score it by the model as that is now."""
         self.draft = Draft(self.measure, design)
-        self.design = {name: choice for name, choice in self.draft.design.items() if choice.key}
+        self.design = {name: choice for name, choice in self.draft.design.items() if choice != UNSHARDED}
         self.score, self.speedup = self.draft.score(), self.draft.speedup()
         self.zones = list(dict.fromkeys(choice.zones for choice in self.design.values() if choice.zones))
 
@@ -54,6 +58,20 @@ class Decisions:
 
     def choice(self, name: str) -> KeyChoice:
         return self.draft.choice(name)
+
+    @property
+    def moved(self) -> list[str]:
+        """The unsharded collections that must go to another shard."""
+        shards = self.measure.shards
+        return [
+            name
+            for name, sampled in self.measure.sampled.items()
+            if not self.choice(name).key and self.choice(name).place % shards != sampled.place % shards
+        ]
+
+    @property
+    def uses_shards(self) -> bool:
+        return any(choice.key or choice.place % self.measure.shards for choice in self.design.values())
 
     def action(self, name: str) -> Action:
         key, now = self.choice(name).key, self.present.get(name, UNSHARDED).key
@@ -66,7 +84,7 @@ class Decisions:
         return "refine" if key.extends(now) else "reshard"
 
     def members(self, zones: Zones) -> dict[str, ShardKey]:
-        return {name: key for name, (key, its_zones) in self.design.items() if key and its_zones == zones}
+        return {name: key for name, (key, its_zones, _) in self.design.items() if key and its_zones == zones}
 
     def work(self, name: str) -> Work:
         """Of the collection's own operations, on the planned number of shards."""
@@ -100,14 +118,20 @@ class Decisions:
     def broken_limits(self, design: Design) -> Iterator[tuple[str, str]]:
         """Pairs of the collections concerned and a sentence about the limit."""
         measure = self.measure
-        for name, (key, _) in design.items():
+        for name, (key, *_) in design.items():
             if key and name in measure.advice:
                 yield from ((name, finding.text) for finding in measure.advice[name].of(key).broken)
         for zones in dict.fromkeys(choice.zones for choice in design.values() if choice.zones):
             if why := measure.outgrown(zones):
                 yield ", ".join(name for name, _ in zones.link.members), why
-        if (fullest := Draft(measure, design).fullest()) > measure.most_stored:
-            yield "the database", f"One shard holds {size(fullest)} of {size(measure.sizes.total)}."
+        draft, memory = Draft(measure, design), measure.goal.memory
+        if draft.fullest() > measure.most_stored:
+            yield "the database", f"One shard holds {size(draft.fullest())} of {size(measure.sizes.total)}."
+        if memory and draft.most_cached() > memory:
+            yield (
+                MEMORY,
+                f"One shard needs at least {size(draft.most_cached())} of cache, and has {size(memory)}.",
+            )
 
     @cached_property
     def blocked(self) -> dict[str, tuple[Assessment, Alternative]]:
@@ -130,7 +154,7 @@ class Decisions:
             return
         if schema.binding_indexes:
             free = self.measure.without_unique_indexes(name).ranked[0]
-            if free.gain and schema.obstacles(free.key):
+            if free.gain and advice.limits.schema_for(free.key).obstacles(free.key):
                 yield free
         curable = ({REFUSED}, {REFUSED, "changes-key"})  # Rewriting the refused operations would lift these.
         refused = [

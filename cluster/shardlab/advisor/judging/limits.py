@@ -32,7 +32,7 @@ from shardlab.workload.refusals import Version
 from shardlab.workload.routing import route
 from shardlab.workload.updates import Change, shape_changes
 
-REFUSED = "refused-update"
+REFUSED, MAY_CHANGE = "refused-update", "may-change"
 _ROOM_TO_GROW = 4  # Times the planned size: two doublings.
 
 
@@ -48,6 +48,7 @@ class Production:
     chunk_size_mb: int = DEFAULT_CHUNK_SIZE_MB
     # If the workload's source cannot show updates: the only keys that are known not to change, beside _id.
     vouched_for: Collection[ShardKey] | None = None
+    may_reorder: bool = False  # Whether a unique index may get its fields in another order, to allow a key.
 
     @property
     def most_movable(self) -> int:
@@ -85,10 +86,14 @@ class Limits:
         ]
         self._changes = cache(self._changes_of)
 
+    def schema_for(self, key: ShardKey) -> CollectionSchema:
+        return self._schema.reordered_for(key) if self._production.may_reorder else self._schema
+
     def obstacle(self, key: ShardKey) -> str | None:
         """Why the schema or the data rules the key out, if one does."""
-        schema = self._schema
-        if len(rivals := {index.fields[0]: index.name for index in schema.binding_indexes}) > 1:
+        schema = self.schema_for(key)
+        rivals = {index.fields[0]: index.name for index in self._schema.binding_indexes}
+        if len(rivals) > 1 and schema.obstacles(key):
             return (
                 f"The unique indexes {' and '.join(rivals.values())} begin differently, and each must "
                 "start with the key, so no key fits. Keep one: the others' values could then repeat, unless "
@@ -207,8 +212,8 @@ class Limits:
             text = f"The workload shows no inserts here. When they come, {uneven_writes(model, key, inserts)}"
             yield Finding("uneven-writes", "warning", text)
 
-    def refused(self, key: ShardKey) -> dict[str, str]:
-        """The operations that MongoDB would refuse under the key, by their titles, each with a sentence."""
+    def refused(self, key: ShardKey) -> dict[Demand, str]:
+        """The operations that MongoDB would refuse under the key, each with a sentence."""
         found = {}
         for demand in self._refusable:
             # Some are refused only in a transaction.
@@ -219,9 +224,8 @@ class Limits:
                 example = _without_setting_key(example, key)
             routing = route(example, key, self._schema, self._production.version)
             if (refusal := routing.refusal) and (refusal.always or routing.changes_key == "no"):
-                title = quoted_title(demand.shape)
                 when = "" if refusal.always else ", once its documents lie on two shards"
-                found[title] = f"MongoDB refuses {title}{when}: {refusal.reason}."
+                found[demand] = f"MongoDB refuses {quoted_title(demand.shape)}{when}: {refusal.reason}."
         return found
 
     def _operations(self, key: ShardKey) -> Iterator[Finding]:
@@ -240,13 +244,13 @@ class Limits:
         elif fields := " or ".join(field for field in key.fields if field.partition(".")[0] != "_id"):
             unseen = f"It could not be seen whether {fields} ever changes, which a key should not"
             if (vouched_for := self._production.vouched_for) is not None and key not in vouched_for:
-                text = f"{unseen}: $queryStats shows no updates. If it never does, pin the key with --key."
-                yield Finding("may-change", "problem", text)
+                text = f"{unseen}: this input hides updates. If it never does, pin the key with --key."
+                yield Finding(MAY_CHANGE, "problem", text)
             elif saving:
                 text = f"{unseen}: {quoted_title(saving[0].shape)} saves whole documents."
-                yield Finding("may-change", "note", text)
+                yield Finding(MAY_CHANGE, "note", text)
             elif not any(demand.example.update is not None for demand in self._writes):
-                yield Finding("may-change", "note", f"{unseen}: the workload shows no update here.")
+                yield Finding(MAY_CHANGE, "note", f"{unseen}: the workload shows no update here.")
 
     def _changes_of(self, demand: Demand, field: str) -> Change:
         return shape_changes(demand.shape, field, self._width)

@@ -15,15 +15,17 @@ from msgspec.structs import replace
 from shardlab.advisor.inputs.arrival import LoggedUse, is_numbered
 from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.goal import ONE_SERVER, Goal
+from shardlab.advisor.inputs.trust import hides_updates
 from shardlab.advisor.judging.advice import Advice
 from shardlab.advisor.judging.limits import Production
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL
 from shardlab.advisor.model.chance import RARE
 from shardlab.advisor.model.collection import CollectionModel
 from shardlab.advisor.model.costs import WRITES
-from shardlab.advisor.model.database import UNSHARDED, Database, Item, Zones
+from shardlab.advisor.model.database import UNSHARDED, Database, Item, KeyChoice, Zones
 from shardlab.advisor.model.demands import Demand, assumed_inserts, demands_of, least_effort, work_to_assume
 from shardlab.advisor.model.links import Linking
+from shardlab.advisor.model.memory import Bytes, WorkingSet, working_set
 from shardlab.advisor.model.sizes import sizes_of
 from shardlab.advisor.model.survey import Sorter, local_sorter
 from shardlab.advisor.model.transactions import Commits
@@ -48,18 +50,24 @@ class Measure:
         goal: Goal,
         sorter: Sorter = local_sorter,
         effort_of: Callable[[Shape], Effort] = least_effort,
-        progress: Progress = SILENT,
+        like: "Measure | None" = None,
     ) -> None:
-        """`effort_of` tells what a shape examines, where the workload does not."""
-        self.goal, self.shards, self.workload, self._sorter = goal, goal.for_shards, workload, sorter
+        """`effort_of` tells what a shape examines, where the workload does not.
+
+        `like` is an earlier measure of the same samples. What it learnt of them is not worked out again.
+        """
+        self.goal, self.shards, self.workload, self.sorter = goal, goal.for_shards, workload, sorter
+        self._effort_of, self._like = effort_of, like
+        self.with_views = sampled  # `sampled` has only the real collections.
         self.schemas: Schemas = {name: collection.schema for name, collection in sampled.items()}
         self.sampled = {
             name: collection for name, collection in sampled.items() if not collection.schema.is_view
         }
         samples = {name: collection.sample for name, collection in self.sampled.items() if collection.sample}
         self.linking = Linking(workload.shapes, workload.transactions, self.schemas, samples)
-        for name, sample in samples.items():
-            sample.put_in_order(self._use_of(name))
+        if like is None:
+            for name, sample in samples.items():
+                sample.put_in_order(self._use_of(name))
 
         documents = {name: collection.documents for name, collection in self.sampled.items()}
         demands = demands_of(workload.shapes, self.schemas, documents, effort_of)
@@ -69,22 +77,76 @@ class Measure:
         self.assumes_inserts = not workload.is_complete and not any(map(_adds_documents, demands.values()))
         self._add_uncounted_inserts(demands)
 
-        all_work = sum(demand.work for of_collection in demands.values() for demand in of_collection)
         counts = [transaction.count for transaction in workload.transactions]
-        models: dict[str, CollectionModel] = {}
-        self.database = Database(demands, models, Commits(counts, self.linking.examples, self.schemas))
+        self._models: dict[str, CollectionModel] = {}
+        self.database = Database(demands, self._models, Commits(counts, self.linking.examples, self.schemas))
+        self.advice: dict[str, Advice] = {}  # Empty until `judge_keys`.
+
+    def judge_keys(self, progress: Progress = SILENT) -> "Measure":
+        """The slow part: rate the keys of every collection that could gain from one."""
+        goal, demands = self.goal, self.database.demands
+        samples = {name: collection.sample for name, collection in self.sampled.items() if collection.sample}
         left_alone = {*self._negligible(), *filter(self.is_small_table, samples)} - self._must_be_judged()
         can_shard = (
             name for name in samples if name == goal.only or not self.schemas[name].obstacles(None, name=name)
         )
-        judged = [name for name in can_shard if name not in left_alone]
-        self.advice: dict[str, Advice] = {}
+        judged = [name for name in can_shard if name not in left_alone and (goal.search or name in goal.keys)]
+        all_work = sum(demand.work for of_collection in demands.values() for demand in of_collection)
         with progress.bar("Judging the keys", len(judged)) as advance:
             for name in judged:
-                size = self.sizes.projected[name]
-                models[name] = CollectionModel(samples[name], demands[name], size, all_work, goal.fresh_share)
+                collection, size = self.sampled[name], self.sizes.projected[name]
+                self._models[name] = model = CollectionModel(
+                    samples[name],
+                    demands[name],
+                    size,
+                    all_work,
+                    goal.fresh_share,
+                    collection.schema,
+                    collection.place,
+                )
+                if self._like and name in self._like.advice:
+                    model.columns |= self._like.advice[name].model.columns
                 self.advice[name] = self._advise(name, goal.keys.get(name, ()))
                 advance(1)
+        return self
+
+    def with_workload(self, workload: Workload, goal: Goal) -> "Measure":
+        """After changes of code. Its speed-ups are still over today's server."""
+        changed = Measure(self.with_views, workload, goal, self.sorter, self._effort_of, like=self)
+        today = self.database.one_server * self.database.gain_without_shards
+        changed.database.gain_without_shards = today / changed.database.one_server
+        return changed
+
+    @cached_property
+    def working_sets(self) -> dict[str, WorkingSet]:
+        """At today's size, unless the user gave one. Then the same part of the data is taken to be in use."""
+        found = {}
+        for name, collection in self.sampled.items():
+            growth = self.sizes.projected[name] / max(1, collection.bytes) if any(self.goal.sizes) else 1
+            today = working_set(collection, self.database.demands.get(name, ()))
+            found[name] = WorkingSet(*(Bytes(part.low * growth, part.high * growth) for part in today))
+        return found
+
+    def least_memory(self, name: str) -> float:
+        """The bytes that count against `goal.memory`: those that the collection surely needs."""
+        return sum(part.low for part in self.working_sets[name]) if self.goal.memory else 0
+
+    @property
+    def places_today(self) -> dict[str, KeyChoice]:
+        """The collections that are not on shard 0, as if none were sharded."""
+        return {
+            name: KeyChoice(place=sampled.place) for name, sampled in self.sampled.items() if sampled.place
+        }
+
+    @property
+    def cores_today(self) -> float | None:
+        """How many cores the workload keeps busy. Only a log of every operation can tell."""
+        if self._like:
+            return self._like.cores_today
+        if not (self.workload.is_complete and self.workload.seconds):
+            return None
+        logged_seconds = sum(shape.effort.cpu_seconds for shape in self.workload.shapes)
+        return (logged_seconds or self.database.one_server / 1e6) / self.workload.seconds  # Work is in µs.
 
     @property
     def most_stored(self) -> float:
@@ -171,7 +233,7 @@ class Measure:
             name,
             self.database,
             production,
-            self._sorter,
+            self.sorter,
             most_searched=_MOST_SEARCHED // 6,
             linked=linked,
             schema=replace(schema, indexes=plain),
@@ -188,23 +250,20 @@ class Measure:
             goal.version,
             goal.chunk_size_mb,
             self._vouched_for(name, keys),
+            may_reorder=not goal.only,
         )
         most = 0
         if goal.search:
             most = _MOST_SEARCHED if len(self.sampled) == 1 else _MOST_SEARCHED // 2
         linked = self.linking.fields(name)
         return Advice(
-            name, self.database, production, self._sorter, keys=keys, most_searched=most, linked=linked
+            name, self.database, production, self.sorter, keys=keys, most_searched=most, linked=linked
         )
 
     @cached_property
     def hides_updates(self) -> bool:
-        """Most servers leave writes out of $queryStats.
-
-        A key on a field that changes would then break them.
-        """
-        shapes = self.workload.shapes
-        return self.workload.kind == "query-stats" and not any(shape.kind in WRITES for shape in shapes)
+        """Then a key on a field that changes could break them. `compare` may be asked about data alone."""
+        return hides_updates(self.workload) and bool(self.workload.shapes or not self.goal.only)
 
     def _vouched_for(self, name: str, keys: Sequence[ShardKey]) -> list[ShardKey] | None:
         sample = self.sampled[name].sample
@@ -258,12 +317,13 @@ class Measure:
     def _negligible(self) -> Iterator[str]:
         """The collections that any search would leave, since together they hardly load the primary shard."""
         unnoticed = (ABOUT_EQUAL - 1) / 2  # Half of what still counts as a tie.
-        work = stored = 0.0
+        work = stored = cached = 0.0
         for name in sorted(
             self.sampled.keys() - self._must_be_judged(), key=lambda name: (self.work_share(name), name)
         ):
             work, stored = work + self.work_share(name), stored + self.sizes.projected[name]
-            if max(work * self.shards, stored / self.most_stored) > unnoticed:
+            cached += self.least_memory(name) / (self.goal.memory or 1)
+            if max(work * self.shards, stored / self.most_stored, cached) > unnoticed:
                 return
             yield name
 

@@ -1,4 +1,4 @@
-"""The search for the best design: every collection's key, or none, and the zones, all together. Pure.
+"""The search for the best design: every collection's key or place, and the zones, all together. Pure.
 
 As in Horticulture (Pavlo, Curino and Zdonik, SIGMOD 2012), a good first design is improved by changing a few
 collections at a time. Here those are one collection, or all that a link ties together. Each try costs the
@@ -15,7 +15,9 @@ import numpy as np
 
 from shardlab.advisor.judging.advice import Assessment
 from shardlab.advisor.judging.measure import Measure
-from shardlab.advisor.judging.ranking import Score, first_near, lasting_gain, lifetime, tolerance
+from shardlab.advisor.judging.placing import spread, units_of
+from shardlab.advisor.judging.ranking import ABOUT_EQUAL, Score, first_near, lasting_gain, lifetime, tolerance
+from shardlab.advisor.model.chance import RARE
 from shardlab.advisor.model.database import UNSHARDED, Design, KeyChoice, Zones
 from shardlab.advisor.model.survey import Shares
 from shardlab.advisor.model.work import Load
@@ -30,6 +32,7 @@ _BETTER = 1.0001  # A smaller gain may be only the rounding of the running sums.
 class _Sums(NamedTuple):
     loads: dict[int, Load]  # By the number of shards.
     stored: Shares  # Bytes on each of the planned shards.
+    cached: Shares  # Likewise, the bytes that each must keep in memory.
     refusals: int
     limits: int
 
@@ -46,9 +49,9 @@ class Draft:
         self.design: dict[str, KeyChoice] = {}
         self._members: dict[Zones, frozenset[str]] = defaultdict(frozenset)
         loads = {shards: self._database.load({}, shards) for shards in lifetime(measure.shards)}
-        all_on_primary = np.zeros(measure.shards)
-        all_on_primary[0] = measure.sizes.total
-        self._sums = _Sums(loads, all_on_primary, refusals=0, limits=0)
+        on_first = np.eye(measure.shards)[0]
+        cached = sum(map(measure.least_memory, measure.sampled))
+        self._sums = _Sums(loads, measure.sizes.total * on_first, cached * on_first, refusals=0, limits=0)
         self.change(design)
 
     def choice(self, name: str) -> KeyChoice:
@@ -67,12 +70,14 @@ class Draft:
 
     def score(self, changes: Design | None = None) -> Score:
         sums = self._sums_with(self._as_written(changes or {}))
-        speedups = {shards: self._database.speedup(load.unordered()) for shards, load in sums.loads.items()}
+        speedups = {shards: self._database.speedup(load) for shards, load in sums.loads.items()}
         # A shard with 2.5 times what it may hold overflows by 2. A count, unlike a yes or no, leads the
         # search towards less. The rounding drops the error of the running sums.
         fullness = round(sums.stored.max() / self._measure.most_stored, 9)
         overflow = math.ceil(max(0, fullness - 1))
-        return Score(lasting_gain(speedups, self._measure.shards), sums.refusals, overflow, sums.limits)
+        # Memory counts as a yes or no. Where no design has enough, the work still decides among them.
+        limits = sums.limits + int(sums.cached.max() > (self._measure.goal.memory or math.inf))
+        return Score(lasting_gain(speedups, self._measure.shards), sums.refusals, overflow, limits)
 
     def load(self, changes: Design | None = None) -> Load:
         """On the planned number of shards, as are `speedup` and `fullest`."""
@@ -84,6 +89,10 @@ class Draft:
     def fullest(self) -> float:
         """The most bytes on one shard."""
         return float(self._sums.stored.max())
+
+    def most_cached(self) -> float:
+        """The most bytes that one shard must keep in memory."""
+        return float(self._sums.cached.max())
 
     def _as_written(self, changes: Design) -> Design:
         """The changes as a plan file can hold them: a collection left alone in its zones loses them."""
@@ -106,20 +115,22 @@ class Draft:
 
     def _sums_with(self, changes: Design) -> _Sums:
         database, changed = self._database, ChainMap(dict(changes), self.design)
-        loads, stored = dict(self._sums.loads), self._sums.stored
+        loads, stored, cached = dict(self._sums.loads), self._sums.stored, self._sums.cached
         refusals, limits = self._sums.refusals, self._sums.limits
         for term in dict.fromkeys(term for name in changes for term in database.terms_of[name]):
             old, new = term.choices(self.design), term.choices(changed)
             for shards in loads:
                 loads[shards] += database.term_load(term, new, shards) - database.term_load(term, old, shards)
-        for name in changes.keys() & self._measure.advice.keys():
-            size = self._measure.sizes.projected[name]
+        measure = self._measure
+        for name in changes.keys() & measure.sampled.keys() & database.demands.keys():
             for sign, choice in ((-1, self.choice(name)), (1, changes[name])):
-                stored = stored + sign * size * database.storage(name, choice, self._measure.shards)
-                if choice.key:
-                    score = self._measure.advice[name].of(choice.key).score
+                shares = sign * database.storage(name, choice, measure.shards)
+                stored = stored + shares * measure.sizes.projected[name]
+                cached = cached + shares * measure.least_memory(name)
+                if choice.key and name in measure.advice:
+                    score = measure.advice[name].of(choice.key).score
                     refusals, limits = refusals + sign * score.refusals, limits + sign * score.limits
-        return _Sums(loads, stored, refusals, limits)
+        return _Sums(loads, stored, cached, refusals, limits)
 
 
 def options_of(measure: Measure, allowed: Mapping[str, Sequence[ShardKey]], present: Design) -> Options:
@@ -139,16 +150,46 @@ def best_design(measure: Measure, options: Options, present: Design, progress: P
     best_alone = {name: _best_alone(measure, name, choices) for name, choices in options.items()}
     with progress.bar("Searching for the best plan", 2 + len(groups)) as advance:
         drafts = [Draft(measure, {**present, **start}) for start in (simplest, best_alone)]
+        only_moved = drafts[0].copy()
+        _place(only_moved, measure)
+        if has_places := any(choice.place for choice in only_moved.design.values()):
+            drafts.append(only_moved.copy())
         for draft in drafts:
             _improve(draft, options, busiest_first)
-            advance(1)
+            if _place(draft, measure):
+                _improve(draft, options, busiest_first)
+        advance(2)
         best = min(drafts, key=lambda draft: draft.score().order)
         for members in groups.values():
             best = _with_group(best, members, options)
             advance(1)
+        _place(best, measure)
         _improve(best, options, busiest_first)
-    _simplify(best, options, busiest_first, groups, present)
+    # Moving is the cheaper cure. It need not last, since a collection can still be sharded later.
+    has_no_more_limits = only_moved.score().broken <= best.score().broken
+    if has_places and has_no_more_limits and only_moved.speedup() * ABOUT_EQUAL >= best.speedup():
+        best = only_moved
+    top = best.score()
+    _simplify(best, options, busiest_first, groups, present, top)
+    _move_less(best, measure, top)
     return best
+
+
+def _place(draft: Draft, measure: Measure) -> bool:
+    """Spread the unsharded collections, if that helps. A single move often does not, where several do."""
+    places = spread(measure, draft.design)
+    if helps := not draft.score().is_near(draft.score(places), _BETTER):
+        draft.change(places)
+    return helps
+
+
+def _move_less(best: Draft, measure: Measure, top: Score) -> None:
+    """Leave a collection where it is today, if the design is then still about as good as the `top`."""
+    simplified = best.score()
+    for unit in reversed(units_of(measure, best.design)):
+        at_home = {name: KeyChoice(place=measure.sampled[name].place) for name in unit.names}
+        if (score := best.score(at_home)).is_near(top) or score.is_near(simplified, 1 + RARE):
+            best.change(at_home)
 
 
 def _improve(draft: Draft, options: Options, names: Sequence[str]) -> None:
@@ -178,9 +219,9 @@ def _simplify(
     busiest_first: Sequence[str],
     groups: Mapping[Zones, Design],
     present: Design,
+    top: Score,
 ) -> None:
-    """Of the designs that are about as good as the best, turn it into the one that does least."""
-    top = best.score()
+    """Of the designs that are about as good as the `top`, turn it into the one that shards least."""
     for members in groups.values():  # Zones for a whole group may save work that is on no busiest shard.
         if best.score(members).is_near(top) and best.load(members).total * _BETTER < best.load().total:
             best.change(members)
@@ -196,8 +237,10 @@ def _simplify(
     # Collections that are sharded already go last. They may lose more for the sake of keeping their key, and
     # would use up the margin within which the others can be made simpler.
     idlest_first = busiest_first[::-1]
-    for name in sorted(idlest_first, key=lambda name: name in present):
-        _take_simplest(best, name, options[name], present.get(name, UNSHARDED).key, top)
+    keys_today = {name: present.get(name, UNSHARDED).key for name in options}
+    for name in sorted(idlest_first, key=lambda name: keys_today[name] is not None):
+        if best.choice(name).key:
+            _take_simplest(best, name, options[name], keys_today[name], top)
 
 
 def _take_simplest(
@@ -239,7 +282,7 @@ def _best_of_each_start(measure: Measure, name: str) -> list[Assessment]:
     advice = measure.advice[name]
     by_start: dict[object, list[Assessment]] = defaultdict(list)
     for option in advice.ranked:
-        if option.gain is not None:
+        if option.is_safe or (option.gain is not None and measure.goal.only):
             by_start[option.key.parts[0]].append(option)
     best = [advice.rank(alike)[0] for alike in by_start.values()]
     linked = [option for option in best if option.key.fields[0] in measure.linking.fields(name)]

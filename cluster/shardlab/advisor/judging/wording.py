@@ -10,12 +10,16 @@ from shardlab.advisor.results import Measurement
 
 
 def gain_sentences(
-    curve: Mapping[int, float], shards: int, measured: Measurement | None, because: str = ""
+    curve: Mapping[int, float],
+    shards: int,
+    measured: Measurement | None,
+    because: str = "",
+    unit: str = "times the load of one server",
 ) -> Iterator[str]:
-    """`curve` is the speed-up by the number of shards. `because` tells why it levels off."""
+    """`curve` is what the shards gain, by their number. `because` tells why it levels off."""
     if measured:
         yield (
-            f"Measured on {measured.shards} real shards: {measured.factor:.1f} times the load of one server "
+            f"Measured on {measured.shards} real shards: {measured.factor:.1f} {unit} "
             f"({measured.low:.1f} to {measured.high:.1f}; the model expected {measured.modelled:.1f})."
         )
     if measured and not 1 / NOISE < curve[measured.shards] / measured.factor < NOISE:
@@ -31,8 +35,7 @@ def gain_sentences(
     if measured and measured.shards == shards:
         yield ending
     else:
-        unit = "times" if measured else "times the load of one server"
-        yield f"Modelled on {shards} shards: {curve[shards]:.1f} {unit}. {ending}"
+        yield f"Modelled on {shards} shards: {curve[shards]:.1f} {'times' if measured else unit}. {ending}"
     if curve[shards] < ABOUT_EQUAL:
         yield "That spreads the data, but not the work."
 
@@ -86,7 +89,7 @@ def assumptions(decisions: Decisions) -> Iterator[str]:
     ]
     if tied:
         yield f"The log lacks the documents that transactions insert. They were given {'; '.join(tied)}."
-    for name in decisions.design:
+    for name in decisions.keys:
         work, demands = decisions.work(name), measure.database.demands.get(name, ())
         # Sharding cannot halve an operation's total work. Only the index that comes with the key can.
         if any(work.load([row]).total < demand.work / 2 for row, demand in enumerate(demands)):

@@ -72,7 +72,7 @@ class LabCopy(ScratchCopy):
         names = {
             name: str(self.namespace(name))
             for name, planned in plan.collections.items()
-            if planned.key and name not in self.unbuilt
+            if (planned.key or planned.place) and name not in self.unbuilt
         }
         groups = [
             replace(group, collections=members)

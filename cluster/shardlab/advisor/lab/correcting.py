@@ -15,17 +15,19 @@ import numpy as np
 from shardlab.advisor.inputs.examples import subject_of
 from shardlab.advisor.judging.causes import NOTABLE
 from shardlab.advisor.judging.ranking import NOISE
+from shardlab.advisor.lab.copy import LabCopy
 from shardlab.advisor.lab.measuring import Race, Timed
 from shardlab.advisor.lab.requests import Kind
 from shardlab.advisor.model.database import Choices, Corrections, Database, Design, Item, Term
 from shardlab.advisor.model.demands import Demand
 from shardlab.advisor.model.work import Load
 from shardlab.advisor.results import Measurement
-from shardlab.harness.work_meter import MEASURED_SHARDS
+from shardlab.harness.work_meter import MEASURED_SHARDS, MeasuredSpeedup
 from shardlab.progress import Progress
 
 _MOST_APART = 6  # Kinds of request that are timed on their own. The others are timed together.
 _APART_MICROSECONDS = 80_000  # Of one server's work for each of those.
+_TIMED_SCANS = 20  # Requests of a kind that an index helps. Each takes milliseconds without it.
 
 
 class SampleModel:
@@ -68,13 +70,13 @@ class SampleModel:
 def measure_and_correct(race: Race, database: Database, design: Design, progress: Progress) -> Measurement:
     """Leaves the database's model corrected, so that it gives what was measured."""
     database.correct(Corrections())
-    measured, sent = race.mixed(progress)
-    seen = dict(_seen_parts(race, list(sent)))
+    measured, (sent, _, _) = race.mixed(progress)
+    seen = dict(_seen_parts(race, list(sent), race.unsharded))
     model = SampleModel(database, design, seen)
     modelled = model.speedup(sent)
     if differs := not 1 / NOISE < modelled / measured.factor < NOISE:
         progress.say("Timing each kind of request, to correct the model")
-        timings = [race.apart(kinds, size) for kinds, size in _groups(model, list(sent))]
+        timings = [timed for group in _groups(model, list(sent)) if (timed := race.apart(*group))]
         database.correct(_corrections(database, design, model, timings))
     # The remaining error applies to as much of the busiest shard's work as the lab showed.
     as_logged = {kind: kind.count for kind in sent}
@@ -94,7 +96,31 @@ def measure_and_correct(race: Race, database: Database, design: Design, progress
     )
 
 
-def _seen_parts(race: Race, kinds: Sequence[Kind]) -> Iterator[tuple[Item, float]]:
+def measure_indexes(
+    race: Race, indexed: Database, helped: Mapping[Kind, float], progress: Progress
+) -> tuple[MeasuredSpeedup, float]:
+    """What new indexes gain on the sample, and what they will gain in production, where scans are longer.
+
+    The race is between copies without and with them. `helped` tells how many fewer documents a request of
+    each kind will examine in production. The lab gives the time that a document takes.
+    """
+    measured, (sent, without, with_them) = race.mixed(progress)
+    all_kinds = sum(kind.count for kind in race.kinds)
+    per_request, saved = with_them / sent.total(), (without - with_them) / sent.total()
+    for kind in helped.keys() & set(race.kinds):
+        timed = race.apart([kind], _TIMED_SCANS)
+        before, after = race.examined(kind, race.unsharded), race.examined(kind, race.planned)
+        if timed and before and after is not None and before > after:
+            saved_in_lab = (timed.unsharded - timed.planned) / _TIMED_SCANS
+            in_production = kind.count / all_kinds * helped[kind] / (before - after)
+            saved += saved_in_lab * (in_production - sent[kind] / sent.total())
+    # With the indexes too, the lab may show only a part of the work.
+    model = SampleModel(indexed, {}, dict(_seen_parts(race, race.kinds, race.planned)))
+    shown = min(1, model.loads({kind: kind.count for kind in race.kinds})[0].total / indexed.one_server)
+    return measured, 1 + shown * saved / per_request
+
+
+def _seen_parts(race: Race, kinds: Sequence[Kind], copy: LabCopy) -> Iterator[tuple[Item, float]]:
     """For requests whose cost lies much in their documents: the part of those that the lab's copy has."""
     for kind in kinds:
         demands = [item for item in kind.items if isinstance(item, Demand)]
@@ -104,7 +130,7 @@ def _seen_parts(race: Race, kinds: Sequence[Kind]) -> Iterator[tuple[Item, float
         in_production = (
             sum(demand.shape.count * demand.cost.examined for demand in demands) / kind.shape.count
         )
-        if (in_lab := race.examined(kind)) is not None and in_lab < in_production:
+        if (in_lab := race.examined(kind, copy)) is not None and in_lab < in_production:
             yield from ((demand, in_lab / in_production) for demand in demands)
 
 

@@ -29,6 +29,11 @@ class Timed(NamedTuple):
     unsharded: float
     planned: float
 
+    @classmethod
+    def of(cls, counts: Counter[Kind], rounds: Sequence[tuple[Spent, Spent]]) -> "Timed":
+        unsharded, planned = (sum(sum(spent.shards) for spent in copy) for copy in zip(*rounds, strict=True))
+        return cls(counts, unsharded, planned)
+
 
 class Race:
     def __init__(self, requests: Requests, unsharded: LabCopy, planned: LabCopy, meter: WorkMeter) -> None:
@@ -36,7 +41,8 @@ class Race:
 
         A refused request costs a shard little, and would pass for a gain.
         """
-        self._requests, self._copies, self._meter = requests, (unsharded, planned), meter
+        self.unsharded, self.planned = self._copies = unsharded, planned
+        self._requests, self._meter = requests, meter
         warming = requests.round_of(Counter(requests.kinds) + requests.counts(requests.kinds, _ROUND // 2))
         failed: set[Kind] = set()
         for copy in self._copies:
@@ -45,7 +51,7 @@ class Race:
         self.kinds = [kind for kind in requests.kinds if kind not in failed]
         self._examples: dict[Kind, list[Request]] = {}
 
-    def mixed(self, progress: Progress) -> tuple[MeasuredSpeedup, Counter[Kind]]:
+    def mixed(self, progress: Progress) -> tuple[MeasuredSpeedup, Timed]:
         """Rounds in the workload's proportions, until the speed-up is steady. Also returns what was sent."""
         rounds, sent = list[tuple[Spent, Spent]](), Counter[Kind]()
         with self._meter.resting():
@@ -62,23 +68,22 @@ class Race:
                 advance(len(turn.requests))
                 if len(rounds) >= _FEWEST_ROUNDS and speedup_of(rounds).is_steady:
                     break
-        return speedup_of(rounds), sent
+        return speedup_of(rounds), Timed.of(sent, rounds)
 
-    def apart(self, kinds: Sequence[Kind], size: int) -> Timed:
-        """So many requests of only these kinds. The times are 0 if one is refused."""
+    def apart(self, kinds: Sequence[Kind], size: int) -> Timed | None:
+        """So many requests of only these kinds. None if one is refused."""
         turn = self._next_round(kinds, size)
-        unsharded, planned = self._both(turn) or (Spent([0], 0), Spent([0], 0))
-        return Timed(
-            Counter(request.kind for request in turn.requests), sum(unsharded.shards), sum(planned.shards)
-        )
+        spent = self._both(turn)
+        return spent and Timed.of(Counter(request.kind for request in turn.requests), [spent])
 
-    def examined(self, kind: Kind) -> float | None:
-        """The mean documents or index keys that a few of its requests examine on the unsharded copy."""
+    def examined(self, kind: Kind, copy: LabCopy) -> float | None:
+        """The mean documents or index keys that a few of its requests examine. None if none was sent."""
         with suppress(OperationFailure):
-            runs = [
-                self._copies[0].explain(request.operations[0]) for request in self._examples.get(kind, ())
+            by_request = [
+                sum(copy.explain(step).examined for step in request.operations if step.kind != "insert")
+                for request in self._examples.get(kind, ())
             ]
-            return fmean(max(run.docs_examined, run.keys_examined) for run in runs) if runs else None
+            return fmean(by_request) if by_request else None
         return None
 
     def _next_round(self, kinds: Sequence[Kind], size: int) -> Round:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, permutations
 from typing import Any
 
@@ -12,15 +12,10 @@ from shardlab.advisor.inputs.arrival import columns_of
 from shardlab.advisor.model.collection import CollectionModel
 from shardlab.common.connections import Document
 from shardlab.keys.fields import field_value
-from shardlab.keys.indexes import Index
 from shardlab.keys.profile import TOO_FEW_VALUES
-from shardlab.keys.ranges import named_fields
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.keys.times import moment
-from shardlab.workload.operation import Operation
-from shardlab.workload.routing import routed_filter
-from shardlab.workload.updates import has_equality
 
 BASELINE = ShardKey((("_id", "hashed"),))  # It spreads any data, so the others have to beat it.
 # Each field costs a sort on the server, so few are searched: up to 8 that an index, a link or the workload
@@ -66,6 +61,7 @@ def keys_to_judge(
     most: int,
     linked: Sequence[str],
     present: ShardKey | None,
+    is_allowed: Callable[[ShardKey], bool],
 ) -> list[ShardKey]:
     """The `most` likeliest keys, the baseline, and keys that start with a linked field or the present key."""
     if not most:
@@ -74,37 +70,31 @@ def keys_to_judge(
     if present:
         starts.append(present.fields)
     longer = [(*start, "_id") for start in starts if "_id" not in start]
-    wanted = [key for order in (*starts, *longer) for key in _variants(order) if not schema.obstacles(key)]
-    return [*islice(_likeliest_keys(fields, schema), most), BASELINE, *wanted]
+    wanted = [key for order in (*starts, *longer) for key in _variants(order) if is_allowed(key)]
+    return [*islice(filter(is_allowed, _likeliest_keys(fields, schema)), most), BASELINE, *wanted]
 
 
 def _likeliest_keys(fields: Sequence[str], schema: CollectionSchema) -> Iterator[ShardKey]:
-    """Ranged and hashed, of up to three fields, the likeliest first. Only keys that the schema allows."""
+    """Ranged and hashed, of up to three fields, the likeliest first."""
     if unique := schema.binding_indexes:
-        orders = [unique[0].fields[:length] for length in range(1, len(unique[0].fields) + 1)]
+        # The index's own order comes first. Another takes a new index, where the schema may get one.
+        own = unique[0].fields
+        orders = [own[:length] for length in range(1, len(own) + 1)]
+        others = [order for length in (1, 2, 3) for order in permutations(own, length) if order not in orders]
+        orders += sorted(others, key=lambda order: _priority(order, fields))
     else:
         # Nothing after _id can split a chunk further.
         orders = [
             order for length in (1, 2, 3) for order in permutations(fields, length) if "_id" not in order[:-1]
         ]
         orders.sort(key=lambda order: _priority(order, fields))
-    return (key for order in orders for key in _variants(order) if not schema.obstacles(key))
+    return (key for order in orders for key in _variants(order))
 
 
 def _variants(order: Sequence[str]) -> Iterator[ShardKey]:
     """The ranged key on these fields, and then the keys that hash one of them."""
     for hashed in (None, *order):
         yield ShardKey(tuple((field, "hashed" if field == hashed else 1) for field in order))
-
-
-def index_for(query: Operation) -> Index | None:
-    """By the usual rule: the fields with one value first, then those of the sort, then those with a range."""
-    named = list(named_fields(routed_filter(query)))
-    equal = [field for field in named if has_equality(query.filter, field)]
-    directions = {**dict.fromkeys(equal, 1), **query.sort}
-    parts = tuple((field, directions.get(field, 1)) for field in dict.fromkeys([*directions, *named]))
-    is_plain = all(direction in (1, -1) for _, direction in parts)
-    return Index(parts) if parts and is_plain and parts[0][0] != "_id" else None
 
 
 def with_arrays(model: CollectionModel, overview: Sequence[Document], named: Sequence[str]) -> Iterator[str]:

@@ -17,6 +17,7 @@ from shardlab.advisor.model.inserts import Future
 from shardlab.advisor.model.layout import KeyOrder, Layout
 from shardlab.advisor.model.survey import Column, Integers, Shares, Sorter, survey
 from shardlab.advisor.model.work import Work
+from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.updates import has_equality
 
@@ -25,11 +26,10 @@ from shardlab.workload.updates import has_equality
 _LOGGED_EXAMPLES, _DRAWN_EXAMPLES, _FEWEST_EXAMPLES = 2000, 128, 16
 
 
-def unsharded_work(demands: Sequence[Demand], shards: int) -> Work:
-    """All is on the first shard, which is the primary shard of a converted replica set's databases."""
-    primary = np.eye(shards)[0]
+def unsharded_work(demands: Sequence[Demand], shards: int, place: int) -> Work:
+    home = np.eye(shards)[place % shards]
     amounts, counts = [demand.work for demand in demands], [demand.shape.count for demand in demands]
-    work = Work.of_rows(np.outer(amounts, primary), np.outer(counts, primary), primary)
+    work = Work.of_rows(np.outer(amounts, home), np.outer(counts, home), home)
     reading = [1 if demand.grows_with_data else demand.cost.reading / demand.cost.total for demand in demands]
     return replace(work, reading=np.array(reading, float))
 
@@ -42,12 +42,16 @@ class CollectionModel:
         projected_bytes: int,
         all_work: float,
         fresh_share: float,
+        schema: CollectionSchema | None = None,
+        primary: int = 0,
     ) -> None:
         """`all_work` is the whole database's.
 
-        The newest `fresh_share` of the sample stands for the future.
+        The newest `fresh_share` of the sample stands for the future. `schema` replaces the sample's, where
+        indexes were added. `primary` is the number of its database's primary shard.
         """
-        self.sample, self.demands, self.schema = sample, demands, sample.schema
+        self.sample, self.demands, self.schema = sample, demands, schema or sample.schema
+        self._primary = primary
         self.projected_bytes = projected_bytes
         fresh = max(1, round(fresh_share * (len(sample) - sample.backlog)))
         self.history = max(1, len(sample) - fresh)  # How many documents come before the fresh writes.
@@ -116,7 +120,7 @@ class CollectionModel:
             moving = np.maximum(0, rows[:, newest] - np.delete(rows, newest, axis=1).max(axis=1))
             rows[:, newest] -= moving
             roaming = roaming + moving
-        rows[:, 0] += [self.detour(demand) for demand in self.demands]
+        rows[:, self._primary % shards] += [self.detour(demand) for demand in self.demands]
         work = Work(rows, visits, order.storage(layout), roaming, variances, reading, ordering, inserts)
         return work.times(np.full(len(rows), costs.SHARDED))
 

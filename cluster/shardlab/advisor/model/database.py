@@ -47,10 +47,13 @@ class Zones(NamedTuple):
 class KeyChoice(NamedTuple):
     key: ShardKey | None = None  # None leaves the collection unsharded.
     zones: Zones | None = None
+    # Where it lies while it is unsharded: on N shards, on the one numbered `place % N`. So one number tells
+    # where it goes now and after the cluster has grown. Shard 0 has the data of a converted replica set.
+    place: int = 0
 
 
 UNSHARDED = KeyChoice()
-Design = Mapping[str, KeyChoice]  # By collection. One that is not named is left unsharded.
+Design = Mapping[str, KeyChoice]  # By collection. One that is not named is left on shard 0.
 Choices = tuple[KeyChoice, ...]  # For the collections of one term.
 # What a row of work is spent on: a demand, or the commits of the kind of transaction with this number.
 Item = Demand | int
@@ -91,6 +94,8 @@ class Database:
     ) -> None:
         """A collection with no model, such as one that the data lacks, counts as unsharded."""
         self.demands, self.models, self.commits = demands, models, commits
+        # Today's server's work over `one_server`, where new indexes or code have made the demands cheaper.
+        self.gain_without_shards = 1.0
         self._modelled = cache(self._work_of)
         self._participants = cache(self._participants_of)
         self.zone_starts = cache(self._zone_starts)
@@ -99,14 +104,18 @@ class Database:
         }
         self.terms = [*self._collection_terms.values(), *self._join_terms(), *self._commit_terms()]
         self.terms_of: dict[str, list[Term]] = defaultdict(list)
+        self.rows_of: dict[Item, list[tuple[Term, int]]] = defaultdict(list)
         for term in self.terms:
             for name in dict.fromkeys(term.collections):
                 self.terms_of[name].append(term)
+            for row, item in enumerate(term.items):
+                self.rows_of[item].append((term, row))
         self.correct(Corrections())
 
     def correct(self, corrections: Corrections) -> None:
         self.corrections = corrections
         self.term_load = cache(lambda term, choices, shards: self.term_work(term, choices, shards).load())
+        self._kept_work = cache(self.term_work)
         self.one_server = self.load({}, 1).total
 
     def by_shape(self) -> Iterable[tuple[Shape, list[Demand]]]:
@@ -134,13 +143,20 @@ class Database:
         loads = (self.term_load(term, term.choices(design), shards) for term in self.terms)
         return sum(loads, Load.none(shards))
 
+    def load_of(self, items: Iterable[Item], design: Design, shards: int) -> Load:
+        """The part of `load` that these items cause."""
+        rows = (row for item in items for row in self.rows_of[item])
+        loads = (self._kept_work(term, term.choices(design), shards).load([row]) for term, row in rows)
+        return sum(loads, Load.none(shards))
+
     def speedup(self, load: Load) -> float:
-        """One unsharded server's work, divided by the busiest shard's."""
+        """Today's work on one unsharded server, divided by the busiest shard's."""
         if not self.one_server:
             return 1.0
+        today = self.one_server * self.gain_without_shards
         if not (load.seen[1:].any() or load.roaming):  # All the work is on the primary shard.
-            return self.one_server / load.total
-        return self.one_server / load.busiest() / self.corrections.rest
+            return today / load.total
+        return today / load.busiest() / self.corrections.rest
 
     def crossing(self, kind: int, design: Design, shards: int) -> float:
         """The share of a kind of transaction that reaches several shards."""
@@ -159,7 +175,7 @@ class Database:
 
     def _work_of(self, name: str, choice: KeyChoice, shards: int) -> Work:
         if choice.key is None or name not in self.models:
-            return unsharded_work(self.demands[name], shards)
+            return unsharded_work(self.demands[name], shards, choice.place)
         return self.models[name].work(choice.key, shards, self.zone_layout(name, choice, shards))
 
     def _join_terms(self) -> Iterable[Term]:
@@ -179,15 +195,15 @@ class Database:
         visits = self._modelled(joined, joined_choice, shards).visits[self.demands[joined].index(join)]
         senders = self._modelled(source, source_choice, shards).visits[self.demands[source].index(outer)]
         zones = joined_choice.zones if joined_choice.zones == source_choice.zones else None
-        row, queries = np.zeros(shards), visits * join.cost.as_queries
+        row, queries, home = np.zeros(shards), visits * join.cost.as_queries, joined_choice.place % shards
         if zones and join.example.options["on"].get(zones.link.field(joined)) == zones.link.field(source):
             # Zones keep both sides on one shard, so no query crosses the network after all.
             row = costs.SHARDED * (queries - costs.REMOTE_JOIN * visits)
         elif joined_choice.key:  # The shards that send the queries pay too.
             row = costs.SHARDED * costs.REMOTE_JOIN * visits.sum() * senders / senders.sum()
-        elif source_choice.key:
-            # The other shards send their documents to the primary shard, which has the joined collection.
-            row[0] = queries[0] + costs.PIPELINE * senders[1:].sum()
+        elif source_choice.key or senders[home] < senders.sum():
+            # The other shards send their documents to the one that has the joined collection.
+            row[home] = queries[home] + costs.PIPELINE * (senders.sum() - senders[home])
         work = Work.of_rows(row[None], np.zeros((1, shards)), np.zeros(shards))
         return replace(work, reading=np.array([float(join.grows_with_data)]))
 
@@ -206,7 +222,7 @@ class Database:
 
     def _participants_of(self, name: str, choice: KeyChoice, shards: int) -> dict[int, Participants]:
         if choice.key is None or name not in self.models:
-            return self.commits.unsharded(name, shards)
+            return self.commits.unsharded(name, shards, choice.place)
         zones = self.zone_layout(name, choice, shards)
         return self.commits.sharded(name, self.models[name], choice.key, shards, zones)
 

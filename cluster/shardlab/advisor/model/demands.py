@@ -86,6 +86,12 @@ def demands_of(
     return found
 
 
+def examined_by(origin: Shape, demands: Sequence[Demand]) -> float:
+    """The documents that one operation examines. Only a server's report counts those of its joins."""
+    effort = origin.effort
+    return max(effort.examined, effort.keys_examined) / max(1, effort.operations) or demands[0].cost.examined
+
+
 def assumed_inserts(name: str, indexes: int, work: float) -> Demand:
     shape = shape_for(Operation(collection=name, kind="insert"))
     cost = counted_cost(shape, Effort(written=1), indexes)

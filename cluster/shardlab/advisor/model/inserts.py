@@ -30,7 +30,14 @@ class Inserts(NamedTuple):
 
     def runs_per_command(self, documents: float) -> float:
         """An ordered batch is cut wherever the shard changes. A thin sample shows too many changes."""
-        return float(1 + max(0, documents - 1) * np.count_nonzero(np.diff(self.shards)) / len(self.shards))
+        writes = len(self.shards)
+        changes = float(np.count_nonzero(np.diff(self.shards)) / writes)
+        if_unrelated = (
+            1 - float(self.shares @ self.shares) / self.shares.sum() ** 2 if self.shares.any() else 0
+        )
+        if at_least(1 - changes, writes, 1) <= 1 - if_unrelated <= 1 - at_least(changes, writes, 1):
+            changes = if_unrelated  # The difference may be luck, which must not choose a key.
+        return float(1 + max(0, documents - 1) * changes)
 
     def shards_per_command(self, documents: float) -> float:
         """The mean number of shards that a batch of so many documents reaches."""

@@ -63,10 +63,10 @@ class Commits:
                     )
             self.collections.append(tuple(names))
 
-    def unsharded(self, name: str, shards: int) -> dict[int, Participants]:
-        """The collection's part in each kind of transaction, while it lies on the primary shard."""
-        primary = np.tile(np.arange(shards) == 0, (len(self.steps[name]), 1))
-        return self._by_kind(name, primary, primary)
+    def unsharded(self, name: str, shards: int, place: int) -> dict[int, Participants]:
+        """The collection's part in each kind of transaction, while all of it lies in one place."""
+        home = np.tile(np.arange(shards) == place % shards, (len(self.steps[name]), 1))
+        return self._by_kind(name, home, home)
 
     def sharded(
         self, name: str, model: CollectionModel, key: ShardKey, shards: int, zones: Layout | None

@@ -79,7 +79,7 @@ class Work:
     variances: Shares  # Of one shard's figure, where only some examples gave it.
     reading: Shares  # The part of the row that is spent on reading documents, from 0 to 1.
     # mongos cuts an ordered batch wherever the shard changes, and this is what the further pieces cost.
-    # `ordered: false` in the application removes it, so it counts in a speed-up but does not choose a key.
+    # `ordered: false` in the application removes it.
     ordering: Shares
     inserts: Inserts | None = None
 

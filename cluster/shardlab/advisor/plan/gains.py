@@ -2,21 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
 
 import numpy as np
 
-from shardlab.advisor.inputs.examples import subject_of
+from shardlab.advisor.inputs.examples import quoted_title, subject_of
+from shardlab.advisor.inputs.trust import tells_the_gain
 from shardlab.advisor.judging.causes import DETOUR, IN_ORDER, UNORDERED
-from shardlab.advisor.judging.decisions import Decisions
+from shardlab.advisor.judging.decisions import MEMORY, Decisions
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL
 from shardlab.advisor.model import costs
 from shardlab.advisor.model.chance import RARE
-from shardlab.advisor.model.database import UNSHARDED, Item, Term
+from shardlab.advisor.model.database import UNSHARDED, Item
 from shardlab.advisor.model.demands import Demand
 from shardlab.advisor.model.work import Load
 from shardlab.advisor.plan.results import Problem, ProblemKind
-from shardlab.common.versions import OLDEST
+from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.operation import Shape
 
 _NEW_FIELD = "Give new documents a field with many evenly used values, for the key."
@@ -27,12 +27,7 @@ class Gains:
     def __init__(self, decisions: Decisions) -> None:
         self._decisions, self._measure = decisions, decisions.measure
         self._database = database = decisions.measure.database
-        self._rows: dict[Item, list[tuple[Term, int]]] = defaultdict(list)
-        for term in database.terms:
-            for row, item in enumerate(term.items):
-                self._rows[item].append((term, row))
         self._demands_of = {id(shape): demands for shape, demands in database.by_shape()}
-        self._term_work = cache(database.term_work)
 
     def demands_of(self, shapes: Iterable[Shape]) -> list[Demand]:
         return [demand for shape in shapes for demand in self._demands_of.get(id(shape), ())]
@@ -64,7 +59,7 @@ class Gains:
             evidence="modelled",
             effect=effect,
             remedy=remedy,
-            speedup_if_cured=gain if remedy else None,
+            speedup_if_cured=gain if remedy and tells_the_gain(self._measure.workload) else None,
             applications=list(dict.fromkeys(name for shape in shapes for name in shape.applications)),
             comments=list(dict.fromkeys(comment for shape in shapes for comment in shape.comments)),
         )
@@ -87,9 +82,10 @@ class Gains:
             shapes = self.origins([name])
             yield self.problem("broken-limit", name, shapes, text, self._way_around(name))
         yield from map(self._blocked, decisions.blocked)
-        if decisions.design:
+        if decisions.uses_shards:
             yield from self._of_unsharded()
-        for name in decisions.design:
+        for name, key in decisions.keys.items():
+            yield from self._of_reordering(name, key)
             if name in self._measure.advice:
                 for demand in self._database.demands[name]:
                     yield from self._of_sharded(name, demand)
@@ -104,11 +100,11 @@ class Gains:
             return float(load.seen[busiest] + load.roaming - self._load([item], alone=True).total / shards)
 
         excesses: dict[str, dict[Item, float]] = defaultdict(dict)  # By collection, and "" for the commits.
-        for item in self._rows:
+        for item in database.rows_of:
             excesses[item.shape.collection if isinstance(item, Demand) else ""][item] = excess(item)
         name = max(excesses, key=lambda name: sum(excesses[name].values()))
         worst = max(excesses[name], key=lambda item: excesses[name][item])
-        key, zones = design.get(name, UNSHARDED)
+        key, zones, _ = design.get(name, UNSHARDED)
         if not isinstance(worst, Demand):
             crosses = database.crossing(worst, design, shards) > 1 / 2
             return "transactions cross shards" if crosses else "transactions fall on few shards"
@@ -127,18 +123,19 @@ class Gains:
     def _load(self, items: Iterable[Item], shards: int | None = None, *, alone: bool = False) -> Load:
         """Under the plan, or `alone` on one unsharded server."""
         design, shards = ({}, 1) if alone else (self._decisions.design, shards or self._measure.shards)
-        places = (place for item in items for place in self._rows[item])
-        loads = (self._term_work(term, term.choices(design), shards).load([row]) for term, row in places)
-        return sum(loads, Load.none(shards))
+        return self._database.load_of(items, design, shards)
 
     def _gain(self, load: Load) -> float | None:
-        if load.total < RARE * self._database.one_server:  # Nothing would be left to divide.
+        is_nothing_left = load.total < RARE * self._database.one_server
+        if is_nothing_left or not tells_the_gain(self._measure.workload):
             return None
         speedup = self._database.speedup(load)
         return round(speedup, 2) if speedup > self._decisions.speedup * ABOUT_EQUAL else None
 
     def _way_around(self, name: str) -> str:
         """A limit is broken only where every key that was allowed breaks one."""
+        if name == MEMORY:
+            return "Give each shard more memory, or plan for more shards."
         if name in self._decisions.allowed:
             return "Pin another key, or leave out --key to have one chosen."
         if name in self._decisions.blocked:
@@ -158,36 +155,42 @@ class Gains:
             if index.name in in_the_way
         ]
         refused = self._measure.advice[name].limits.refused(forbidden.key)
-        change = f"To allow {forbidden.key}, rewrite {' and '.join(refused)}. Then plan again."
+        titles = " and ".join(quoted_title(demand.shape) for demand in refused)
+        change = f"To allow {forbidden.key}, rewrite {titles}. Then plan again."
         effect, remedy = why_blocked(self._decisions, name), " ".join(remedies) or change
         gain = round(alternative.speedup, 2)
         return self.problem("limit", f"the key of {name}", self.origins([name]), effect, remedy, gain)
 
-    def _of_unsharded(self) -> Iterator[Problem]:
-        """Work that stays on the primary shard.
+    def _of_reordering(self, name: str, key: ShardKey) -> Iterator[Problem]:
+        for old, new in self._measure.schemas[name].reorderings(key).items():
+            effect = (
+                f"It forbids the key {key}. The plan builds a unique index on {new}, which keeps the same "
+                "documents out, and then makes this one plain."
+            )
+            remedy = f"Declare the unique index as {new} in the application. Creating the old one would fail."
+            yield self.problem("unique-order", f"{name} index {old}", [], effect, remedy)
 
-        Caching is advised only for what is never written, since it cannot go stale. The rest can be moved.
+    def _of_unsharded(self) -> Iterator[Problem]:
+        """Work that stays on one shard.
+
+        Caching is advised only for what is never written, since it cannot go stale.
         """
         measure, demands = self._measure, self._database.demands
-        left = [name for name in measure.sampled if name not in self._decisions.design and demands[name]]
+        left = [name for name in measure.sampled if not self._decisions.choice(name).key and demands[name]]
         left.sort(key=measure.work_share, reverse=True)
         tables = [name for name in left if measure.is_small_table(name)]
         for name in tables:
-            effect = "It is small and never written, so it stays on the primary shard."
+            effect = "It is small and never written, so it stays on one shard."
             remedy, gain = "Keep it in the application's memory.", self.if_cached(demands[name])
             yield self.problem(
                 "primary-shard", f"reads of {name}", self.origins([name]), effect, remedy, gain
             )
         others = [name for name in left if name not in tables]
         if self.if_spread([demand for name in others for demand in demands[name]]):
-            effect = (
-                f"They lie on the primary shard, with {sum(map(measure.work_share, others)):.0%} of all work."
-            )
-            has_move_collection = measure.goal.version >= OLDEST["unshard"]  # The two came together.
-            can_move = len(others) > 1 and has_move_collection
-            remedy = "Give each a shard of its own, with moveCollection." if can_move else ""
+            share = sum(map(measure.work_share, others))
+            effect = f"Each lies whole on one shard. Together they take {share:.0%} of all work."
             yield self.problem(
-                "primary-shard", f"operations on {', '.join(others)}", self.origins(others), effect, remedy
+                "primary-shard", f"operations on {', '.join(others)}", self.origins(others), effect, ""
             )
 
     def _of_sharded(self, name: str, demand: Demand) -> Iterator[Problem]:

@@ -1,6 +1,5 @@
 """What the replay's records mean: each shape's outcome, what breaks, and the remedy. Pure."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,14 +8,12 @@ from msgspec.structs import replace
 
 from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.examples import subject_of
+from shardlab.advisor.inputs.rewrites import stays_within
 from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.lab.replay import ReplayedExample, tally, worst
-from shardlab.advisor.model.chance import RARE
 from shardlab.advisor.plan.gains import Gains
 from shardlab.advisor.plan.results import JoinResult, OperationResult, Problem, ProblemKind, TransactionResult
 from shardlab.common.connections import Document
-from shardlab.keys.fields import field_value
-from shardlab.keys.order import sort_key
 from shardlab.keys.ranges import named_fields
 from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.answers.checking import differences_in
@@ -285,7 +282,7 @@ def narrowing(part: Operation, key: ShardKey, sampled: Sampled) -> str:
             f"Give {first} one value or a short list{'' if key.starts_hashed else ', or a range'}, in "
             "every branch."
         )
-    if not _stays_within(part, first, sampled):
+    if not stays_within(part, first, sampled):
         return ""
     if part.via == "lookup":
         return (
@@ -306,22 +303,6 @@ def _without_stand_ins(query: Document) -> Document:
     """With 0 for each stand-in of a value, since only its fields and operators matter here."""
     plain: Document = replaced(query, lambda _: 0)
     return plain
-
-
-def _stays_within(operation: Operation, field: str, sampled: Sampled) -> bool:
-    """Whether the documents that one such operation finds all have one value of the field.
-
-    Only then can the field be added to its filter. A list of one store's shipments has many values of _id.
-    """
-    query = routed_filter(operation)
-    given = [name for name in named_fields(_without_stand_ins(query)) if has_equality(query, name)]
-    if not given or sampled.sample is None:
-        return False
-    values_by_filter = defaultdict(set)
-    for document in sampled.sample.overview():
-        filter_values = sort_key([field_value(document, name) for name in given])
-        values_by_filter[filter_values].add(sort_key(field_value(document, field)))
-    return sum(len(values) > 1 for values in values_by_filter.values()) <= RARE * len(values_by_filter)
 
 
 def cure(part: Operation, key: ShardKey, routing: Routing) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from shardlab.advisor.inputs.examples import subject_of
 from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.lab.copy import LabCopy, error_name
-from shardlab.advisor.lab.indexing import TriedIndex, speedup_from, useful_indexes
+from shardlab.advisor.lab.indexing import TriedIndex
 from shardlab.advisor.lab.replay import ReplayedExample, Replayer, cut_short
 from shardlab.advisor.model.demands import Demand
 from shardlab.advisor.model.links import Statement
@@ -34,7 +34,6 @@ class Proof(NamedTuple):
     operations: list[OperationResult]
     transactions: Transactions
     problems: list[Problem]
-    index_speedup: float | None = None
 
 
 @dataclass
@@ -147,7 +146,7 @@ class TransactionReplayer:
         for part in parts:
             name, key = part.collection, replayer.keys.get(part.collection)
             if key is None:
-                causes.append((f"{name} stays on the primary shard of its database.", ACCEPT))
+                causes.append((f"{name} lies whole on one shard.", ACCEPT))
             elif not route(part, key, replayer.schemas[name], replayer.version).narrowed:
                 text = f"Its {part.kind} on {name} lacks {key.fields[0]}, and so asks every shard."
                 causes.append((text, f"Add {key.fields[0]} to that filter."))
@@ -157,9 +156,10 @@ class TransactionReplayer:
         yield from causes or [("It uses documents with different values of one key.", ACCEPT)]
 
 
-def prove(replayer: Replayer, decisions: Decisions, progress: Progress) -> Proof:
+def prove(
+    replayer: Replayer, decisions: Decisions, indexes: Sequence[TriedIndex], progress: Progress
+) -> Proof:
     measure = decisions.measure
-    indexes = useful_indexes(measure, replayer.unsharded, replayer.filled)
     runs, transactions = _replay_all(replayer, decisions, progress)
     takes_an_id_twice = {
         name: replayer.takes_an_id_twice(name)
@@ -186,17 +186,15 @@ def prove(replayer: Replayer, decisions: Decisions, progress: Progress) -> Proof
                 problem.speedup_if_cured = gains.if_spread([kind])
             problems.append(problem)
     problems.sort(key=lambda problem: -problem.share)
-    return Proof(
-        results, _summed(transactions), problems, round(speedup_from(indexes), 2) if indexes else None
-    )
+    return Proof(results, _summed(transactions), problems)
 
 
 def _missing_index(tried: TriedIndex) -> Problem:
     without, with_it = tried.examined
     return Problem(
         kind="index",
-        subject=subject_of(tried.demands[0].shape),
-        count=round(sum(demand.shape.count for demand in tried.demands)),
+        subject=subject_of(tried.shapes[0]),
+        count=round(sum(shape.count for shape in tried.shapes)),
         share=tried.saved,
         evidence="measured",
         effect=f"In the lab, a few runs examined {without:,} documents. With an index, {with_it:,}.",
@@ -235,7 +233,7 @@ def _reach(demands: Sequence[Demand], decisions: Decisions) -> float | None:
     """By the model, the mean number of shards that a shape's own operation asks, without its joins."""
     for demand in demands:
         name, is_own = demand.shape.collection, demand.example.via in (None, "mapReduce")
-        if is_own and name in decisions.design and demand.shape.kind != "insert":
+        if is_own and name in decisions.keys and demand.shape.kind != "insert":
             row = decisions.measure.database.demands[name].index(demand)
             return round(float(decisions.work(name).visits[row].sum() / demand.shape.count), 3)
     return None

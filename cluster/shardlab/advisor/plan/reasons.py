@@ -1,29 +1,34 @@
 """Each collection's decision, with its reasons and its cost. Pure."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from statistics import mode
 
 import numpy as np
 
+from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.examples import title_of
+from shardlab.advisor.inputs.trust import tells_the_gain
 from shardlab.advisor.judging.decisions import Alternative, Decisions
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL, NOISE, useful_shards
 from shardlab.advisor.model.database import UNSHARDED, Design, KeyChoice
 from shardlab.advisor.model.demands import Demand
+from shardlab.advisor.model.memory import index_bytes
 from shardlab.advisor.model.survey import Shares
 from shardlab.advisor.plan.gains import why_blocked
-from shardlab.advisor.plan.results import CollectionPlan, Expense, Group
+from shardlab.advisor.plan.results import CollectionPlan, Expense, Group, PlannedIndex
+from shardlab.advisor.plan.writing import places_of
 from shardlab.common.wording import size
+from shardlab.keys.indexes import Index
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.rekeying.disk_space import resharding_bytes_per_shard
 
 COMMITS = "commits"  # It is used among collections' names, and cannot clash with one, as they all hold a dot.
-_INDEX_BYTES = 24  # For each field of each entry: a typical value, and a part of the record's id.
 
 
 def collection_plans(decisions: Decisions) -> Iterator[CollectionPlan]:
     measure, work = decisions.measure, work_by_shard(decisions)
+    places, moved = places_of(measure, decisions.design, measure.shards), decisions.moved
     for name, sampled in measure.sampled.items():
         choice, now = decisions.choice(name), decisions.present.get(name, UNSHARDED).key
         key, advice, runner_up = choice.key, measure.advice.get(name), decisions.runner_up(name)
@@ -32,6 +37,9 @@ def collection_plans(decisions: Decisions) -> Iterator[CollectionPlan]:
             collection=name,
             action=decisions.action(name),
             key=key.document() if key else None,
+            indexes=list(_planned_indexes(sampled, key)),
+            place=places.get(name),
+            moves=name in moved,
             why=why,
             reasons=reasons,
             runner_up=runner_up.key.document() if runner_up else None,
@@ -43,8 +51,11 @@ def collection_plans(decisions: Decisions) -> Iterator[CollectionPlan]:
             present_key=now.document() if now else None,
             work_share=round(measure.work_share(name), 4),
             work_by_shard=work[name].round(4).tolist(),
-            cost=_cost(decisions, name, key) if key and key != now else None,
+            cost=_cost(decisions, name, moves=name in moved),
         )
+        if name in moved:
+            stays = _carries(decisions, "If it stayed", {name: KeyChoice(place=sampled.place)})
+            result.reasons.insert(0, f"It moves to shard {result.place}, to even out the shards. {stays}")
         if key and advice:
             result.scale = [advice.point(choice, shards) for shards in decisions.counts]
             result.useful_shards = useful_shards({point.shards: point.speedup for point in result.scale})
@@ -54,6 +65,15 @@ def collection_plans(decisions: Decisions) -> Iterator[CollectionPlan]:
             result.gets_worse = _asking_more_shards(decisions, name)
             result.reasons += [f"{title} then asks more shards." for title in result.gets_worse]
         yield result
+
+
+def _planned_indexes(sampled: Sampled, key: ShardKey | None) -> Iterator[PlannedIndex]:
+    for index in sampled.added_indexes:
+        yield PlannedIndex(key=dict(index.parts), bytes=index_bytes(sampled, index))
+    for old, index in sampled.schema.reorderings(key).items() if key else ():
+        yield PlannedIndex(
+            key=dict(index.parts), unique=True, replaces=old, bytes=index_bytes(sampled, index)
+        )
 
 
 def _asking_more_shards(decisions: Decisions, name: str) -> list[str]:
@@ -97,7 +117,9 @@ def groups_of(decisions: Decisions) -> Iterator[Group]:
         without = _carries(decisions, "Without them", apart)
         reasons = [f"{kept} {without}", luck, f"{price} {again} after adding a shard."]
         yield Group(fields=fields, zones=decisions.measure.shards, reasons=reasons)
-    starts = {(name, key.fields[0]) for name, (key, zones) in decisions.design.items() if key and not zones}
+    starts = {
+        (name, key.fields[0]) for name, (key, zones, _) in decisions.design.items() if key and not zones
+    }
     for link in decisions.measure.linking.links:
         if len(fields := dict(member for member in link.members if member in starts)) > 1:
             text = f"MongoDB will not keep each {mode(fields.values())} on one shard. That takes zones"
@@ -111,6 +133,8 @@ def _carries(decisions: Decisions, condition: str, other: Design | Alternative) 
     else:
         score, speedup = decisions.draft.score(other), decisions.draft.speedup(other)
     limit = ", and break a limit" if score.broken > decisions.score.broken else ""
+    if not tells_the_gain(decisions.measure.workload):
+        return f"{condition}, the plan would {'break a limit' if limit else 'break no further limit'}."
     return (
         f"{condition}, the plan would carry {speedup:.1f} times the load of one server, against "
         f"{decisions.speedup:.1f}{limit}."
@@ -131,6 +155,8 @@ def _why_not(decisions: Decisions, name: str, other: Alternative) -> str:
         return "overfills a shard"
     is_about_equal = 1 / ABOUT_EQUAL < decisions.speedup / other.speedup < ABOUT_EQUAL
     if not is_about_equal and not _is_tie(decisions, other):
+        if not tells_the_gain(decisions.measure.workload):
+            return "spreads less evenly"
         is_ahead = other.speedup > decisions.speedup and other.score.gain < decisions.score.gain
         return f"{other.speedup:.1f} times{', but does not last' if is_ahead else ''}"
     return "about equal" if other.score.is_near(decisions.score) else "falls behind on more shards"
@@ -174,6 +200,14 @@ def _why_left(decisions: Decisions, name: str) -> tuple[str, ...]:
         return obstacles[0].kind, obstacles[0].reason, stays
     if any(demand.example.via == "out" for demand in measure.database.demands[name]):
         return "written by $out", "$out cannot write to a sharded collection, and $merge can.", stays
+    if (
+        advice
+        and measure.hides_updates
+        and not any(option.is_safe for option in advice.ranked)
+        and advice.ranked[0].gain
+    ):
+        unseen = f"This input cannot show whether {advice.ranked[0].key} ever changes."
+        return "may change", f"{unseen} If it never does, pin it with --key.", stays
     if name in decisions.blocked:
         return "unique index" if schema.binding_indexes else "refused", why_blocked(decisions, name), stays
     if not measure.sampled[name].documents:
@@ -194,22 +228,30 @@ def _why_left(decisions: Decisions, name: str) -> tuple[str, ...]:
     return "gains nothing", tried, *_faults(decisions, name, best.key), stays
 
 
-def _cost(decisions: Decisions, name: str, key: ShardKey) -> Expense:
+def _cost(decisions: Decisions, name: str, *, moves: bool) -> Expense | None:
     """For the size that the user gave, unless the source is the sharded cluster itself."""
     measure, sampled, shards = decisions.measure, decisions.measure.sampled[name], decisions.measure.shards
+    key, action, new = decisions.choice(name).key, decisions.action(name), list(sampled.added_indexes)
+    if key and action != "keep":
+        new += dict.fromkeys(sampled.schema.reorderings(key).values())
+        new += filter(None, [sampled.schema.reordered_for(key).index_to_build(key)])
+    elif not (new or moves):
+        return None
     held = (
         measure.sizes.projected[name] if any(measure.goal.sizes) and not decisions.present else sampled.bytes
     )
-    one_field = _INDEX_BYTES * sampled.index_entries * held // max(1, sampled.bytes)
-    index = sampled.schema.index_to_build(key)
-    built = one_field * len(key.parts) if index else 0
-    indexes = built + one_field * sum(len(present.parts) for present in sampled.schema.all_indexes)
-    action = decisions.action(name)
+
+    def size_of(indexes: Iterable[Index]) -> int:
+        return sum(index_bytes(sampled, index) for index in indexes) * held // max(1, sampled.bytes)
+
+    built, indexes = size_of(new), size_of({*new, *sampled.schema.all_indexes})
     if action == "shard":  # One shard's part stays where it is.
         moved, free = held - held // shards, (held + indexes) // shards
     elif action == "reshard":
         moved, free = held, resharding_bytes_per_shard(held, indexes, shards)
+    elif moves:
+        moved, free = held, resharding_bytes_per_shard(held, indexes, 1)
     else:
-        moved, free = 0, built // shards
-    named = [f"{name}: {index}"] if index else []
+        moved, free = 0, built // (shards if key else 1)
+    named = [f"{name}: {index}" for index in new]
     return Expense(indexes=named, index_bytes=built, moved_bytes=moved, free_bytes_per_shard=free)

@@ -23,13 +23,17 @@ ProblemKind = Literal[
     "broken-limit",
     "different-answer",
     "index",
+    "unique-order",
     "hot",
     "not-judged",
 ]
 
 
 class Speedup(Struct, frozen=True):
-    """One unsharded server's work, divided by the busiest shard's. It is modelled, and then corrected."""
+    """Today's work on one server, divided by the busiest shard's under the whole plan.
+
+    It is modelled, and then corrected.
+    """
 
     shards: int
     factor: float
@@ -44,10 +48,38 @@ class Expense(Struct, kw_only=True):
     free_bytes_per_shard: int = 0
 
 
+class PlannedIndex(Struct, kw_only=True):
+    key: dict[str, int | str]
+    unique: bool = False
+    # The unique index that has the same fields in another order. It stays, as a plain index.
+    replaces: str | None = None
+    bytes: int = 0  # An estimate.
+
+
+class Range(Struct, frozen=True):
+    low: int
+    high: int
+
+
+class Memory(Struct, kw_only=True):
+    """The working set: the bytes that must be in the cache for most operations to need no disk."""
+
+    limit: int | None  # Each shard's cache, from --memory or the source.
+    # On one server, and on the planned shard that needs most.
+    indexes: Range
+    documents: Range
+    shard_indexes: Range
+    shard_documents: Range
+
+
 class CollectionPlan(Struct, kw_only=True):
     collection: str
     action: Action
     key: KeyDocument | None
+    indexes: list[PlannedIndex] = []  # To build, besides the key's own.
+    # For an unsharded one: those with the same number share a shard. None if all stay on one.
+    place: int | None = None
+    moves: bool = False  # Whether that is another shard than today's.
     why: str  # A few words, such as "small" or "pinned".
     reasons: list[str]
     runner_up: KeyDocument | None = None  # The next best key, or the best for a collection left unsharded.
@@ -153,6 +185,24 @@ class PlanInput(Struct, frozen=True):
     """What the workload was read from."""
 
     kind: InputKind = "none"
+    trust: str = ""  # What it can tell, and what it cannot.
+
+
+class WithoutSharding(Struct, kw_only=True):
+    """What the plan's indexes gain alone, on today's server."""
+
+    factor: float = 1
+    measured: float | None = None  # On the sample, where scans may be shorter.
+
+
+class WithChanges(Struct, kw_only=True):
+    """The best plan if the application's code gets a few changes."""
+
+    changes: list[str]  # Each with what it gains.
+    speedup: list[Speedup]
+    keys: dict[str, KeyDocument]  # By collection.
+    is_written: bool = False  # Whether the rest of the result, and the plan file, are this plan.
+    lifts_limits: bool = False  # Whether it breaks fewer than the plan for the code as it stands.
 
 
 class Plan(Struct, kw_only=True):
@@ -167,8 +217,11 @@ class Plan(Struct, kw_only=True):
     sampled_documents: int
     verdict: str = ""
     verdict_lines: list[str] = []  # The same, one statement at a time.
-    measured: Measurement | None = None  # None if nothing is sharded, or there is no workload.
-    index_speedup: float | None = None  # On one server, with the indexes that `problems` name.
+    # Of the whole plan. None if it uses one shard, or if the input cannot tell a gain.
+    measured: Measurement | None = None
+    without_sharding: WithoutSharding | None = None  # None if the input cannot tell a gain.
+    with_changes: WithChanges | None = None
+    memory: Memory | None = None  # None if the input cannot tell.
     changes: list[Problem] = []  # The three things to change first.
     collections: list[CollectionPlan]
     groups: list[Group]
@@ -180,11 +233,11 @@ class Plan(Struct, kw_only=True):
     roll_back: list[PrintedStep]
     skipped: dict[str, int]  # Records of the workload's files that were not used, by reason.
     notes: list[str]  # What was assumed, and what could not be seen.
-    speedup: list[Speedup] = []
+    speedup: list[Speedup] = []  # Empty if the input cannot tell.
     advised_shards: int = 1  # 1 means: do not shard yet.
     useful_shards: int = 1  # More add little.
     against: OtherPlan | None = None  # The user's own.
-    present: OtherPlan | None = None  # The keys of a source that is sharded already.
+    present: OtherPlan | None = None  # The keys and places of a source that uses several shards already.
     commit_work_by_shard: list[float] = []  # As a collection's `work_by_shard`.
     shards_per_operation: float = 1  # The routers' work, which is no part of the speed-up.
     best_change: Problem | None = None  # The change to the application that would gain most.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from shardlab.advisor.plan.results import CollectionPlan
 from shardlab.common.wording import size
+from shardlab.keys.indexes import Index
 from shardlab.keys.shard_key import KeyDocument, ShardKey
 from shardlab.sharding.steps.calls import BY_URI, TaskCall
 from shardlab.sharding.steps.step import PlanStep, PrintedStep
@@ -26,10 +27,11 @@ def roll_out(
 ) -> list[PrintedStep]:
     """`name` is the plan file's. `is_cluster` says that the source is a sharded cluster already."""
     rekeyed = _rekeyed(collections)
-    is_applied = zoned or any(plan.action == "shard" for plan in collections)
+    is_applied = zoned or any(plan.action == "shard" or plan.moves for plan in collections)
+    steps = [_indexing(name)] if _new_indexes(collections) else []
     if not (rekeyed or is_applied):
-        return []
-    steps = [_testing(name), _step("Take a backup, and check that it restores.")]
+        return [step.printed() for step in steps]
+    steps += [_testing(name), _step("Take a backup, and check that it restores.")]
     if not is_cluster:
         steps += map(_step, _CONVERTING)
     steps.append(_step(f"Add shards until there are {shards}. Set URI to the routers' connection string."))
@@ -38,7 +40,7 @@ def roll_out(
     if rekeyed:
         steps.append(_rekeying(rekeyed))
     if is_applied:
-        steps.append(_applying(name))
+        steps.append(_applying(name, moves=any(plan.moves for plan in collections)))
     return [step.printed() for step in steps]
 
 
@@ -57,9 +59,37 @@ def roll_back(
         # The present key may be one that `reshard` would refuse as jumbo.
         tasks = [_with_key("reshard", plan.collection, plan.present_key, force=True) for plan in rekeyed]
         steps.append(_step(text + _giving_both_keys("First"), *tasks))
-    if newly_sharded and not is_cluster:
+    if moved := [plan.collection for plan in collections if plan.moves]:
+        text = "give every `place` in the plan the same number, and apply it again"
+        steps.append(_step(f"To gather {', '.join(moved)} and the others on one shard, {text}."))
+    if (newly_sharded or moved) and not is_cluster:
         steps.append(_leaving_the_cluster(version))
+    if indexes := _new_indexes(collections):
+        text = f"To undo an index, hide it first, and drop it if nothing gets slower: {'; '.join(indexes)}."
+        steps.append(_step(text))
     return [step.printed() for step in steps]
+
+
+def _new_indexes(collections: Sequence[CollectionPlan]) -> list[str]:
+    return [
+        f"{Index.parse(index.key)} on {plan.collection}"
+        for plan in collections
+        for index in plan.indexes
+        if not index.unique
+    ]
+
+
+def _indexing(name: str) -> PlanStep:
+    text = (
+        "Build the indexes on the server that you have, at a quiet time. A build reads the whole collection, "
+        "and reads and writes go on meanwhile. Set URI to the server's connection string. You may stop here."
+    )
+    runs = ({"indexes_only": True, "dry_run": True}, {"indexes_only": True})
+    return _step(text, *(TaskCall("apply", flags, (_as_argument(name),), BY_URI) for flags in runs))
+
+
+def _as_argument(name: str) -> str:
+    return f"./{name}" if name.startswith("-") else name
 
 
 def _testing(name: str) -> PlanStep:
@@ -90,16 +120,20 @@ def _rekeying(rekeyed: list[CollectionPlan]) -> PlanStep:
     return _step(text, *(_with_key(plan.action, plan.collection, plan.key) for plan in rekeyed))
 
 
-def _applying(name: str) -> PlanStep:
+def _applying(name: str, *, moves: bool) -> PlanStep:
     text = (
         "Check the plan, then apply it. It builds an index for each key that has none. --presplit gives each "
         "shard one range, which is the layout that was scored, and can take days. Writes wait briefly after "
         "each chunk. The balancer alone would leave many small ranges, so that a query for one value may "
         "reach more shards."
     )
+    if moves:
+        text += (
+            " Moving a collection copies it, and takes five minutes or more. Before MongoDB 8.0 a whole "
+            "database moves, and its writes fail meanwhile."
+        )
     runs = ({"presplit": True, "dry_run": True}, {"presplit": True})
-    path = f"./{name}" if name.startswith("-") else name
-    return _step(text, *(TaskCall("apply", flags, (path,), BY_URI) for flags in runs))
+    return _step(text, *(TaskCall("apply", flags, (_as_argument(name),), BY_URI) for flags in runs))
 
 
 def _unsharding(names: list[str], version: Version) -> PlanStep:

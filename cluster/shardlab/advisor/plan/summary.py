@@ -1,25 +1,47 @@
-"""The decisions, the measurement and the replay, put together as the result and its verdict. Pure."""
+"""The decisions, the measurement and the replay, put together as the result. Pure."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from typing import NamedTuple
 
-from shardlab.advisor.inputs.goal import DATABASE_SIZE, MOST_SHARDS, ONE_SERVER
+import numpy as np
+from msgspec.structs import replace
+
+from shardlab.advisor.indexes_first import Indexed
+from shardlab.advisor.inputs.goal import DATABASE_SIZE, ONE_SERVER
+from shardlab.advisor.inputs.trust import tells_the_gain, trust_in
+from shardlab.advisor.judging.changes import Change, ChangedPlan
 from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL, useful_shards
 from shardlab.advisor.judging.search import Draft
-from shardlab.advisor.judging.wording import assumptions, gain_sentences
+from shardlab.advisor.judging.wording import assumptions
 from shardlab.advisor.model.database import Design
-from shardlab.advisor.plan.gains import Gains
 from shardlab.advisor.plan.proof import Proof
 from shardlab.advisor.plan.reasons import COMMITS, groups_of, work_by_shard
-from shardlab.advisor.plan.results import CollectionPlan, Expense, OtherPlan, Plan, Problem, Speedup
+from shardlab.advisor.plan.results import (
+    CollectionPlan,
+    Expense,
+    Memory,
+    OtherPlan,
+    Plan,
+    PlanInput,
+    Problem,
+    Range,
+    Speedup,
+    WithChanges,
+    WithoutSharding,
+)
 from shardlab.advisor.plan.steps import roll_back, roll_out
-from shardlab.advisor.results import Action, Measurement, ScalePoint
-from shardlab.common.wording import counted, size
+from shardlab.advisor.plan.verdict import verdict_lines, why_not_yet
+from shardlab.advisor.results import Measurement, ScalePoint
 
-_IDLE_CORES = 0.5  # A server that uses fewer cores is idle: any that is worth sharding has several.
+
+class Cures(NamedTuple):
+    """What was found besides the keys and places."""
+
+    indexed: Indexed
+    with_changes: WithChanges | None
 
 
 def summary(
@@ -27,6 +49,7 @@ def summary(
     collections: list[CollectionPlan],
     proof: Proof,
     measured: Measurement | None,
+    cures: Cures,
     against: Design | None,
     file_name: str,
     is_cluster: bool,
@@ -34,9 +57,14 @@ def summary(
     """The caller adds what only it knows of the source and the lab."""
     measure, design, curve = decisions.measure, decisions.design, decisions.curve(decisions.design)
     total, costs = measure.sizes.total, [collection.cost for collection in collections if collection.cost]
+    has_figures = tells_the_gain(measure.workload)
+    useful = useful_shards(
+        {shards: factor / measure.database.gain_without_shards for shards, factor in curve.items()}
+    )
+    to_cache = math.ceil(sum(map(measure.least_memory, measure.sampled)) / (measure.goal.memory or 1))
     # Each DATABASE_SIZE of data needs a shard, and one more leaves room to grow.
     to_hold = 1 + math.ceil(total / DATABASE_SIZE) if total > ONE_SERVER else 1
-    enough = min(measure.shards, max(useful_shards(curve), to_hold))
+    enough = min(measure.shards, max(useful, to_hold, to_cache))
     zoned = any(choice.zones and choice != decisions.present.get(name) for name, choice in design.items())
     visits = sum(decisions.work(name).visits.sum() for name in measure.database.demands)
     operations = sum(
@@ -49,16 +77,21 @@ def summary(
         for_shards=measure.shards,
         size_bytes=total,
         sampled_documents=sum(len(collection.sample or ()) for collection in measure.sampled.values()),
-        measured=measured,
+        input=PlanInput(measure.workload.kind, trust_in(measure.workload)),
+        measured=measured and _of_whole_plan(measured, decisions, cures.indexed),
+        without_sharding=_without_sharding(cures.indexed) if has_figures else None,
+        with_changes=cures.with_changes,
+        memory=_memory(decisions) if has_figures else None,
         collections=collections,
         groups=list(groups_of(decisions)),
         operations=proof.operations,
         transactions=proof.transactions,
         problems=proof.problems,
-        index_speedup=proof.index_speedup,
         changes=_first_changes(proof.problems, curable),
         scale=[
-            _database_point(decisions, collections, place, curve) for place in range(len(decisions.counts))
+            _database_point(decisions, collections, place, curve)
+            for place in range(len(decisions.counts))
+            if has_figures
         ],
         roll_out=roll_out(collections, file_name, measure.shards, zoned=zoned, is_cluster=is_cluster),
         roll_back=roll_back(collections, measure.goal.version, zoned=zoned, is_cluster=is_cluster),
@@ -69,9 +102,9 @@ def summary(
             *assumptions(decisions),
             *_of_data(decisions),
         ],
-        speedup=_points(curve),
-        advised_shards=enough if design and not why_not_yet(decisions) else 1,
-        useful_shards=useful_shards(curve),
+        speedup=_points(curve) if has_figures else [],
+        advised_shards=enough if decisions.uses_shards and not why_not_yet(decisions) else 1,
+        useful_shards=useful,
         present=other_plan(decisions, decisions.present) if decisions.present else None,
         against=None if against is None else other_plan(decisions, against),
         commit_work_by_shard=work_by_shard(decisions)[COMMITS].round(4).tolist(),
@@ -84,12 +117,7 @@ def summary(
             free_bytes_per_shard=sum(cost.free_bytes_per_shard for cost in costs),
         ),
     )
-    plan.verdict_lines = [
-        *_indexes_first(plan),
-        *_decision(plan, decisions),
-        *_gain(plan, decisions, curve),
-        *_obstacles(plan, decisions),
-    ]
+    plan.verdict_lines = verdict_lines(plan, decisions, measured)
     plan.verdict = " ".join(plan.verdict_lines)
     return plan
 
@@ -105,39 +133,73 @@ def other_plan(decisions: Decisions, design: Design) -> OtherPlan:
         members = decisions.members(zones)
         named = ", ".join(f"{name} on {key}" for name, key in members.items())
         changes[f"{named}, kept together by zones"] = {name: decisions.design[name] for name in members}
-    draft = Draft(decisions.measure, design)
+    draft, has_figures = Draft(decisions.measure, design), tells_the_gain(decisions.measure.workload)
     gains = sorted(((draft.speedup(change), text) for text, change in changes.items()), reverse=True)
     return OtherPlan(
-        speedup=_points(decisions.curve(design)),
+        speedup=_points(decisions.curve(design)) if has_figures else [],
         limits=[f"{name}: {text}" for name, text in decisions.broken_limits(design)],
         differences=[
             f"With {text}, it would carry {gain:.1f} times the load of one server, against "
             f"{draft.speedup():.1f}."
             for gain, text in gains
-            if gain > draft.speedup() * ABOUT_EQUAL
+            if has_figures and gain > draft.speedup() * ABOUT_EQUAL
         ],
     )
 
 
-def why_not_yet(decisions: Decisions) -> str:
-    """A sentence if the data is small and the server idle, which only a log of every operation can show."""
-    measure, workload = decisions.measure, decisions.measure.workload
-    is_size_given = any(measure.goal.sizes)
-    held = (
-        measure.sizes.total
-        if is_size_given
-        else sum(collection.bytes for collection in measure.sampled.values())
+def _without_sharding(indexed: Indexed) -> WithoutSharding:
+    factor = round(indexed.measure.database.gain_without_shards, 2)
+    return WithoutSharding(factor=factor, measured=indexed.measured.factor if indexed.measured else None)
+
+
+def _of_whole_plan(shards: Measurement, decisions: Decisions, indexed: Indexed) -> Measurement:
+    """The shards raced a server that has the new indexes and code. This is their gain over today's."""
+    first = decisions.measure.database.gain_without_shards
+    if indexed.measured:  # Their gain on the sample takes the place of the one for production.
+        first *= indexed.measured.factor / indexed.measure.database.gain_without_shards
+    return replace(
+        shards,
+        **{name: round(getattr(shards, name) * first, 2) for name in ("factor", "low", "high", "modelled")},
+        **{name: round(getattr(shards, name) / first, 3) for name in ("total_work", "router_work")},
+        work_by_shard=[round(share / first, 3) for share in shards.work_by_shard],
     )
-    if decisions.present or held > ONE_SERVER or not (workload.is_complete and workload.seconds):
-        return ""
-    logged_seconds = sum(shape.effort.cpu_seconds for shape in workload.shapes)
-    modelled_seconds = measure.database.one_server / 1e6  # Work is in microseconds.
-    if (cores := (logged_seconds or modelled_seconds) / workload.seconds) >= _IDLE_CORES:
-        return ""
-    larger = "" if is_size_given else " If production is larger, say so with --size."
-    return (
-        f"Do not shard yet: the data is {size(held)}, and the log shows {max(cores, 0.01):.0%} of one core "
-        f"at work.{larger}"
+
+
+def _memory(decisions: Decisions) -> Memory:
+    measure = decisions.measure
+    by_shard = np.zeros((measure.shards, 2, 2))  # Of indexes and of documents, the low and the high end.
+    for name, working_set in measure.working_sets.items():
+        shares = measure.database.storage(name, decisions.choice(name), measure.shards)
+        by_shard += np.multiply.outer(shares, working_set)
+    fullest = by_shard[by_shard.sum(axis=(1, 2)).argmax()]
+    indexes, documents, shard_indexes, shard_documents = (
+        Range(round(low), round(high)) for low, high in (*by_shard.sum(axis=0), *fullest)
+    )
+    return Memory(
+        limit=measure.goal.memory,
+        indexes=indexes,
+        documents=documents,
+        shard_indexes=shard_indexes,
+        shard_documents=shard_documents,
+    )
+
+
+def changes_result(
+    changed: ChangedPlan, scale: float, *, is_written: bool, lifts_limits: bool
+) -> WithChanges:
+    """`scale` is the measurement's correction of the model."""
+
+    def described(change: Change) -> str:
+        if change.without is None:
+            return f"{change.rewrite} MongoDB would refuse it as it is."
+        return f"{change.rewrite} Without that, the plan carries {change.without * scale:.1f} times."
+
+    return WithChanges(
+        changes=[*map(described, changed.changes)],
+        speedup=_points({shards: factor * scale for shards, factor in changed.curve.items()}),
+        keys={name: choice.key.document() for name, choice in changed.design.items() if choice.key},
+        is_written=is_written,
+        lifts_limits=lifts_limits,
     )
 
 
@@ -146,74 +208,11 @@ def _points(curve: dict[int, float]) -> list[Speedup]:
 
 
 def _first_changes(problems: Sequence[Problem], curable: Sequence[Problem]) -> list[Problem]:
-    """What fails comes first, then the cheapest cure, what cannot last, and what would gain most."""
-    kinds = ("refused", "index", "broken-limit", "different-answer")
+    """What fails comes first, then what cannot last, and what would gain most."""
+    kinds = ("refused", "unique-order", "broken-limit", "different-answer")
     urgent = [problem for kind in kinds for problem in problems if problem.kind == kind and problem.remedy]
     by_remedy = {(problem.subject, problem.remedy): problem for problem in (*urgent, *curable)}
     return list(by_remedy.values())[:3]
-
-
-def _indexes_first(plan: Plan) -> Iterator[str]:
-    if plan.index_speedup:
-        count = sum(problem.kind == "index" for problem in plan.problems)
-        indexes = "1 index" if count == 1 else f"{count} indexes"
-        yield (
-            f"First add {indexes}: {plan.index_speedup:.1f} times the load (modelled), with no new server."
-        )
-        yield "Then plan again. What follows is for today's indexes, and the shards may gain less afterwards."
-
-
-def _decision(plan: Plan, decisions: Decisions) -> Iterator[str]:
-    if not_yet := why_not_yet(decisions):
-        yield not_yet
-    if not decisions.design:
-        yield (
-            f"Shard nothing: on {plan.for_shards} shards no plan was found that carries more than one "
-            "server does."
-        )
-        return
-    counts = Counter(collection.action for collection in plan.collections)
-    phrases: dict[Action, str] = {
-        "reshard": "reshard {}",
-        "refine": "refine the key of {}",
-        "shard": "give {} a shard key",
-        "keep": "keep the key of {}",
-        "leave": "leave {} unsharded",
-    }
-    parts = [
-        text.format(counted(counts[action], "collection"))
-        for action, text in phrases.items()
-        if counts[action]
-    ]
-    sentence = f"{', '.join(parts[:-1])}, and {parts[-1]}" if len(parts) > 1 else parts[0]
-    yield f"When the time comes, {sentence}." if not_yet else f"{sentence[0].upper()}{sentence[1:]}."
-
-
-def _gain(plan: Plan, decisions: Decisions, curve: dict[int, float]) -> Iterator[str]:
-    if decisions.design:
-        because = Gains(decisions).obstacle(MOST_SHARDS) if plan.useful_shards < MOST_SHARDS else ""
-        yield from gain_sentences(curve, plan.for_shards, plan.measured, because)
-    for name, other in (("The present keys carry", plan.present), ("Your plan carries", plan.against)):
-        if other:
-            factor = next(point.factor for point in other.speedup if point.shards == plan.for_shards)
-            limits = f", with {counted(len(other.limits), 'limit')} broken" if other.limits else ""
-            yield f"{name} {factor:.1f} times{limits}."
-
-
-def _obstacles(plan: Plan, decisions: Decisions) -> Iterator[str]:
-    if decisions.measure.hides_updates:
-        yield (
-            "$queryStats shows no updates, so keys on fields that could change were avoided. "
-            "Pin one that never changes with --key, or plan from a capture."
-        )
-    if not plan.operations:
-        yield "With no workload, only inserts were modelled, and nothing was replayed."
-    if broken := [problem for problem in plan.problems if problem.kind == "broken-limit"]:
-        yield f"The plan breaks {counted(len(broken), 'limit')}. {broken[0].subject}: {broken[0].effect}"
-    if refused := sum(operation.outcome == "refused" for operation in plan.operations):
-        yield f"First change {counted(refused, 'operation')} that MongoDB will refuse."
-    if share := sum(operation.share for operation in plan.operations if operation.outcome == "not-judged"):
-        yield f"Operations with {max(0.01, share):.0%} of the work could not be judged."
 
 
 def _database_point(

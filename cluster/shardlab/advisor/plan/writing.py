@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from shardlab.advisor.inputs.trust import trust_in
 from shardlab.advisor.judging.measure import Measure
 from shardlab.advisor.model.database import UNSHARDED, Design, KeyChoice, Zones
 from shardlab.advisor.model.layout import KeyOrder, Layout
@@ -15,43 +16,66 @@ from shardlab.keys.indexes import Index
 from shardlab.keys.order import sort_key
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
-from shardlab.sharding.plan_file import PlanFile, PlannedCollection, Together, as_bson
+from shardlab.sharding.plan_file import Fields, PlanFile, PlannedCollection, Together, as_bson
 
 
 def file_of(
     measure: Measure,
     design: Design,
+    shards: int,
     *,
-    split_for: int | None = None,
+    with_values: bool = False,
     present: Design | None = None,
     why_left: Mapping[str, str] | None = None,
 ) -> PlanFile:
-    """It holds no value from the data, unless `split_for` asks for split points for so many shards.
+    """For so many shards. It holds no value from the data, unless `with_values` asks for split points.
 
     A collection that `present` has sharded already gets no split points. `why_left` is by collection.
     """
-    planned = {}
+    planned, places = {}, places_of(measure, design, shards)
     for name, collection in measure.sampled.items():
-        key, zones = design.get(name, UNSHARDED)
+        key, zones, _ = design.get(name, UNSHARDED)
+        indexes = [_spelled(index) for index in collection.added_indexes]
         if key is None:
-            planned[name] = PlannedCollection(leave=(why_left or {}).get(name, "no key"))
+            why, place = (why_left or {}).get(name, "no key"), places.get(name)
+            # `apply` creates a missing collection for its index or its place.
+            create = _options_that_bear_on_keys(collection.schema) if indexes or place else {}
+            planned[name] = PlannedCollection(leave=why, place=place, indexes=indexes, create=create)
             continue
-        is_new, split_at = name not in (present or {}), []
-        if split_for and is_new and not zones and name in measure.advice:
-            split_at = _split_points(measure.advice[name].model.order(key), split_for)
-        # In an empty test database, the key's own index would take the name of the application's unique one.
-        unique = is_new and Index(key.parts, unique=True) in collection.schema.binding_indexes
-        create = _options_that_bear_on_keys(collection.schema)
-        planned[name] = PlannedCollection(key=key.spelled(), unique=unique, split_at=split_at, create=create)
+        is_new, split_at = not (present or {}).get(name, UNSHARDED).key, []
+        if with_values and is_new and not zones and name in measure.advice:
+            split_at = _split_points(measure.advice[name].model.order(key), shards)
+        planned[name] = PlannedCollection(
+            key=key.spelled(),
+            # In an empty test database, the key's index would take the name of the application's unique one.
+            unique=is_new and Index(key.parts, unique=True) in collection.schema.binding_indexes,
+            indexes=indexes,
+            unique_indexes=[*map(_spelled, dict.fromkeys(collection.schema.reorderings(key).values()))],
+            split_at=split_at,
+            create=_options_that_bear_on_keys(collection.schema),
+        )
     groups = []
     for zones in dict.fromkeys(choice.zones for choice in design.values() if choice.zones):
         members = [name for name in planned if design.get(name, UNSHARDED).zones == zones]
-        starts = measure.database.zone_starts(zones, split_for) if split_for and not zones.hashed else []
+        starts = measure.database.zone_starts(zones, shards) if with_values and not zones.hashed else []
         groups.append(Together(collections=members, split_at=starts))
-    return PlanFile(collections=planned, together=groups)
+    return PlanFile(input=trust_in(measure.workload), collections=planned, together=groups)
 
 
-def design_of(keys: Mapping[str, ShardKey], groups: list[Together]) -> Design:
+def places_of(measure: Measure, design: Design, shards: int) -> dict[str, int]:
+    """The unsharded collections' shards, numbered from 1. Empty if they all stay together where they are."""
+    choices = {name: design.get(name, UNSHARDED) for name in measure.sampled}
+    places = {name: 1 + choice.place % shards for name, choice in choices.items() if not choice.key}
+    return places if len(set(places.values())) > 1 else {}
+
+
+def _spelled(index: Index) -> Fields:
+    """A field's name may hold a comma or a colon, and then only a mapping can tell where it ends."""
+    is_plain = all(field.replace(".", "_").isidentifier() for field in index.fields)
+    return str(index) if is_plain else dict(index.parts)
+
+
+def design_of(keys: Mapping[str, ShardKey], groups: list[Together]) -> dict[str, KeyChoice]:
     design = {name: KeyChoice(key) for name, key in keys.items()}
     for group in groups:
         link = Link(tuple(sorted((name, keys[name].fields[0]) for name in group.collections)))

@@ -31,12 +31,16 @@ def plan(
     size: Annotated[
         list[str], "The database's size, as 2TB, or a collection's, as shop.orders=500GB; repeatable"
     ],
+    memory: Annotated[
+        str | None, "Each shard's WiredTiger cache, as 16GB (default: the source's, if known)"
+    ] = None,
+    with_changes: Annotated[bool, "Give the plan that needs a few changes to the application's code"] = False,
     judging: Judging,
     output: Output,
     target: Target,
     launch: Launch,
 ) -> None:
-    """Choose the shard keys of a whole database, measure what they gain, and show what will break.
+    """Choose the indexes, places and shard keys of a whole database, measure them, and show what will break.
 
     The data comes from a capture, from --dump, or from --uri, which is only read. The work is done in scratch
     databases of the lab, which it starts if need be, or of --lab-uri. The gain is measured on four
@@ -57,6 +61,8 @@ def plan(
         workload=workload,
         size=size,
         for_shards=judging.for_shards,
+        memory=memory,
+        with_changes=with_changes,
         keys=key,
         sample=sample,
         out=out,

@@ -7,13 +7,25 @@ from pathlib import Path
 from markupsafe import Markup
 
 from shardlab.advisor.plan.results import Plan
+from shardlab.advisor.plan.verdict import memory_text
 from shardlab.progress import SILENT, Progress
 from shardlab.reports.html.charts import Bar, stacked_bars
 from shardlab.reports.html.page import write_page
 from shardlab.reports.html.scaling import speedup_chart
-from shardlab.reports.plan import by_urgency, cost_text, curves_of, key_text, runner_up_text, senders_text
+from shardlab.reports.plan import (
+    by_urgency,
+    changes_heading,
+    cost_text,
+    curves_of,
+    index_texts,
+    key_text,
+    rungs_of,
+    runner_up_text,
+    senders_text,
+    unsharded_text,
+)
 
-_MOST_COLLECTIONS = 7  # With the others, the commits and up to three curves, that is all the colours.
+_MOST_COLLECTIONS = 6  # With the others, the commits and up to four curves, that is all the colours.
 
 
 def write_plan_page(plan: Plan, path: Path, progress: Progress = SILENT) -> None:
@@ -30,6 +42,11 @@ def write_plan_page(plan: Plan, path: Path, progress: Progress = SILENT) -> None
         key_text=key_text,
         runner_up_text=runner_up_text,
         senders_text=senders_text,
+        unsharded_text=unsharded_text,
+        changes_heading=changes_heading(plan),
+        rungs=rungs_of(plan),
+        indexes=index_texts(plan),
+        memory=plan.memory and memory_text(plan.memory, plan.for_shards),
         cost=cost_text(plan),
         problems=by_urgency(plan.problems),
         databases=list(dict.fromkeys(planned.collection.partition(".")[0] for planned in plan.collections)),
