@@ -65,7 +65,7 @@ def suites(runs: int, progress: Progress) -> Figures:
 
 
 def long_suite(runs: int, progress: Progress) -> Figures:
-    return _compare([_Suite(1000)], runs, progress)
+    return _compare([_Suite(1000), _Suite(1000, workers=2)], runs, progress)
 
 
 def kept_plan(runs: int, progress: Progress) -> Figures:

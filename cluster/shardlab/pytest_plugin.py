@@ -214,6 +214,7 @@ def sharded_db(
 ) -> "Database[Document]":
     """An empty pymongo database for this test alone, sharded as its `sharded` markers and the plan say."""
     from shardlab.audit.tenants import Tenant
+    from shardlab.common.waiting import side_by_side
 
     client, plan = _shardlab_databases.own_client, _shardlab_session.plan
     marked = _marked_collections(request.node)
@@ -226,8 +227,7 @@ def sharded_db(
             from shardlab.harness.planned import apply_for_tests
 
             apply_for_tests(client, plan.in_database(database), but=with_own_key(database))
-        for arguments in marked:
-            _spreading(client, database, **arguments)()
+        side_by_side(lambda arguments: _spreading(client, database, **arguments)(), marked)
 
     tenant = Tenant(
         request.node.name, may_scatter=request.node.get_closest_marker("allow_scatter") is not None

@@ -4,11 +4,12 @@ Nothing is taken on trust: afterwards the servers must describe the database exa
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import msgspec
 import pymongo
+from pymongo import DeleteMany
 from pymongo.database import Database
 from pymongo.errors import PyMongoError
 from pymongo.write_concern import WriteConcern
@@ -73,10 +74,18 @@ def _remove_content(database: Database[Document], when_new: Setup) -> bool:
     ):
         return False
     side_by_side(database.drop_collection, added)
-    for collection in when_new.indexes:
-        database.get_collection(collection, write_concern=WriteConcern(1)).delete_many({})
+    _delete_documents(database.with_options(write_concern=WriteConcern(1)), when_new.indexes)
     _await_every_member(database.client)
     return True
+
+
+def _delete_documents(database: Database[Document], collections: Collection[str]) -> None:
+    deletes = [DeleteMany({}, namespace=f"{database.name}.{collection}") for collection in collections]
+    try:
+        database.client.bulk_write(deletes, ordered=False, write_concern=database.write_concern)
+    except PyMongoError:  # One request for several collections needs MongoDB 8.0.
+        for collection in collections:
+            database[collection].delete_many({})
 
 
 def _await_every_member(client: Client) -> None:
