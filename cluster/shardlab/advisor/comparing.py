@@ -197,8 +197,12 @@ def _run(
         present = design_of({name: source.current_key} if source.current_key else {}, [])
         candidates, better = keys_to_try(experiment, measure)
         found = {f"found_{collection}": key for collection, key in named_keys(better).items()}
-        record = run_trials(lab, scratch, experiment, measure.advice[name], candidates | found, progress)
-        learn_from(record, experiment, measure.advice[name])
+        advice = measure.advice[name]
+        may_recommend = any(advice.rating(key) != "poor" for key in candidates.values())
+        if may_recommend and experiment.workload.shapes and not skip_measurement:
+            lab.start_measuring_shards(measure.goal.version)  # The trials spend much of their time waiting.
+        record = run_trials(lab, scratch, experiment, advice, candidates | found, progress)
+        learn_from(record, experiment, advice)
         decisions = Decisions(measure, {name: list(candidates.values())}, present)
         verdict = Verdict(decisions, lab, stack, progress, skip=skip_measurement)
         record.notes = [*sample.notes, *slips, *record.notes, *verdict.notes]

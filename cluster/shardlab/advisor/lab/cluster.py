@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -15,13 +16,13 @@ from shardlab.common.changes.making import scratch_database
 from shardlab.common.changes.undoing import undo_left_changes
 from shardlab.common.connections import APPLICATION_NAME, Client, Documents, connect
 from shardlab.common.hints import DEFAULT_CLUSTER, hint, hints_for
-from shardlab.common.versions import require_version
+from shardlab.common.versions import require_version, spelled
 from shardlab.common.waiting import brief
 from shardlab.errors import ShardlabError
 from shardlab.harness.throw_away_lab import throw_away_lab
 from shardlab.harness.work_meter import MEASURED_SHARDS
 from shardlab.lifecycle.observing.health import node_health
-from shardlab.progress import Progress
+from shardlab.progress import SILENT, Progress
 from shardlab.sharding.catalog import server_version, shard_names
 from shardlab.workload.refusals import Version
 
@@ -44,6 +45,37 @@ class RunningLab:
         self.shards = shard_names(client)
         self.version: Version = server_version(client)
         self._is_lost = False
+        self._measuring_shards: Future[Cluster] | None = None
+
+    def start_measuring_shards(self, version: Version) -> None:
+        """Begin to start the shards that `measuring_lab` will need, while other work goes on.
+
+        Not if their software has to be fetched: the user should see that happen.
+        """
+        if self.cluster and self.version == version and not self.can_measure(version):
+            starter = self.stack.enter_context(ThreadPoolExecutor(max_workers=1))
+            self._measuring_shards = starter.submit(self._new_measuring_shards, version, SILENT)
+            self.stack.callback(self._destroy_unused_shards)
+
+    def can_measure(self, version: Version) -> bool:
+        """Whether this lab is itself four one-member shards of that version, and one router."""
+        nodes = len(self.cluster.node_names) if self.cluster else 0
+        return (self.version, len(self.shards), nodes) == (version, MEASURED_SHARDS, MEASURED_SHARDS + 2)
+
+    def take_measuring_shards(self, version: Version, progress: Progress) -> Cluster:
+        """The caller destroys them."""
+        if self._measuring_shards is None:
+            return self._new_measuring_shards(version, progress)
+        cluster, self._measuring_shards = self._measuring_shards.result(), None
+        return cluster
+
+    def _new_measuring_shards(self, version: Version, progress: Progress) -> Cluster:
+        like = self.cluster if self.version == version else None
+        return throw_away_lab(spelled(version), like=like, shards=MEASURED_SHARDS, progress=progress)
+
+    def _destroy_unused_shards(self) -> None:
+        if self._measuring_shards and not self._measuring_shards.exception():
+            self._measuring_shards.result().destroy()
 
     def new_databases(self) -> Callable[[str], str]:
         """A function that gives a scratch database for each of the user's, all on the first shard."""
@@ -140,16 +172,13 @@ class TrialCluster:
 
 @contextmanager
 def measuring_lab(lab: RunningLab, version: Version, progress: Progress) -> Iterator[RunningLab]:
-    """Four one-member shards of this version, and one router: `lab` if it is that, or else throw-away
-    ones."""
-    like = lab.cluster if lab.version == version else None
-    if like and len(lab.shards) == MEASURED_SHARDS and len(like.node_names) == MEASURED_SHARDS + 2:
+    """`lab` if it can measure, or else throw-away shards."""
+    if lab.can_measure(version):
         yield lab
         return
     progress.say(f"Starting {MEASURED_SHARDS} shards to measure on")
-    spelled = ".".join(map(str, version))
     with (
-        throw_away_lab(spelled, like=like, shards=MEASURED_SHARDS, progress=progress) as cluster,
+        lab.take_measuring_shards(version, progress) as cluster,
         _lab_on(cluster.client(**_CLIENT_OPTIONS), cluster, is_kept=False) as own,
     ):
         yield own
