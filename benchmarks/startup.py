@@ -52,7 +52,7 @@ def native(runs: int, progress: Progress) -> Figures:
     }.items():
         figures.compare("shardlab", measure, list(peers), at_most=at_most)
     for name in ("shardlab, uncached", "shardlab, first start"):
-        figures.compare(name, "up s", list(peers), at_most=0.22)
+        figures.compare(name, "up s", list(peers), at_most=0.2)
     for _ in range(runs):
         figures.record("nine bare mongods, listening", {"up s": _floor(binaries)})
     return figures

@@ -58,7 +58,9 @@ def test_options_reach_their_nodes_and_change_by_a_restart(own_home):
 def test_members_get_their_settings_and_later_others(own_home):
     def members():
         with cluster.shard_client("shard1") as primary:
-            entries = primary.admin.command("replSetGetConfig")["config"]["members"]
+            configuration = primary.admin.command("replSetGetConfig")["config"]
+        assert configuration["settings"]["heartbeatIntervalMillis"] == 2000  # Quicker only while it starts.
+        entries = configuration["members"]
         return [(e["priority"], e["votes"], e["hidden"], e["secondaryDelaySecs"], e["tags"]) for e in entries]
 
     nodes = {"shard1-a": {"delay": 600}, "shard1-b": {"priority": 2, "tags": {"dc": "east"}}}

@@ -29,7 +29,7 @@ def capture(state: State, entry: Path, progress: Progress) -> None:
             access_to(state).client(state.topology.router_nodes[0]) as router,
             pymongo.timeout(_CALL_SECONDS),
         ):
-            _rehearse_sharding(router)
+            side_by_side(lambda step: step(router), [_rehearse_sharding, _shard_sessions])
             router.config.mongos.delete_many({})  # Routers sign in again every ten seconds.
         with draft_in(entry.parent) as draft:
             with _writes_locked(state) as clients:
@@ -67,7 +67,10 @@ def _rehearse_sharding(router: Client) -> None:
     """A cluster's first shardCollection creates a dozen internal collections on every member."""
     router.admin.command("shardCollection", f"{_REHEARSAL}.collection", key={"_id": "hashed"})
     router.drop_database(_REHEARSAL)
-    # The servers would make this themselves at their next start, competing with the user's first commands.
+
+
+def _shard_sessions(router: Client) -> None:
+    """The servers would do this themselves at their next start, competing with the user's first commands."""
     router.admin.command("shardCollection", "config.system.sessions", key={"_id": 1})
     router.config.system.sessions.create_index("lastUse", name="lsidTTLIndex", expireAfterSeconds=1800)
 
