@@ -11,6 +11,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+import msgspec
 from bson import Binary, Code, DatetimeMS, Decimal128, Int64, MaxKey, MinKey, ObjectId, Regex, Timestamp
 from bson.errors import BSONError
 
@@ -49,7 +50,11 @@ def finite_float(text: str) -> float:
 
 def exact_number(text: str) -> float | Decimal128:
     """A double, or a decimal if a double would change the number."""
-    if len(text) <= DIGITS_OF_A_DOUBLE and 0 < abs(number := float(text)) < math.inf:
+    number = float(text)
+    if len(text) <= DIGITS_OF_A_DOUBLE and 0 < abs(number) < math.inf:
+        return number
+    # Most long numbers are doubles that a program printed. msgspec prints one several times faster than repr.
+    if msgspec.json.encode(number) == text.encode():
         return number
     number = finite_float(text)
     return decimal128(text) if is_changed_by_double(text) else number
