@@ -122,6 +122,32 @@ def test_a_dump_is_restored_and_then_replaced(lab, shop, dumped):
     assert not [name for name in shop.list_collection_names() if "shardlab" in name]
 
 
+def test_expired_documents_stop_a_restore_until_they_are_kept_or_given_up(lab, shop, tmp_path):
+    shop.visits.insert_one({"_id": 1, "at": datetime(2020, 1, 1)})
+    shop.create_collection("series", timeseries={"timeField": "at"}).insert_one({"at": datetime(2020, 1, 1)})
+    dump = mongodump(lab.uri, tmp_path, "folder")
+    shop.client.drop_database(shop)
+    # Written into the dump, since the server would have deleted the documents.
+    for name in ("visits", "series"):
+        described = dump / shop.name / f"{name}.metadata.json"
+        metadata = json.loads(described.read_text())
+        if name == "visits":
+            metadata["indexes"].append({"key": {"at": 1}, "name": "ttl", "expireAfterSeconds": 60})
+        else:
+            metadata["options"]["expireAfterSeconds"] = 60
+        described.write_text(json.dumps(metadata))
+        one = ("--collection", f"{shop.name}.{name}")
+        assert "--expired keep" in refuses("load", dump, *one, "--uri", lab.uri)
+    assert not shop.list_collection_names()
+
+    assert reports("load", dump, "--expired", "keep", "--uri", lab.uri)["written"] == 2
+    assert shop.visits.index_information()["ttl"]["expireAfterSeconds"] > 60 * 365 * 86400
+    assert "expireAfterSeconds" not in shop.series.options()
+
+    reports("load", dump, "--expired", "delete", "--drop", "--uri", lab.uri)
+    assert shop.visits.index_information()["ttl"]["expireAfterSeconds"] == 60
+
+
 def test_a_dump_with_users_old_index_options_and_a_collection_in_admin(lab, client, shop, tmp_path):
     indexes = [
         {"key": {"a": 1}, "name": "a", "unique": 1, "safe": True, "w": 1, "sparse": None, "ns": "old.c"},

@@ -141,6 +141,9 @@ def test_a_late_row_of_a_long_file_still_decides_the_type(opened, usual, late, k
         (["1,234"], ",", "--decimal", {"decimal": "point"}, 1234),
         (["1,234"], ",", "--decimal", {"decimal": "comma"}, 1.234),
         (["1.234"], ";", "--decimal", {"decimal": "comma"}, 1234),
+        (["1.234"], "\t", "--decimal", {"decimal": "comma"}, 1234),
+        (["1.234", "950"], ",", "--decimal", {"decimal": "comma"}, 1234),
+        (["1.234", "950"], ",", "--decimal", {"decimal": "point"}, 1.234),
         (["1.234"], ";", "--decimal", {"types": {"v": "text"}}, "1.234"),
     ],
 )
@@ -150,6 +153,11 @@ def test_an_ambiguous_value_stops_the_read_until_a_flag_settles_it(
     with pytest.raises(ShardlabError, match=f"line 2: '{cells[0]}' in column 'v' .*{flag}"):
         column(cells, separator)
     assert encoded(column(cells, separator, **options))[:1] == holding([value])
+
+
+def test_an_amount_with_three_digits_after_its_point_may_be_thousands(opened):
+    with pytest.raises(ShardlabError, match=r"'45\.000' in column 'salary' .*--decimal"):
+        opened("name,salary\nann,45.000\nbob,52.500\n")
 
 
 def test_serial_dates_are_pointed_out(opened):

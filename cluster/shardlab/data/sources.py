@@ -11,6 +11,7 @@ import bson
 from shardlab.common.connections import Document, Namespace
 from shardlab.common.wording import did_you_mean
 from shardlab.data.bson_encoding import DECODING
+from shardlab.data.expiry import Expired, first_with_expired, never_expiring, times_to_live
 from shardlab.data.readers.csv.columns import CsvColumn
 from shardlab.data.readers.dumps import open_dump
 from shardlab.data.readers.files import open_data
@@ -61,6 +62,7 @@ class PreviewedDump:
         *,
         database: str | None = None,
         collection: Namespace | None = None,
+        expired: Expired | None = None,
         progress: Progress = SILENT,
     ) -> None:
         self.path = path
@@ -88,13 +90,25 @@ class PreviewedDump:
             name: dump.collections[each] for each, name in self._names.items()
         }
         self.without_data = {name for each, name in self._names.items() if each in dump.without_data}
-        self.warnings += [
-            f"{name} has a time to live, so MongoDB will delete those of its documents that are too old."
-            for name, schema in self.schemas.items()
-            if any("expireAfterSeconds" in each for each in (schema.options, *schema.indexes))
-        ]
+        self._settle_expiry(expired)
         for warning in self.warnings:
             progress.warn(warning)
+
+    def _settle_expiry(self, expired: Expired | None) -> None:
+        mortal = {name: schema for name, schema in self.schemas.items() if times_to_live(schema)}
+        if expired is None and (aged := first_with_expired(self._dump, self._names)):
+            raise ShardlabError(
+                f"{self.path} has documents of {aged} that are past its time to live, and MongoDB would "
+                "delete them within a minute. Nothing was loaded. Give --expired keep to restore it so that "
+                "nothing expires, or --expired delete to restore it as it was."
+            )
+        for name, schema in mortal.items():
+            if expired == "keep":
+                self.schemas[name] = never_expiring(schema)
+                lives = " and ".join(f"{seconds:.0f} s" for _, seconds in times_to_live(schema))
+                self.warnings.append(f"Nothing in {name} will expire. Its time to live was {lives}.")
+            else:
+                self.warnings.append(f"{name} has a time to live, so MongoDB deletes its documents with age.")
 
     def check_key(self, key: ShardKey, progress: Progress = SILENT) -> None:
         if len(self.schemas) > 1:

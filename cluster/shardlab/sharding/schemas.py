@@ -9,7 +9,7 @@ from shardlab.sharding.catalog import BUCKETS
 
 # Unauthorized, and what Atlas's shared tiers answer in its place.
 NOT_ALLOWED = (13, 8000)
-_NEVER_SECONDS = 2**31 - 1
+NEVER_SECONDS = 2**31 - 1
 # These tie a collection to its server's storage or keys, or would drop documents from a copy.
 _NOT_COPIED = (
     "storageEngine",
@@ -94,7 +94,7 @@ def create_indexes(documents: Documents, schema: CollectionSchema) -> None:
         spec = index.spec()
         spec.pop("storageEngine", None)
         if "expireAfterSeconds" in spec:
-            spec["expireAfterSeconds"] = _NEVER_SECONDS
+            spec["expireAfterSeconds"] = NEVER_SECONDS
         if schema.collation:  # An index listed with no collation has none, but would inherit the default.
             spec.setdefault("collation", SIMPLE_COLLATION)
         specs.append(spec)

@@ -100,6 +100,9 @@ def load(
     key: Annotated[str | None, "Shard the collection on this key first"] = None,
     drop: Annotated[bool, "Replace the collection, but only once every record is written"] = False,
     reset_schema: Annotated[bool, "With --drop: also remove its indexes, validator and collation"] = False,
+    expired: Annotated[
+        Literal["keep", "delete"] | None, "What to do with a dump's documents that are past their TTL"
+    ] = None,
     reading: ReadingFlags,
     target: Target,
     output: Output,
@@ -124,13 +127,17 @@ def load(
     source: PreviewedDump | PreviewedFile
     if is_dump(file):
         refuse_table_options(file, options)
-        source = PreviewedDump(file, database=database, collection=namespace, progress=progress)
+        source = PreviewedDump(
+            file, database=database, collection=namespace, expired=expired, progress=progress
+        )
         fill = partial(loader.restore, source=source)
     elif namespace is None or database is not None:
         what = "is not a dump" if file.exists() else "does not exist"
         raise ShardlabError(
             f"{file} {what}. A data file needs --collection DATABASE.COLLECTION, and no --database."
         )
+    elif expired:
+        raise ShardlabError(f"--expired is for a dump, and {file} is not one.")
     else:
         source = PreviewedFile(file, options, progress)
         fill = partial(loader.load, source=source, namespace=namespace)

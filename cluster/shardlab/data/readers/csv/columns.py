@@ -17,6 +17,7 @@ from shardlab.data.readers.csv.cells import (
 from shardlab.data.readers.csv.losses import (
     THOUSANDS,
     Loss,
+    is_named_as_amount,
     loss_as_dates,
     loss_as_numbers,
     loss_by_guessed_mark,
@@ -111,7 +112,12 @@ class Chooser:
             return "point", None
         line, cell = survey.earliest(unclear)
         doubt = f"{excerpt(cell)} in column {survey.name!r} may be a fraction or a number of thousands"
-        if "comma_or_thousands" in unclear or self._separator == ";":
+        # Where 1.234 means thousands, cells are seldom separated by commas. Even then, 950 beside it or a
+        # name such as salary speaks against a fraction of three digits.
+        may_be_thousands = (
+            self._separator != "," or survey.shapes & WHOLE_SHAPES or is_named_as_amount(survey)
+        )
+        if "comma_or_thousands" in unclear or may_be_thousands:
             raise UnreadableError(self._path, line, f"{doubt}. Give --decimal point or --decimal comma")
         return "point", f"Line {line}: {doubt}. It is read as a fraction; --decimal comma says otherwise."
 

@@ -52,7 +52,7 @@ def loss_as_numbers(survey: CsvSurvey, kind: str, mark: DecimalMark) -> Loss | N
         return Loss("odd exponent", "may be a code, and not a number with an exponent", flag)
     if "bare_exponent" in seen and not survey.shapes & FRACTION_SHAPES:
         return Loss("bare_exponent", "may be a code, and not a number with an exponent", flag)
-    if mark == "comma" or _is_named_as_amount(survey):
+    if mark == "comma" or is_named_as_amount(survey):
         return None
     # Prices such as 1.50 and 2.25 have fractions of one length. The versions 1.9 and 1.10 do not.
     is_uneven = len(survey.decimals) > 1 and "no version" not in seen
@@ -66,7 +66,7 @@ def loss_as_numbers(survey: CsvSurvey, kind: str, mark: DecimalMark) -> Loss | N
 
 def loss_by_guessed_mark(survey: CsvSurvey, mark: DecimalMark, separator: str) -> Loss | None:
     """A cell such as 101,102 may be a list of two numbers, unless another cell of the column cannot be."""
-    if "no list" in survey.first or _is_named_as_amount(survey):
+    if "no list" in survey.first or is_named_as_amount(survey):
         return None
     flag = f"--decimal {mark}"
     grouped = survey.shapes & THOUSANDS[mark]
@@ -89,6 +89,6 @@ def _is_named_as_label(survey: CsvSurvey) -> bool:
     return not _LABEL_WORDS.isdisjoint(_words(survey)[-1:])
 
 
-def _is_named_as_amount(survey: CsvSurvey) -> bool:
+def is_named_as_amount(survey: CsvSurvey) -> bool:
     """As unitPrice and price_eur are, and tax_code is not."""
     return not _AMOUNT_WORDS.isdisjoint(_words(survey)) and not _is_named_as_label(survey)
