@@ -100,7 +100,7 @@ def test_a_log_that_misleads_the_model_is_corrected_by_the_measurement(four, tmp
 
 
 def test_a_scan_that_the_sample_cannot_show_is_scaled_from_the_log(four, tmp_path):
-    given = inputs(tmp_path, users(500), ("mail", 900, 1), ("city", 100, 200_000), indexes=["mail"])
+    given = inputs(tmp_path, users(500), ("mail", 900, 1), ("city", 100, 200_000))
     plan = product.plan(**given, name=four.name, for_shards=4, keys=["app.users=_id:hashed"])
     assert plan.measured.scaled == ["find app.users {city: ?}"]
     assert plan.measured.factor < 1.8 < 2.5 < at_four(plan) and "scaled from the log" in plan.verdict

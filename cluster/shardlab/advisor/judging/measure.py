@@ -123,7 +123,10 @@ class Measure:
         found = {}
         for name, collection in self.sampled.items():
             growth = self.sizes.projected[name] / max(1, collection.bytes) if any(self.goal.sizes) else 1
-            today = working_set(collection, self.database.demands.get(name, ()))
+            demands = self.database.demands.get(name, ())
+            if self.workload.is_complete and not any(demand.origin for demand in demands):
+                growth = 0  # Nothing uses it.
+            today = working_set(collection, demands)
             found[name] = WorkingSet(*(Bytes(part.low * growth, part.high * growth) for part in today))
         return found
 

@@ -145,10 +145,18 @@ def _gain(plan: Plan, decisions: Decisions, measured: Measurement | None) -> Ite
 
 
 def _memory(plan: Plan, decisions: Decisions) -> Iterator[str]:
-    """Only if one server has too little."""
-    memory = plan.memory
-    if memory and memory.limit and memory.indexes.low + memory.documents.low > memory.limit:
-        yield memory_text(memory, plan.for_shards if decisions.uses_shards else 1)
+    """Only if the data is larger than one server's cache, and the working set may be too."""
+    memory, shards = plan.memory, plan.for_shards if decisions.uses_shards else 1
+    if not (memory and memory.limit):
+        return
+    held = sum(sampled.bytes for sampled in decisions.measure.sampled.values())
+    if memory.indexes.low + memory.documents.low > memory.limit:
+        yield f"One server has too little memory. {memory_text(memory, shards)}"
+    elif min(held, memory.indexes.high + memory.documents.high) > memory.limit:
+        yield (
+            f"One server may have too little memory. {memory_text(memory, 1)} "
+            'See whether "pages read into cache" in serverStatus keeps rising.'
+        )
 
 
 def memory_text(memory: Memory, shards: int) -> str:
