@@ -8,13 +8,17 @@ from pymongo.errors import OperationFailure
 
 from operations_support import await_progress, running
 from shardlab import Cluster, ShardlabError
+from shardlab.common.changes.making import server_parameters
 from shardlab.common.connections import Namespace
 from shardlab.common.waiting import wait_until
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding import applying, placing
 from shardlab.sharding.applying import apply_plan
+from shardlab.sharding.balancer import balancer_state
+from shardlab.sharding.catalog import CONFIG_SET, copy_under_way, require_sharded
 from shardlab.sharding.chunks import list_chunks, split_at
 from shardlab.sharding.plan_file import PlanFile, PlannedCollection, Together, write_plan
+from shardlab.sharding.rekeying.collection_copy import LAB_PARAMETERS
 from shardlab.sharding.rekeying.key_change import reshard
 from shardlab.sharding.steps.privileges import Privileges
 from shardlab.sharding.zones import list_zones, remove_zone
@@ -159,6 +163,74 @@ def test_an_index_that_a_killed_run_left_building_is_waited_for(secured, client,
         finally:
             holder.admin.command("configureFailPoint", "hangAfterStartingIndexBuildUnlocked", mode="off")
     assert apply_plan(client, plan).collections[0].distribution.key == {"k": 1}
+
+
+def test_places_and_reordering_ask_for_the_privileges_that_the_server_wants(client, database):
+    jobs = client[f"{database.name}_jobs"].jobs
+    jobs.create_index(["seq", "queue"], unique=True)
+    collections = {
+        database.a.full_name: PlannedCollection(leave="small", place=1),
+        database.b.full_name: PlannedCollection(leave="small", place=3),
+        jobs.full_name: PlannedCollection(key="queue", unique_indexes=["queue,seq"], split_at=[5]),
+    }
+    plan = PlanFile(collections=collections)
+    with MongoClient(login(client, database.name, ["readWriteAnyDatabase"], READS)) as limited:
+        with pytest.raises(
+            ShardlabError, match=r"(?s)moveCollection on.*moveChunk on the database.*collMod on"
+        ):
+            apply_plan(limited, plan)
+        actions = ["enableSharding", "moveCollection", "moveChunk", "splitChunk", "collMod"]
+        more = [{"resource": {"db": "", "collection": ""}, "actions": actions}]
+        client.admin.command("grantPrivilegesToRole", database.name, privileges=more)
+        assert [applied.shard for applied in apply_plan(limited, plan).collections] == [
+            "shard1",
+            "shard3",
+            None,
+        ]
+    client.drop_database(jobs.database)
+
+
+def test_the_balancer_is_kept_off_a_collection_only_while_it_is_arranged(
+    secured, client, database, monkeypatch
+):
+    logs, seen = Namespace(database.name, "logs"), []
+
+    def move(*arguments, move=placing.move_range, **options):
+        seen.append((require_sharded(client, logs).balanced_by_balancer, balancer_state(client).enabled))
+        move(*arguments, **options)
+
+    monkeypatch.setattr(placing, "move_range", move)
+    with MongoClient(login(client, database.name, ["readWriteAnyDatabase", "clusterManager"])) as manager:
+        apply_plan(manager, PlanFile(collections={str(logs): PlannedCollection(key="k", split_at=[5])}))
+    assert seen == [(False, True)] and require_sharded(client, logs).balanced_by_balancer
+
+
+def test_a_move_that_a_killed_run_left_going_is_followed(secured, client, database, tmp_path):
+    client.admin.command("enableSharding", database.name, primaryShard="shard1")
+    for name in "abc":
+        database[name].insert_one({})
+    collections = {
+        database[name].full_name: PlannedCollection(leave="small", place=place)
+        for place, name in enumerate("abc", start=1)
+    }
+    write_plan(plan := PlanFile(collections=collections), tmp_path / "plan.yaml")
+    with secured.shard_client(CONFIG_SET) as config, server_parameters(config, LAB_PARAMETERS):
+        hold = ("configureFailPoint", "reshardingPauseCoordinatorBeforeCloning")
+        config.admin.command(*hold, mode="alwaysOn")
+        try:
+            with running("apply", tmp_path / "plan.yaml", "--skip-rehearsal", "--uri", secured.uri) as task:
+                wait_until(
+                    lambda: copy_under_way(client, Namespace(database.name, "b")), "the move", seconds=60
+                )
+                task.send_signal(signal.SIGKILL)
+            assert [len(job.steps) for job in apply_plan(client, plan, dry_run=True).collections] == [0, 1, 1]
+            new = f"{database.name}_new"  # Empty collections need not wait for their turn.
+            assert apply_plan(client, plan.in_database(new)).collections[2].shard == "shard3"
+            client.drop_database(new)
+        finally:
+            config.admin.command(*hold, mode="off")
+        done = apply_plan(client, plan, connect=secured.shard_client)
+    assert [applied.shard for applied in done.collections] == ["shard1", "shard2", "shard3"]
 
 
 def test_a_draining_shard_is_given_nothing(secured, client, database):

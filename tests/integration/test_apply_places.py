@@ -1,22 +1,19 @@
 """`apply` with unsharded collections that the plan gives places."""
 
+import sys
+from datetime import UTC, datetime
+
 import pytest
 
-from shardlab import ShardlabError
+from shardlab import Cluster, ShardlabError
 from shardlab.common.connections import Namespace
 from shardlab.harness.emptying import empty, read_setup
 from shardlab.harness.planned import apply_for_tests
 from shardlab.sharding.applying import apply_plan
-from shardlab.sharding.catalog import primary_shard, server_version
+from shardlab.sharding.catalog import primary_shard
 from shardlab.sharding.explain import explain_find
 from shardlab.sharding.plan_file import PlanFile, PlannedCollection, write_plan
-from support import reports
-
-
-@pytest.fixture(autouse=True)
-def _needs_move_collection(request, client):
-    if (server_version(client) < (8, 0)) != ("before_8" in request.node.name):
-        pytest.skip("It is for another version of MongoDB.")
+from support import reports, shardlab
 
 
 def placing(database, **places):
@@ -69,7 +66,7 @@ def test_for_tests_empty_collections_keep_their_indexes_and_their_database_can_b
 
 def test_the_smaller_collection_moves_after_a_rehearsal(client, database, tmp_path):
     client.admin.command("enableSharding", database.name, primaryShard="shard1")
-    database.small.insert_one({})
+    database.create_collection("small", timeseries={"timeField": "at"}).insert_one({"at": datetime.now(UTC)})
     database.large.insert_many({"n": n} for n in range(100))
     plan = placing(database, small=1, large=2)
     assert "five minutes" in apply_plan(client, plan, for_tests=True).collections[0].warnings[0]
@@ -89,13 +86,39 @@ def test_a_database_in_use_keeps_its_primary_shard_even_for_a_moment(client, dat
     assert dry.collections[1].steps == ["create it", "move it to shard2 (long)"]
 
 
+TRANSFER = """
+import os, pymongo
+client = pymongo.MongoClient(os.environ["MONGODB_URI"])
+for other in "bc":
+    with client.start_session() as session, session.start_transaction():
+        for name in ("a", other):
+            client["{database}"][name].insert_one({{}}, session=session)
+"""
+
+
+def test_the_audit_knows_that_a_transaction_over_two_places_crosses_shards(lab, database, tmp_path):
+    write_plan(placing(database, a=2, b=2, c=4), tmp_path / "plan.yaml")
+    flags = ("--attach", lab.name, "--plan", tmp_path / "plan.yaml", "--fail-on-scatter")
+    result = shardlab("run", *flags, "--", sys.executable, "-c", TRANSFER.format(database=database.name))
+    assert result.returncode == 0 and "1 of 2 transactions may cross shards" in result.stderr
+
+
 def test_a_view_has_no_place(client, database):
     database.create_collection("recent", viewOn="orders", pipeline=[])
     with pytest.raises(ShardlabError, match="is a view"):
         apply_plan(client, placing(database, recent=1))
 
 
-def test_before_8_only_a_whole_database_moves(client, database, tmp_path):
+@pytest.fixture
+def old():
+    with Cluster.start(profile="ci", runtime="native", mongo_version="7.0") as lab, lab.client() as client:
+        yield lab, client
+
+
+@pytest.mark.slow
+def test_before_8_only_a_whole_database_moves(old, tmp_path):
+    lab, client = old
+    database = client.shop
     client.admin.command("enableSharding", database.name, primaryShard="shard1")
     database.a.insert_many({"n": n} for n in range(100))
     with pytest.raises(ShardlabError, match="only a whole database can move"):
@@ -111,8 +134,7 @@ def test_before_8_only_a_whole_database_moves(client, database, tmp_path):
     tenant.unplanned.insert_one({})
     plan = PlanFile(collections=placing(database, a=2).collections | placing(tenant, a=1, b=1).collections)
     write_plan(plan, tmp_path / "plan.yaml")
-    done = reports("apply", tmp_path / "plan.yaml", "--name", "shared")
+    done = reports("apply", tmp_path / "plan.yaml", "--name", lab.name)
     _, moved, _ = done["collections"]
     assert "code 319" in moved["steps"][0] and "unplanned" in moved["warnings"][0] and not done["not_checked"]
     assert shards_of(tenant, "a", "b") == ["shard2"] * 2 and not apply_plan(client, plan).changed
-    client.drop_database(tenant)

@@ -28,10 +28,11 @@ def test_the_published_schema_is_current():
 def test_a_written_plan_reads_back_with_every_value_of_its_type(tmp_path):
     values = [ObjectId(b"m" * 12), datetime(2025, 1, 2, 3), "007", "no", "1e3", "2025-01-02", "é", 2**40, 0.5]
     plan = PlanFile(
+        input="a sampled log: 5% of requests",
         collections={
             "a.x": PlannedCollection(key="t:1,n:hashed", indexes=["t:1,at:-1"], why="yes: # it is"),
             "a.y": PlannedCollection(key={"t": 1}, unique=True),
-            "a.z": PlannedCollection(leave="small"),
+            "a.z": PlannedCollection(leave="small", place=2),
         },
         together=[Together(collections=["a.x", "a.y"], split_at=values)],
     )
@@ -82,3 +83,23 @@ def test_two_databases_cannot_bring_the_same_name_into_one():
     plan = PlanFile(collections={name: PlannedCollection(key="k") for name in ("a.x", "b.x")})
     with pytest.raises(ShardlabError, match="cannot share one database"):
         plan.in_database("test")
+
+
+def test_the_note_on_the_input_outlasts_every_rewrite():
+    plan = PlanFile(input="a capture", collections={"a.x": PlannedCollection(key="k", indexes=["at"])})
+    rewritten = (plan.in_database("b"), plan.indexes_alone(), plan.without_places())
+    assert {other.input for other in rewritten} == {"a capture"}
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ("a.x: {key: k, place: 1}", "stays unsharded"),
+        ("a.x: {leave: small, place: 0}", ">= 1"),
+        ("admin.x: {leave: small, place: 1}", "MongoDB itself"),
+    ],
+)
+def test_a_place_is_only_for_a_user_s_unsharded_collection(tmp_path, entry, message):
+    (tmp_path / "plan.yaml").write_text(f"collections: {{{entry}}}")
+    with pytest.raises(ShardlabError, match=message):
+        read_plan(tmp_path / "plan.yaml")

@@ -99,7 +99,11 @@ class _Judgement:
         findings = self._findings.listed()
         # A run that was sharded only until its set-up dropped the collections has shown next to nothing.
         was_unsharded = sum(lost.operations for lost in self._not_sharded.values())
-        is_blind = unreadable or self._counts["sharded"] <= was_unsharded
+        plan = self._circumstances.plan
+        only_places = (
+            plan and not self._catalog.keys and not any(planned.key for planned in plan.collections.values())
+        )
+        is_blind = unreadable or self._counts["placed" if only_places else "sharded"] <= was_unsharded
         has_failed = any(not finding.allowed for finding in findings)
         return AuditReport(
             verdict="failed" if has_failed else "unknown" if is_blind else "passed",
@@ -142,6 +146,7 @@ class _Judgement:
             is_counted = part.operation.kind != "insert"
             if part.concerns is None:
                 self._counts["unsharded"] += is_counted
+                self._counts["placed"] += part.operation.collection in self._places
                 continue
             self._count_sharded(part.operation.collection)
             faults = list(self._operations.faults_of(statement, part, refusal if part is culprit else None))
@@ -153,7 +158,8 @@ class _Judgement:
         collection = part.operation.collection
         inserts = part.operation.kind == "insert" or part.operation.upsert
         if inserts and statement.effect.inserted is not False and collection not in self._catalog.existing:
-            if transaction and collection not in self._catalog.planned:  # Production has the planned ones.
+            is_planned = collection in self._catalog.planned or collection in self._places
+            if transaction and not is_planned:  # Production has the planned ones.
                 transaction.created.setdefault(collection, statement.operation)
             else:
                 self._catalog.existing.add(collection)

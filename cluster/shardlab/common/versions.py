@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 Version = tuple[int, ...]
 
 # These tasks only read and write documents, or read the catalog, which has had its present form since 5.0.
-_ANY_DATA = ("load", "export", "partition", "plan", "compare", "capture", "shell")
+# `apply` builds indexes on any server, and on a cluster needs the same as `shard`.
+_ANY_DATA = ("load", "export", "partition", "plan", "compare", "capture", "shell", "apply")
 _READING_THE_CATALOG = ("explain", "balancer", "zone")
 # These move ranges with moveRange, or count with $shardedDataDistribution, which came in 6.0.3.
 _PLACING_DATA = (
     "status",
     "shard",
-    "apply",
     "refine",
     "reshard",
     "chunks",

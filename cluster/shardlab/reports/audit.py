@@ -81,7 +81,7 @@ def summary_of(report: AuditReport) -> list[str]:
         lines.append(_WITHOUT_PLUGIN)
     if report.unreadable:
         lines.append(f"Requests that shardlab could not read, and did not judge: {report.unreadable:,}.")
-    if not report.sharded:
+    if not report.sharded and report.verdict == "unknown":
         lines.append("Nothing ran on a sharded collection, so there was nothing to judge.")
     if report.not_sharded and report.verdict == "unknown":
         lines.append("Connect to the MONGODB_URI that `run` sets, which shards dropped collections again.")

@@ -10,6 +10,7 @@ from pymongo.errors import OperationFailure
 
 from shardlab.common.connections import Client, Namespace, ShardConnector
 from shardlab.common.hints import DEFAULT_CLUSTER, hint
+from shardlab.common.versions import require_version
 from shardlab.common.waiting import brief
 from shardlab.errors import ShardlabError
 from shardlab.keys.schema import CollectionSchema
@@ -92,7 +93,9 @@ def apply_plan(
     """
     check_plan(plan)
     plan, is_cluster = plan.indexes_alone() if indexes_only else plan, is_router(client)
-    if not is_cluster:
+    if is_cluster:
+        require_version(client, "shard", "On a sharded cluster, apply")
+    else:
         plan = _for_one_server(plan)
     targets, problems = {}, list[str]()
     for name in plan.collections:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from pymongo.errors import OperationFailure
+
 from shardlab.common.changes.making import temporary
 from shardlab.common.changes.records import RunCommand
 from shardlab.common.connections import Client, Namespace, ShardConnector
@@ -11,6 +13,8 @@ from shardlab.sharding.catalog import find_sharded, find_tracked, primary_shard
 from shardlab.sharding.rekeying.collection_copy import CollectionCopy
 from shardlab.sharding.rekeying.unsharding import unshard
 from shardlab.sharding.sampling import with_any_date
+
+_ANOTHER_COPY = 338  # ReshardCollectionInProgress.
 
 
 def on_primary(client: Client, database: str) -> list[Namespace]:
@@ -44,9 +48,18 @@ def settle_empty(client: Client, wanted: Mapping[Namespace, str]) -> None:
         for shard in dict.fromkeys(away.values()):
             client.admin.command("movePrimary", database, to=shard)
             for namespace in (name for name, to in away.items() if to == shard):
-                client.admin.command("moveCollection", str(namespace), toShard=shard)
+                _tie(client, namespace, shard)
         client.admin.command(come_home)
         change.forget()
+
+
+def _tie(client: Client, namespace: Namespace, shard: str) -> None:
+    """While it moves another collection, the server refuses this move, but only after tying this one."""
+    try:
+        client.admin.command("moveCollection", str(namespace), toShard=shard)
+    except OperationFailure as error:
+        if error.code != _ANOTHER_COPY or not find_tracked(client, namespace):
+            raise
 
 
 def move_collection(

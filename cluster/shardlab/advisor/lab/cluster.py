@@ -160,7 +160,7 @@ class TrialCluster:
             client = cluster.client(**_CLIENT_OPTIONS)
         with hints_for(self.name if cluster else None), _lab_on(client, cluster, is_kept=True) as lab:
             if self.uri:
-                require_version(client, "apply", "--lab-uri")
+                require_version(client, "shard", "--lab-uri")
                 undo_left_changes(client, progress)
             if len(lab.shards) < 2:
                 raise ShardlabError(

@@ -94,6 +94,7 @@ def apply(
 
     Builds indexes, places and shards collections, and pins zones. It never drops, unshards or reshards.
     The steps are first rehearsed on a copy of the schema, in a throw-away lab.
+    A sharded cluster must have MongoDB 6.0.3 or later. A replica set, which only gets indexes, may be older.
     """
     from shardlab.harness.throw_away_lab import rehearsal_lab
     from shardlab.reports.sharding import applied_view

@@ -19,7 +19,7 @@ from shardlab.common.connections import Client, Document, Namespace, ShardConnec
 from shardlab.common.waiting import brief, wait_until
 from shardlab.errors import DeadlineError, ShardlabError
 from shardlab.progress import SILENT, Progress
-from shardlab.sharding.catalog import CONFIG_SET, copy_under_way
+from shardlab.sharding.catalog import CONFIG_SET, copy_under_way, stored_names
 
 # How long the cluster may give no answer, as in an election, before it is left to finish alone.
 _SILENT_SECONDS = 300
@@ -202,7 +202,7 @@ class CollectionCopy:
 
     def _recipients(self) -> list[Document]:
         """Only for the progress bar and a lab's hurry, so a user who may not see them loses nothing."""
-        ours = {"ns": str(self.namespace), "recipientState": {"$exists": True}}
+        ours = {"ns": {"$in": stored_names(self.namespace)}, "recipientState": {"$exists": True}}
         with suppress(PyMongoError):
             return list(self.client.admin.aggregate([{"$currentOp": {"allUsers": True}}, {"$match": ours}]))
         return []
@@ -210,7 +210,9 @@ class CollectionCopy:
     def _tell(self, command: str) -> bool:
         """A refusal means that the operation has not begun, or is past the point; the caller asks again."""
         with suppress(OperationFailure, ConnectionFailure):
-            return bool(self.client.admin.command(command, str(self.namespace)))
+            # A time series may be moved under its own name, but the operation goes by its buckets'.
+            copy = copy_under_way(self.client, self.namespace) or {}
+            return bool(self.client.admin.command(command, copy.get("ns", str(self.namespace))))
         return False
 
 
