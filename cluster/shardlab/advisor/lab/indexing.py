@@ -20,7 +20,7 @@ from shardlab.advisor.model.demands import Demand, examined_by
 from shardlab.advisor.model.indexes import new_indexes_for
 from shardlab.advisor.model.memory import index_bytes
 from shardlab.keys.indexes import Index
-from shardlab.workload.joins import on_collections
+from shardlab.workload.joins import joins_of, on_collections
 from shardlab.workload.operation import Operation, Shape
 from shardlab.workload.values import with_values
 
@@ -178,13 +178,13 @@ def _candidates(shape: Shape, measure: Measure) -> Iterator[NewIndex]:
 
 
 def _runnable(suspects: Sequence[Suspect], copy: LabCopy) -> Iterator[tuple[Suspect, list[Operation]]]:
-    """Examples of each, with all their values, and with a document in the copy for them to find."""
+    """Examples of each that the lab can run, with all their values."""
     replayer = Replayer(copy, lambda: copy, {}, copy.lab.version)
     for suspect in suspects:
         if copy.why_not(suspect.shape.examples[0]):
             continue
         filled = [*map(replayer.filled, islice(cycle(suspect.shape.examples), _EXAMPLES))]
-        for example in filled:
+        for example in filter(joins_of, filled):  # With no document to start from, a join would not run.
             replayer.prepare(copy, example)
         examples = [cut_short(without_output(example)) for example in filled]
         with suppress(OperationFailure):

@@ -13,6 +13,7 @@ from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.lab.replay import ReplayedExample, tally, worst
 from shardlab.advisor.plan.gains import Gains
 from shardlab.advisor.plan.results import JoinResult, OperationResult, Problem, ProblemKind, TransactionResult
+from shardlab.advisor.plan.writing import places_of
 from shardlab.common.connections import Document
 from shardlab.keys.ranges import named_fields
 from shardlab.keys.shard_key import ShardKey
@@ -227,7 +228,8 @@ class Examiner:
             for place, zones in enumerate(decisions.zones)
             for name in decisions.members(zones)
         }
-        placement = WorstPlacement(self.keys, measure.goal.version, groups, measure.schemas)
+        places = places_of(measure, decisions.design, measure.shards)
+        placement = WorstPlacement(self.keys, measure.goal.version, groups, measure.schemas, places)
         shapes = {step_of(shape.examples[0]): shape for shape in measure.workload.shapes}
         for difference in differences_in(measure.workload, placement):
             operation = difference.operation
