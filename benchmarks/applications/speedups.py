@@ -115,7 +115,7 @@ def _advice(
         "modelled": (advice["measured"] or {}).get("modelled"),
         "indexes alone": (advice["without_sharding"] or {}).get("factor"),
         "indexes": sum(len(collection["indexes"]) for collection in collections),
-        "moved": sum(bool(collection["key"] or collection["place"]) for collection in collections),
+        "moved": sum(bool(collection["key"] or collection["moves"]) for collection in collections),
     }
     return read_plan(out), {measure: value for measure, value in reported.items() if value is not None}
 

@@ -5,6 +5,7 @@ The model proposes a design, and real shards have the last word on what it gains
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 
 from shardlab.advisor.inputs.collections import Sampled
@@ -138,6 +139,10 @@ class Verdict:
                 decisions.adopt(first)
         if rival_won:
             self.copies, self.measured = second
+            # What was learnt of the first keys still holds, and keeps them from looking better again.
+            latest = measure.database.corrections
+            measure.database.correct(replace(latest, spread={**corrections.spread, **latest.spread}))
+            decisions.adopt(decisions.design)
             self.notes.append("The model's first choice of keys measured worse than this one.")
 
     def _measured(self, lab: RunningLab, meter: WorkMeter) -> tuple[CopyPair, Measurement]:
@@ -152,8 +157,8 @@ class Verdict:
 
 
 def _is_worth_measuring(decisions: Decisions) -> bool:
-    """Not without a workload or a key, and not for a key that `compare` will not recommend."""
+    """Not without a workload, a key or a move, and not for a key that `compare` will not recommend."""
     measure = decisions.measure
     if measure.goal.only and (key := decisions.choice(measure.goal.only).key):
         return bool(measure.workload.shapes) and measure.advice[measure.goal.only].rating(key) != "poor"
-    return tells_the_gain(measure.workload) and decisions.uses_shards
+    return tells_the_gain(measure.workload) and bool(decisions.keys or decisions.moved)

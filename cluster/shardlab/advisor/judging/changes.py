@@ -26,7 +26,7 @@ _MOST_CHANGES = 3  # Besides those without which MongoDB would refuse an operati
 _MOST_FIELDS = 4  # Of one collection, the most used ones, which a filter could be given.
 
 
-class Change(NamedTuple):
+class CodeChange(NamedTuple):
     rewrite: Rewrite
     without: (
         float | None
@@ -34,7 +34,7 @@ class Change(NamedTuple):
 
 
 class ChangedPlan(NamedTuple):
-    changes: list[Change]
+    changes: list[CodeChange]
     design: Design
     curve: dict[int, float]  # The speed-up by the number of shards.
     score: Score
@@ -53,8 +53,8 @@ def best_with_changes(decisions: Decisions) -> ChangedPlan | None:
     changed = measure.with_workload(workload, replace(measure.goal, keys=keys, search=False)).judge_keys()
     options = options_of(changed, decisions.allowed, decisions.present)
     freer = best_design(changed, options, decisions.present).design | decisions.unjudged
-    comparison = _Comparison(decisions, changed, rewrites)
-    best = min(map(comparison.plan_for, (decisions.design, freer)), key=lambda plan: plan.score.order)
+    savings = _Savings(decisions, changed, rewrites)
+    best = min(map(savings.plan_for, (decisions.design, freer)), key=lambda plan: plan.score.order)
     return best if best.changes and not decisions.score.is_near(best.score, WORTH_A_COPY) else None
 
 
@@ -132,7 +132,7 @@ def _fields_to_add(measure: Measure, demand: Demand, keys: Sequence[ShardKey]) -
     )
 
 
-class _Comparison:
+class _Savings:
     """The work for the code as it stands, and what each rewrite takes off that."""
 
     def __init__(self, decisions: Decisions, changed: Measure, rewrites: Sequence[Rewrite]) -> None:
@@ -167,7 +167,7 @@ class _Comparison:
         }
         gain = lasting_gain({count: curve[count] for count in lifetime(shards)}, shards)
         return ChangedPlan(
-            [Change(rewrite, without(rewrite)) for rewrite in chosen],
+            [CodeChange(rewrite, without(rewrite)) for rewrite in chosen],
             design,
             {count: curve[count] for count in self._decisions.counts},
             Draft(self._changed, design).score()._replace(gain=gain),

@@ -27,7 +27,8 @@ from shardlab.progress import Progress
 
 _MOST_APART = 6  # Kinds of request that are timed on their own. The others are timed together.
 _APART_MICROSECONDS = 80_000  # Of one server's work for each of those.
-_TIMED_SCANS = 20  # Requests of a kind that an index helps. Each takes milliseconds without it.
+# Requests of each kind that an index helps, which take milliseconds without it, and of all others together.
+_TIMED_SCANS, _TIMED_OTHERS = 20, 400
 
 
 class SampleModel:
@@ -104,20 +105,20 @@ def measure_indexes(
     The race is between copies without and with them. `helped` tells how many fewer documents a request of
     each kind will examine in production. The lab gives the time that a document takes.
     """
-    measured, (sent, without, with_them) = race.mixed(progress)
-    all_kinds = sum(kind.count for kind in race.kinds)
-    per_request, saved = with_them / sent.total(), (without - with_them) / sent.total()
-    for kind in helped.keys() & set(race.kinds):
-        timed = race.apart([kind], _TIMED_SCANS)
-        before, after = race.examined(kind, race.unsharded), race.examined(kind, race.planned)
-        if timed and before and after is not None and before > after:
-            saved_in_lab = (timed.unsharded - timed.planned) / _TIMED_SCANS
-            in_production = kind.count / all_kinds * helped[kind] / (before - after)
-            saved += saved_in_lab * (in_production - sent[kind] / sent.total())
+    measured, (sent, _, with_them) = race.mixed(progress)
+    all_kinds, saved, others = sum(kind.count for kind in race.kinds), 0.0, []
+    for kind in list(race.kinds):
+        if kind in helped and (seconds := race.time_per_document(kind, _TIMED_SCANS)):
+            saved += kind.count * helped[kind] * seconds
+        else:
+            others.append(kind)
+    # The others pay for the indexes' upkeep, and one of them may have got a worse query plan.
+    if others and (timed := race.apart(others, _TIMED_OTHERS)):
+        saved += sum(kind.count for kind in others) * (timed.unsharded - timed.planned) / timed.counts.total()
     # With the indexes too, the lab may show only a part of the work.
     model = SampleModel(indexed, {}, dict(_seen_parts(race, race.kinds, race.planned)))
     shown = min(1, model.loads({kind: kind.count for kind in race.kinds})[0].total / indexed.one_server)
-    return measured, 1 + shown * saved / per_request
+    return measured, 1 + shown * saved / (all_kinds * with_them / sent.total())
 
 
 def _seen_parts(race: Race, kinds: Sequence[Kind], copy: LabCopy) -> Iterator[tuple[Item, float]]:

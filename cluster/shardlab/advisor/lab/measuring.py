@@ -72,19 +72,29 @@ class Race:
 
     def apart(self, kinds: Sequence[Kind], size: int) -> Timed | None:
         """So many requests of only these kinds. None if one is refused."""
-        turn = self._next_round(kinds, size)
-        spent = self._both(turn)
-        return spent and Timed.of(Counter(request.kind for request in turn.requests), [spent])
+        return self._timed(self._next_round(kinds, size))
+
+    def time_per_document(self, kind: Kind, size: int) -> float | None:
+        """The seconds that the planned copy saves for each document that it need not examine.
+
+        The very requests that were timed are counted, since one scan may be far longer than the next.
+        """
+        turn = self._next_round([kind], size)
+        for copy in self._copies:  # They are counted first, as a write may then no longer find its document.
+            _provide(copy, turn)
+        before, after = (_examined(turn.requests, copy) for copy in self._copies)
+        timed = self._timed(turn)
+        if timed is None or before is None or after is None or before <= after:
+            return None
+        return (timed.unsharded - timed.planned) / (len(turn.requests) * (before - after))
 
     def examined(self, kind: Kind, copy: LabCopy) -> float | None:
-        """The mean documents or index keys that a few of its requests examine. None if none was sent."""
-        with suppress(OperationFailure):
-            by_request = [
-                sum(copy.explain(step).examined for step in request.operations if step.kind != "insert")
-                for request in self._examples.get(kind, ())
-            ]
-            return fmean(by_request) if by_request else None
-        return None
+        """The mean for a few of the requests that were sent."""
+        return _examined(self._examples.get(kind, ()), copy)
+
+    def _timed(self, turn: Round) -> Timed | None:
+        spent = self._both(turn)
+        return spent and Timed.of(Counter(request.kind for request in turn.requests), [spent])
 
     def _next_round(self, kinds: Sequence[Kind], size: int) -> Round:
         if not kinds:
@@ -108,6 +118,17 @@ class Race:
         refused = failed[1] - failed[0]
         self.kinds = [kind for kind in self.kinds if kind not in refused]
         return None if refused else (unsharded, planned)
+
+
+def _examined(requests: Sequence[Request], copy: LabCopy) -> float | None:
+    """The documents or index keys that one of the requests examines on average. None if that is not known."""
+    with suppress(OperationFailure):
+        by_request = [
+            sum(copy.explain(step).examined for step in request.operations if step.kind != "insert")
+            for request in requests
+        ]
+        return fmean(by_request) if by_request else None
+    return None
 
 
 def _provide(copy: LabCopy, turn: Round) -> None:

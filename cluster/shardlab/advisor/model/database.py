@@ -4,6 +4,7 @@ The work is a sum of terms: one for each collection, each join and each kind of 
 on the keys of only a few collections.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -156,7 +157,9 @@ class Database:
         today = self.one_server * self.gain_without_shards
         if not (load.seen[1:].any() or load.roaming):  # All the work is on the primary shard.
             return today / load.total
-        return today / load.busiest() / self.corrections.rest
+        # `rest` was measured on four shards, and is 1 on one. Two shards lie half way between.
+        rest: float = self.corrections.rest ** min(1, math.log(len(load.seen), 4))
+        return today / load.busiest() / rest
 
     def crossing(self, kind: int, design: Design, shards: int) -> float:
         """The share of a kind of transaction that reaches several shards."""

@@ -74,7 +74,7 @@ def working_set(sampled: Sampled, demands: Sequence[Demand]) -> WorkingSet:
     read = [collection.read_by(demand) for demand in collection.demands]
     written = [collection.written_by(*pair) for pair in zip(collection.demands, read, strict=True)]
 
-    def of_all_shapes(part: _Part) -> Bytes:
+    def of_all_shapes(part: _Table) -> Bytes:
         """Shapes may touch the same pages or different ones."""
         if not collection.demands:
             return Bytes(0, part.size.high)
@@ -97,7 +97,7 @@ def working_set(sampled: Sampled, demands: Sequence[Demand]) -> WorkingSet:
     return WorkingSet(summed, of_all_shapes(collection.documents))
 
 
-class _Part:
+class _Table:
     """The documents, or one index."""
 
     def __init__(self, size: Bytes, items: float, page: Bytes) -> None:
@@ -118,7 +118,7 @@ class _Collection:
         held = sampled.bytes + _SLOT * sampled.index_entries
         # A time series is kept in compressed buckets, of whose size and order the sample tells too little.
         size = Bytes(0 if schema.time_field else held, _SLACK * (held + _STAMPS * sampled.index_entries))
-        self.documents = _Part(size, sampled.documents, _DOCUMENT_PAGE)
+        self.documents = _Table(size, sampled.documents, _DOCUMENT_PAGE)
         indexes = [index for index in schema.all_indexes if not index.options.get("clustered")]
         needs_id = not (schema.time_field or schema.options.get("clusteredIndex"))
         if needs_id and not any(index.is_id for index in indexes):  # A scenario does not list it.
@@ -131,7 +131,7 @@ class _Collection:
             return inf
         return demand.shape.count * max(1, demand.cost.needed) * _CHECKPOINT_SECONDS / self._seconds
 
-    def written_by(self, demand: Demand, read: Mapping[_Part, Bytes]) -> dict[_Part, Bytes]:
+    def written_by(self, demand: Demand, read: Mapping[_Table, Bytes]) -> dict[_Table, Bytes]:
         operation = demand.example
         if operation.kind not in WRITES:
             return {}
@@ -152,7 +152,7 @@ class _Collection:
                 written[part] = Bytes(0, part.page.high)
         return written
 
-    def read_by(self, demand: Demand) -> dict[_Part, Bytes]:
+    def read_by(self, demand: Demand) -> dict[_Table, Bytes]:
         operation, effort, documents = demand.example, demand.shape.effort, self.documents
         if operation.kind == "insert":
             return {}
@@ -194,7 +194,7 @@ class _Collection:
         requests = [repr((one.filter, one.pipeline, one.options)) for one in examples] if is_repeated else []
         kinds_of_request = len(set(requests)) if unseen_share(requests) < MISSED else inf
 
-        def touched(part: _Part, items: float, *, is_in_order: bool, copies: float = 1) -> Bytes:
+        def touched(part: _Table, items: float, *, is_in_order: bool, copies: float = 1) -> Bytes:
             """One operation reads so many `items` of the part. Each may be found by `copies` values."""
             side_by_side = max(fewest * min(1, items), (1 - missed) * means * items) * part.item
             low, high = side_by_side / copies, part.size.high
@@ -242,13 +242,13 @@ class _Collection:
         return is_unique and (kind == "hashed" or self._field(index).is_random)
 
 
-def _index_part(index: Index, entries: Entries) -> _Part:
+def _index_part(index: Index, entries: Entries) -> _Table:
     # Values that differ among a few documents may still repeat among all, and then take no room.
     least = _SLOT + _STORED_ENTRY / 2 + (entries.own_bytes / 2 if index.unique else 0)
     most = _SLACK * (_SLOT + _STORED_ENTRY + _STAMPS + entries.key_bytes)
     is_partial = "partialFilterExpression" in index.options
     size = Bytes(0 if is_partial else entries.total * least, entries.total * most)
-    return _Part(size, entries.total, _INDEX_PAGE)
+    return _Table(size, entries.total, _INDEX_PAGE)
 
 
 def _ends(demand: Demand) -> list[Operation]:

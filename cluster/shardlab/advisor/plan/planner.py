@@ -89,6 +89,9 @@ def plan(
             check_name("--size", collection, source)
         operations = workload_for(logs, source, database, progress)
         lab = stack.enter_context(TrialCluster(name, settings or {}, lab_uri).open(progress))
+        version = source.version or lab.version
+        if can_measure := not skip_measurement and tells_the_gain(operations):
+            lab.start_measuring_shards(version)
         unpacking = LabCopy(lab, {})
         sampled = source.sample(
             sample, stack, lambda series: (lab.client, unpacking.namespace(series)), progress
@@ -99,10 +102,9 @@ def plan(
         wanted = {one: [own[one] for own in given.values() if one in own] for one in pinned | rivals}
         if cache is None and not any(goal.sizes):  # With --size, the plan is for other servers than these.
             cache = source.whereabouts.cache_bytes
-        goal = replace(goal, keys=wanted, version=source.version or lab.version, memory=cache)
+        goal = replace(goal, keys=wanted, version=version, memory=cache)
 
         today = model_of(lab, sampled, operations, goal)
-        can_measure = not skip_measurement and tells_the_gain(operations)
         indexed = with_useful_indexes(today, lab, stack, progress, skip_measurement=not can_measure)
         measure = indexed.measure.judge_keys(progress)
         for flag, own in given.items():

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from shardlab.advisor.indexes_first import Indexed
 from shardlab.advisor.inputs.goal import DATABASE_SIZE, ONE_SERVER
 from shardlab.advisor.inputs.trust import tells_the_gain, trust_in
-from shardlab.advisor.judging.changes import Change, ChangedPlan
+from shardlab.advisor.judging.changes import ChangedPlan, CodeChange
 from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL, useful_shards
 from shardlab.advisor.judging.search import Draft
@@ -189,7 +189,7 @@ def changes_result(
 ) -> WithChanges:
     """`scale` is the measurement's correction of the model."""
 
-    def described(change: Change) -> str:
+    def described(change: CodeChange) -> str:
         if change.without is None:
             return f"{change.rewrite} MongoDB would refuse it as it is."
         return f"{change.rewrite} Without that, the plan carries {change.without * scale:.1f} times."
