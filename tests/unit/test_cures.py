@@ -91,6 +91,14 @@ class TestPlaces:
             data, workload, schemas | {"d.b": {"options": {"capped": True}}}, size="1GB"
         ) as decisions:
             assert decisions.moved == ["d.a"]
+            assert written(decisions).collections["d.b"].create == {"capped": True}
+
+    def test_joined_collections_on_two_shards_are_gathered(self):
+        data, _, schemas = unshardable("d.a", "d.b")
+        join = {"$lookup": {"from": "b", "localField": "mail", "foreignField": "mail", "as": "b"}}
+        reads = logged(shape([op("a", "aggregate", pipeline=[join])], examined=400, returned=200))
+        with decided(data, reads, schemas, places={"d.b": 1}, size="1GB") as decisions:
+            assert len(decisions.moved) == 1 and len(set(places(decisions).values()) - {None}) == 1
 
 
 class TestUniqueOrder:

@@ -3,8 +3,8 @@
 The model proposes a design, and real shards have the last word on what it gains.
 """
 
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 
@@ -101,28 +101,23 @@ class Verdict:
                 "Nothing was measured, as --skip-measurement asked. Speed-ups are only modelled."
             )
         elif _is_worth_measuring(decisions):
-            try:
+            with modelled_if_it_fails("Speed-ups", progress, self.notes):
                 self._measure_on(
                     stack.enter_context(measuring_lab(lab, decisions.measure.goal.version, progress))
                 )
-            except LabLostError:
-                raise
-            except ShardlabError as error:
-                what = "Rival keys" if self.measured else "Speed-ups"
-                self.notes.append(
-                    f"{what} are only modelled, since they could not be measured: {brief(error)}"
-                )
-                progress.warn(self.notes[-1])
         self.notes += measurement_notes(self.measured) if self.measured else ()
 
     def _measure_on(self, lab: RunningLab) -> None:
         assert lab.cluster
-        decisions, measure = self._decisions, self._decisions.measure
         meter = WorkMeter(lab.cluster, lab.stack)
         self.copies, self.measured = self._measured(lab, meter)
-        if not self.measured.corrected:
-            return
-        # With the corrected costs, a close rival may now be ahead. It must prove that on the shards too.
+        if self.measured.corrected:
+            with modelled_if_it_fails("Rival keys", self._progress, self.notes):
+                self._measure_rival(lab, meter)
+
+    def _measure_rival(self, lab: RunningLab, meter: WorkMeter) -> None:
+        """With the corrected costs, a close rival may now be ahead. It must prove that on the shards too."""
+        decisions, measure = self._decisions, self._decisions.measure
         rival = best_design(measure, decisions.options, decisions.present)
         if decisions.score.is_near(rival.score(), NOISE):
             return
@@ -154,6 +149,20 @@ class Verdict:
         measured = measure_and_correct(race, measure.database, decisions.design, self._progress)
         decisions.adopt(decisions.design)
         return copies, measured
+
+
+@contextmanager
+def modelled_if_it_fails(what: str, progress: Progress, notes: list[str] | None = None) -> Iterator[None]:
+    """Advice goes on without a measurement, as on a system whose servers do not tell their CPU time."""
+    try:
+        yield
+    except LabLostError:
+        raise
+    except ShardlabError as error:
+        warning = f"{what} are only modelled, since they could not be measured: {brief(error)}"
+        progress.warn(warning)
+        if notes is not None:
+            notes.append(warning)
 
 
 def _is_worth_measuring(decisions: Decisions) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from shardlab.advisor.advising import MEASURED_DOCUMENTS, CopyPair
+from shardlab.advisor.advising import MEASURED_DOCUMENTS, CopyPair, modelled_if_it_fails
 from shardlab.advisor.judging.measure import Measure
 from shardlab.advisor.judging.ranking import NOISE
 from shardlab.advisor.lab.cluster import RunningLab, measuring_lab
@@ -37,9 +37,11 @@ def with_useful_indexes(
     """It has none if together they gain less than a measurement can tell."""
     if not (suspects := suspects_in(today)):
         return Indexed(today, lab)
-    shards = (
-        lab if skip_measurement else stack.enter_context(measuring_lab(lab, today.goal.version, progress))
-    )
+    shards = None
+    if not skip_measurement:
+        with modelled_if_it_fails("Indexes' gains", progress):
+            shards = stack.enter_context(measuring_lab(lab, today.goal.version, progress))
+    can_race, shards = shards is not None, shards or lab
     progress.say("Trying indexes in the lab")
     copy = CopyPair(shards, today, {}, progress, MEASURED_DOCUMENTS).unsharded
     trial = IndexTrial(today, suspects, copy)
@@ -52,8 +54,9 @@ def with_useful_indexes(
     indexed = Measure(sampled, workload, today.goal, today.sorter, Efforts(lab, sampled), like=today)
     gain = today.database.one_server / indexed.database.one_server
     measured = None
-    if not skip_measurement and gain >= NOISE:
-        measured, gain = _raced(today, indexed, copy, progress)
+    if can_race and gain >= NOISE:
+        with modelled_if_it_fails("Indexes' gains", progress):
+            measured, gain = _raced(today, indexed, copy, progress)
     if gain < NOISE:
         return Indexed(today, shards)
     indexed.database.gain_without_shards = gain

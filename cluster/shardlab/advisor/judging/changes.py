@@ -38,6 +38,7 @@ class ChangedPlan(NamedTuple):
     design: Design
     curve: dict[int, float]  # The speed-up by the number of shards.
     score: Score
+    lifts_limits: bool  # Whether it breaks fewer than the plan for the code as it stands.
 
 
 def best_with_changes(decisions: Decisions) -> ChangedPlan | None:
@@ -166,11 +167,13 @@ class _Savings:
             for count in {*self._decisions.counts, *lifetime(shards)}
         }
         gain = lasting_gain({count: curve[count] for count in lifetime(shards)}, shards)
+        score = Draft(self._changed, design).score()._replace(gain=gain)
         return ChangedPlan(
             [CodeChange(rewrite, without(rewrite)) for rewrite in chosen],
             design,
             {count: curve[count] for count in self._decisions.counts},
-            Draft(self._changed, design).score()._replace(gain=gain),
+            score,
+            lifts_limits=score.broken < self._decisions.score.broken,
         )
 
     def _for_design(self, rewrite: Rewrite, design: Design) -> Rewrite | None:

@@ -49,7 +49,7 @@ def spread(measure: Measure, design: Design) -> Design:
     shard, the busiest unit first. Sharded collections are taken to load all shards alike.
     """
     units, shards = units_of(measure, design), measure.shards
-    if len(units) < 2:
+    if not units:
         return {}
     pinned = [unit for unit in units if not all(_can_move(measure, name) for name in unit.names)]
     fair_work = ABOUT_EQUAL * max(units[0].work, sum(unit.work for unit in units) / shards)

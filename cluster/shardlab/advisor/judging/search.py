@@ -151,8 +151,7 @@ def best_design(measure: Measure, options: Options, present: Design, progress: P
     with progress.bar("Searching for the best plan", 2 + len(groups)) as advance:
         drafts = [Draft(measure, {**present, **start}) for start in (simplest, best_alone)]
         only_moved = drafts[0].copy()
-        _place(only_moved, measure)
-        if has_places := any(choice.place for choice in only_moved.design.values()):
+        if has_places := _place(only_moved, measure) or bool(measure.places_today):
             drafts.append(only_moved.copy())
         for draft in drafts:
             _improve(draft, options, busiest_first)
@@ -186,10 +185,14 @@ def _place(draft: Draft, measure: Measure) -> bool:
 def _move_less(best: Draft, measure: Measure, top: Score) -> None:
     """Leave a collection where it is today, if the design is then still about as good as the `top`."""
     simplified = best.score()
-    for unit in reversed(units_of(measure, best.design)):
+    units = units_of(measure, best.design)
+    for unit in reversed(units):
         at_home = {name: KeyChoice(place=measure.sampled[name].place) for name in unit.names}
         if (score := best.score(at_home)).is_near(top) or score.is_near(simplified, 1 + RARE):
             best.change(at_home)
+    # A plan file says only which collections share a shard. It cannot send them all to another one.
+    if len({best.choice(name).place for unit in units for name in unit.names}) == 1:
+        best.change({name: KeyChoice(place=units[0].home) for unit in units for name in unit.names})
 
 
 def _improve(draft: Draft, options: Options, names: Sequence[str]) -> None:

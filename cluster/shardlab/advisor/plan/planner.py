@@ -7,14 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from shardlab.advisor.advising import CopyPair, Verdict, model_of
+from shardlab.advisor.advising import CopyPair, model_of
 from shardlab.advisor.indexes_first import with_useful_indexes
 from shardlab.advisor.inputs.collections import Source
 from shardlab.advisor.inputs.goal import DEFAULT_SHARDS, GivenSizes, Goal, parse_size
 from shardlab.advisor.inputs.sample import DEFAULT_SAMPLE, check_sample
 from shardlab.advisor.inputs.trust import tells_the_gain
-from shardlab.advisor.judging.changes import after_changes, best_with_changes
-from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.lab.cluster import TrialCluster
 from shardlab.advisor.lab.copy import LabCopy
 from shardlab.advisor.lab.replay import Replayer
@@ -30,10 +28,11 @@ from shardlab.advisor.plan.arguments import (
     pinned_keys,
     workload_for,
 )
+from shardlab.advisor.plan.cures import cures_after
 from shardlab.advisor.plan.proof import prove
 from shardlab.advisor.plan.reasons import collection_plans
 from shardlab.advisor.plan.results import Plan
-from shardlab.advisor.plan.summary import Cures, changes_result, summary
+from shardlab.advisor.plan.summary import summary
 from shardlab.advisor.plan.writing import design_of, file_of
 from shardlab.common.hints import DEFAULT_CLUSTER
 from shardlab.common.output_files import PLAN, is_stream
@@ -110,28 +109,26 @@ def plan(
         for flag, own in given.items():
             check_against_data(flag, own, measure)
         present = measure.places_today | design_of(*source.present())
-        decisions = Decisions(measure, {one: [key] for one, key in pinned.items()}, present, progress)
-        changed = best_with_changes(decisions) if tells_the_gain(operations) else None
-        lifts_limits = bool(changed and changed.score.broken < decisions.score.broken)
-        if changed and with_changes:
-            decisions = after_changes(decisions, changed, progress)
-
-        modelled = decisions.speedup
-        verdict = Verdict(decisions, indexed.lab, stack, progress, skip=skip_measurement)
-        changes = changed and changes_result(
-            changed, decisions.speedup / modelled, is_written=with_changes, lifts_limits=lifts_limits
+        cures = cures_after(
+            indexed,
+            pinned,
+            present,
+            stack,
+            progress,
+            with_changes=with_changes,
+            skip_measurement=skip_measurement,
         )
+        decisions, verdict = cures.decisions, cures.verdict
+
         # The copies that were measured serve the replay too, unless the user named the cluster for that.
         copies = None if lab_uri else verdict.copies
         copies = copies or CopyPair(lab, decisions.measure, decisions.design, progress, documents=0)
         replayer = Replayer(copies.planned, lambda: copies.unsharded, decisions.keys, copies.lab.version)
         collections = list(collection_plans(decisions))
         result = summary(
-            decisions,
+            cures,
             collections,
             prove(replayer, decisions, indexed.indexes, progress),
-            verdict.measured,
-            Cures(indexed, changes),
             present | _design_in(rival, rivals) if rival else None,
             Path(out).name if out and not is_stream(Path(out)) else "plan.yaml",
             source.is_cluster,
@@ -144,10 +141,6 @@ def plan(
             _version_note(source, copies.lab.version),
             *(f"The lab could not create {one}: {why}." for one, why in copies.planned.unbuilt.items()),
         ]
-        if with_changes and not changed:
-            progress.warn(
-                "No few changes to the code would gain much, so this is the plan for it as it stands."
-            )
         why_left = {collection.collection: collection.why for collection in collections}
         file = file_of(
             decisions.measure,
@@ -157,8 +150,8 @@ def plan(
             present=present,
             why_left=why_left,
         )
-        if changes and with_changes:
-            file.input += f" It needs these changes to the code: {' '.join(changes.changes)}"
+        if cures.with_changes and with_changes:
+            file.input += f" It needs these changes to the code: {' '.join(cures.with_changes.changes)}"
     if out is not None:
         write_plan(file, Path(out), progress)
     return result

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,12 +10,12 @@ from msgspec.structs import replace
 from shardlab.advisor.indexes_first import Indexed
 from shardlab.advisor.inputs.goal import DATABASE_SIZE, ONE_SERVER
 from shardlab.advisor.inputs.trust import tells_the_gain, trust_in
-from shardlab.advisor.judging.changes import ChangedPlan, CodeChange
 from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.judging.ranking import ABOUT_EQUAL, useful_shards
 from shardlab.advisor.judging.search import Draft
 from shardlab.advisor.judging.wording import assumptions
 from shardlab.advisor.model.database import Design
+from shardlab.advisor.plan.cures import Cures, points_of
 from shardlab.advisor.plan.proof import Proof
 from shardlab.advisor.plan.reasons import COMMITS, groups_of, work_by_shard
 from shardlab.advisor.plan.results import (
@@ -28,8 +27,6 @@ from shardlab.advisor.plan.results import (
     PlanInput,
     Problem,
     Range,
-    Speedup,
-    WithChanges,
     WithoutSharding,
 )
 from shardlab.advisor.plan.steps import roll_back, roll_out
@@ -37,24 +34,16 @@ from shardlab.advisor.plan.verdict import verdict_lines, why_not_yet
 from shardlab.advisor.results import Measurement, ScalePoint
 
 
-class Cures(NamedTuple):
-    """What was found besides the keys and places."""
-
-    indexed: Indexed
-    with_changes: WithChanges | None
-
-
 def summary(
-    decisions: Decisions,
+    cures: Cures,
     collections: list[CollectionPlan],
     proof: Proof,
-    measured: Measurement | None,
-    cures: Cures,
     against: Design | None,
     file_name: str,
     is_cluster: bool,
 ) -> Plan:
     """The caller adds what only it knows of the source and the lab."""
+    decisions, measured = cures.decisions, cures.verdict.measured
     measure, design, curve = decisions.measure, decisions.design, decisions.curve(decisions.design)
     total, costs = measure.sizes.total, [collection.cost for collection in collections if collection.cost]
     has_figures = tells_the_gain(measure.workload)
@@ -102,7 +91,7 @@ def summary(
             *assumptions(decisions),
             *_of_data(decisions),
         ],
-        speedup=_points(curve) if has_figures else [],
+        speedup=points_of(curve) if has_figures else [],
         advised_shards=enough if decisions.uses_shards and not why_not_yet(decisions) else 1,
         useful_shards=useful,
         present=other_plan(decisions, decisions.present) if decisions.present else None,
@@ -136,7 +125,7 @@ def other_plan(decisions: Decisions, design: Design) -> OtherPlan:
     draft, has_figures = Draft(decisions.measure, design), tells_the_gain(decisions.measure.workload)
     gains = sorted(((draft.speedup(change), text) for text, change in changes.items()), reverse=True)
     return OtherPlan(
-        speedup=_points(decisions.curve(design)) if has_figures else [],
+        speedup=points_of(decisions.curve(design)) if has_figures else [],
         limits=[f"{name}: {text}" for name, text in decisions.broken_limits(design)],
         differences=[
             f"With {text}, it would carry {gain:.1f} times the load of one server, against "
@@ -182,29 +171,6 @@ def _memory(decisions: Decisions) -> Memory:
         shard_indexes=shard_indexes,
         shard_documents=shard_documents,
     )
-
-
-def changes_result(
-    changed: ChangedPlan, scale: float, *, is_written: bool, lifts_limits: bool
-) -> WithChanges:
-    """`scale` is the measurement's correction of the model."""
-
-    def described(change: CodeChange) -> str:
-        if change.without is None:
-            return f"{change.rewrite} MongoDB would refuse it as it is."
-        return f"{change.rewrite} Without that, the plan carries {change.without * scale:.1f} times."
-
-    return WithChanges(
-        changes=[*map(described, changed.changes)],
-        speedup=_points({shards: factor * scale for shards, factor in changed.curve.items()}),
-        keys={name: choice.key.document() for name, choice in changed.design.items() if choice.key},
-        is_written=is_written,
-        lifts_limits=lifts_limits,
-    )
-
-
-def _points(curve: dict[int, float]) -> list[Speedup]:
-    return [Speedup(shards, round(factor, 4)) for shards, factor in curve.items()]
 
 
 def _first_changes(problems: Sequence[Problem], curable: Sequence[Problem]) -> list[Problem]:

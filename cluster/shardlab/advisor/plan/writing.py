@@ -39,7 +39,7 @@ def file_of(
         if key is None:
             why, place = (why_left or {}).get(name, "no key"), places.get(name)
             # `apply` creates a missing collection for its index or its place.
-            create = _options_that_bear_on_keys(collection.schema) if indexes or place else {}
+            create = _options_to_create(collection.schema) if indexes or place else {}
             planned[name] = PlannedCollection(leave=why, place=place, indexes=indexes, create=create)
             continue
         is_new, split_at = not (present or {}).get(name, UNSHARDED).key, []
@@ -52,7 +52,7 @@ def file_of(
             indexes=indexes,
             unique_indexes=[*map(_spelled, dict.fromkeys(collection.schema.reorderings(key).values()))],
             split_at=split_at,
-            create=_options_that_bear_on_keys(collection.schema),
+            create=_options_to_create(collection.schema),
         )
     groups = []
     for zones in dict.fromkeys(choice.zones for choice in design.values() if choice.zones):
@@ -66,7 +66,8 @@ def places_of(measure: Measure, design: Design, shards: int) -> dict[str, int]:
     """The unsharded collections' shards, numbered from 1. Empty if they all stay together where they are."""
     choices = {name: design.get(name, UNSHARDED) for name in measure.sampled}
     places = {name: 1 + choice.place % shards for name, choice in choices.items() if not choice.key}
-    return places if len(set(places.values())) > 1 else {}
+    is_gathered = any(place != 1 + measure.sampled[name].place % shards for name, place in places.items())
+    return places if is_gathered or len(set(places.values())) > 1 else {}
 
 
 def _spelled(index: Index) -> Fields:
@@ -85,9 +86,11 @@ def design_of(keys: Mapping[str, ShardKey], groups: list[Together]) -> dict[str,
     return design
 
 
-def _options_that_bear_on_keys(schema: CollectionSchema) -> Document:
+def _options_to_create(schema: CollectionSchema) -> Document:
     """What a missing collection must be created with, to behave as it did in the replay."""
-    options = {}
+    options: Document = {
+        name: schema.options[name] for name in ("capped", "size", "max") if name in schema.options
+    }
     if collation := schema.options.get("collation"):  # Its version is that of the source's server.
         options["collation"] = {name: value for name, value in collation.items() if name != "version"}
     if schema.time_field:
