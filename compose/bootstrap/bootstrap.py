@@ -39,6 +39,10 @@ _NOT_YET_INITIALIZED = 94
 _MAJORITY = {"w": "majority"}
 _CALL_SECONDS = 20
 _LIVENESS_SECONDS = 0.3
+# A new set commits nothing until a heartbeat has told the primary that a secondary has synced. So it begins
+# with quick heartbeats, and gets MongoDB's own, every 2 s, once it is ready.
+_QUICK_HEARTBEATS = {"heartbeatIntervalMillis": 200}
+_USUAL_HEARTBEATS = {"heartbeatIntervalMillis": 2000}
 
 
 class BootstrapError(Exception):
@@ -116,6 +120,8 @@ class Bootstrap:
                 await self._await_listening(next(iter(self.plan["routers"])))
                 await self._wait(lambda: self._register(name), f"{name} to be added as a shard")
         await self._wait(lambda: _has_settled(members), f"every other member of {name} to be SECONDARY")
+        if name not in self.established:
+            await self._wait(lambda: _end_quick_heartbeats(members), f"{name} to slow its heartbeats")
         if not is_config:
             await self._ensure_administrator(name, members)
         if not self.plan["routers"]:
@@ -132,6 +138,8 @@ class Bootstrap:
                 "Restore a snapshot, or destroy the cluster and start again."
             )
         configuration, first = set_configuration(self.plan, name)
+        if len(members) > 1:
+            configuration["settings"] = _QUICK_HEARTBEATS
         await members[first].admin.command("replSetInitiate", configuration)
         return True
 
@@ -316,6 +324,17 @@ async def _has_settled(members: list[Client]) -> bool:
     return favourite is primary
 
 
+async def _end_quick_heartbeats(members: list[Client]) -> bool:
+    if (primary := await _elect(members)) is None:
+        return False
+    configuration = (await primary.admin.command("replSetGetConfig"))["config"]
+    if _QUICK_HEARTBEATS.items() <= configuration["settings"].items():
+        configuration["settings"] |= _USUAL_HEARTBEATS
+        configuration["version"] += 1
+        await primary.admin.command("replSetReconfig", configuration)
+    return True
+
+
 async def _writes_to_majority(client: Client) -> bool:
     """An oplog note reaches every shard and leaves nothing among the user's databases."""
     note = {"appendOplogNote": 1, "data": {"shardlab": "ready"}, "writeConcern": _MAJORITY}
@@ -374,4 +393,4 @@ def main(plan_text: str, *options: str) -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
-# Written by shardlab (compose file), checksum b40713bb7e31a896
+# Written by shardlab (compose file), checksum b44ec748f1e369e0
