@@ -6,11 +6,12 @@ from shardlab.harness.throw_away_lab import rehearsal_lab
 from shardlab.keys.order import hashed
 from shardlab.progress import Progress
 from shardlab.sharding import zones
-from shardlab.sharding.applying import ZONE_PREFIX, apply_plan
+from shardlab.sharding.applying import apply_plan
 from shardlab.sharding.chunks import list_chunks
 from shardlab.sharding.collections import current_key
 from shardlab.sharding.explain import explain_find
 from shardlab.sharding.plan_file import PlanFile, PlannedCollection, read_plan
+from shardlab.sharding.steps.group_starts import ZONE_PREFIX
 from support import refuses, reports
 
 SHOP = """

@@ -14,8 +14,9 @@ from pymongo.errors import OperationFailure
 
 from shardlab import ShardlabError
 from shardlab.harness.throw_away_lab import rehearsal_lab
-from shardlab.sharding.applying import ZONE_PREFIX, apply_plan
+from shardlab.sharding.applying import apply_plan
 from shardlab.sharding.plan_file import PlanFile, PlannedCollection, Together, check_plan
+from shardlab.sharding.steps.group_starts import ZONE_PREFIX
 from shardlab.sharding.zones import remove_zone
 
 SERIES = {"timeseries": {"timeField": "t", "metaField": "a"}}

@@ -7,8 +7,8 @@ from shardlab.common.connections import Client, Document
 from shardlab.common.extended_json import parse_document, spell
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
-from shardlab.sharding.applying import ZONE_PREFIX
 from shardlab.sharding.catalog import users_sharded
+from shardlab.sharding.steps.group_starts import ZONE_PREFIX
 from shardlab.sharding.zones import list_zones
 
 _SHARDING = ("shardCollection", "shardcollection")

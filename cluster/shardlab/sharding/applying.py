@@ -22,7 +22,6 @@ from shardlab.sharding.distribution import Distribution, distribution
 from shardlab.sharding.near_names import near_name_warnings
 from shardlab.sharding.plan_file import PlanFile, check_plan
 from shardlab.sharding.schemas import buckets_namespace
-from shardlab.sharding.steps.group_starts import ZONE_PREFIX as ZONE_PREFIX
 from shardlab.sharding.steps.group_starts import group_starts
 from shardlab.sharding.steps.laying_out import Arrangement, Manner
 from shardlab.sharding.steps.places import Places, Relocation

@@ -39,7 +39,7 @@ from shardlab.progress import Progress
 from shardlab.sharding.catalog import server_version, users_sharded
 from shardlab.sharding.plan_file import Together
 from shardlab.sharding.schemas import NOT_ALLOWED, create_like, read_schema
-from shardlab.sharding.steps.laying_out import ZONE_PREFIX
+from shardlab.sharding.steps.group_starts import ZONE_PREFIX
 from shardlab.sharding.whereabouts import Whereabouts, read_whereabouts
 from shardlab.sharding.zones import stored_ranges
 from shardlab.workload.refusals import Version

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from shardlab.advisor.plan.results import Plan
+from shardlab.advisor.plan.results import Plan, WithoutSharding
 from shardlab.advisor.plan.verdict import memory_text
 from shardlab.progress import SILENT, Progress
 from shardlab.reports.html.charts import Bar, stacked_bars
@@ -52,7 +52,7 @@ def write_plan_page(plan: Plan, path: Path, progress: Progress = SILENT) -> None
         databases=list(dict.fromkeys(planned.collection.partition(".")[0] for planned in plan.collections)),
         outcomes=shares,
         curves=list(curves),
-        curve_chart=speedup_chart(curves, len(parts)),
+        curve_chart=speedup_chart(curves, len(parts), (plan.without_sharding or WithoutSharding()).factor),
         parts=list(parts),
         work_chart=_work_chart(parts, plan.for_shards),
     )

@@ -27,12 +27,20 @@ def scaling_chart(
     return _chart(lines, powers, lambda shards: 1 / shards, "{:.0%}".format, description, first_colour)
 
 
-def speedup_chart(curves: Curves, first_colour: int = 0) -> Markup:
+def speedup_chart(curves: Curves, first_colour: int = 0, one_server: float = 1) -> Markup:
+    """`one_server` is the speed-up without shards, from which the ideal line starts."""
     factors = [factor for points in curves.values() for factor in points.values() if factor]
-    lowest, highest = min([1, *factors]), max([64, *factors])  # The ideal line runs up to 64.
+    lowest, highest = (
+        min([1, *factors]),
+        max([64 * one_server, *factors]),
+    )  # The ideal line runs to 64 shards.
     powers = range(math.floor(math.log2(lowest)), math.ceil(math.log2(highest)) + 1)
     description = "Times the load of one server, by the number of shards"
-    return _chart(curves, powers, float, "{:.3g}×".format, description, first_colour)
+
+    def spell(factor: float) -> str:
+        return f"{factor:.0f}×" if factor >= 100 else f"{factor:.3g}×"
+
+    return _chart(curves, powers, lambda shards: shards * one_server, spell, description, first_colour)
 
 
 def _chart(

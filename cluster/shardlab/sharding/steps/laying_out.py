@@ -17,7 +17,7 @@ from shardlab.sharding import chunks, placing, zones
 from shardlab.sharding.catalog import receiving_shards, shard_names
 from shardlab.sharding.cut_points import even_cut
 from shardlab.sharding.plan_file import as_bson, together_ranges
-from shardlab.sharding.steps.group_starts import ZONE_PREFIX as ZONE_PREFIX
+from shardlab.sharding.steps.group_starts import ZONE_PREFIX
 from shardlab.sharding.steps.step import PlanStep
 from shardlab.sharding.steps.target import TargetCollection
 
