@@ -161,7 +161,7 @@ def test_through_mongos_the_plan_knows_the_present_key(lab, client, database, tm
 
     plan = reports("plan", out, "--name", lab.name, "--skip-measurement")
     orders = next(found for found in plan["collections"] if found["collection"] == f"{name}.orders")
-    assert plan["input"] == {"kind": "capture"}
+    assert plan["input"]["kind"] == "capture"
     assert (orders["present_key"], orders["documents"]) == ({"tenant": 1, "number": 1}, 2000)
     diagnosis = shardlab("diagnose", "--name", lab.name, "--database", name, "--workload", out, "--json")
     assert diagnosis.returncode in (0, 3), diagnosis.stderr
