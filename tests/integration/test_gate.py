@@ -232,7 +232,7 @@ def test_run_fails_every_trap_and_passes_after_its_fix(versioned, tmp_path, is_f
     assert "not sharded" not in result.stderr.lower()
     if not is_fixed:
         sharding_traps.check_report(result.stderr, "traps")
-        assert "shardlab is not installed in the project's environment" in result.stderr
+        assert "File and line are known only for pytest" in result.stderr
 
 
 @pytest.mark.slow

@@ -150,6 +150,12 @@ class TestChangesOfCode:
         with decided({"d.c": self.ORDERS}, reads) as decisions:
             assert decisions.speedup < 1.5 and self.changes(decisions) is None
 
+    def test_no_field_is_added_that_some_documents_lack(self):
+        orders = [*self.ORDERS, {"_id": 1, "city": "v1"}]
+        reads = logged(*(shape(asking("c", self.ORDERS, field)) for field in ("tenant", "_id")))
+        with decided({"d.c": orders}, reads) as decisions:
+            assert self.changes(decisions) is None
+
     def test_an_ordered_batch_is_unordered(self):
         inserts = shape([op("log", "insert", ordered=True)], written=20)
         with decided({"d.log": things(text=token)}, logged(inserts)) as decisions:

@@ -39,7 +39,9 @@ def with_new_key(fault: Fault, advice: NewKey | None, chunks: ChunkMap | None, *
         remedy=f"{advice.why} First make sure that the application sends none of the writes that it forbids.",
         choices=[
             FaultChoice(
-                task, f"{does} MongoDB then refuses these writes. {' '.join(advice.refused)}", commands
+                task,
+                f"{does} MongoDB then refuses these kinds of write: {' '.join(advice.refused)}",
+                commands,
             )
         ],
     )

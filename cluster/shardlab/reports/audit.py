@@ -23,10 +23,7 @@ _COMMITS = {
     "singleWriteShard": "writes to one",
     "readOnly": "only reads",
 }
-_WITHOUT_PLUGIN = (
-    "File and line are missing, because shardlab is not installed in the project's environment, or the "
-    "command is not pytest. To get them, install shardlab beside the project's pytest."
-)
+_WITHOUT_PLUGIN = "File and line are known only for pytest, with shardlab installed beside it."
 # A line's end, what XML cannot hold, and the start of a command that CI runners obey anywhere in a line.
 _UNSAFE = re.compile(r"[\x00-\x1f\u2028\u2029\ud800-\udfff\ufffe\uffff]|#(?=#(?:vso|teamcity)?\[)")
 

@@ -77,8 +77,10 @@ def stays_within(operation: Operation, field: str, sampled: Sampled, *, finds_on
         return False
     values_by_filter = defaultdict(list)
     for document in sampled.sample.overview():
-        filter_values = sort_key([field_value(document, name) for name in given])
-        values_by_filter[filter_values].append(sort_key(field_value(document, field)))
+        filter_values, value = [field_value(document, name) for name in given], field_value(document, field)
+        if value is None and None not in filter_values:  # The new filter would no longer find this document.
+            return False
+        values_by_filter[sort_key(filter_values)].append(sort_key(value))
     several = [values for values in values_by_filter.values() if len(values) > 1]
     if not several:
         return finds_one

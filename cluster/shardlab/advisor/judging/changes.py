@@ -12,7 +12,7 @@ from typing import NamedTuple
 from shardlab.advisor.inputs.rewrites import Rewrite, rewritten, stays_within
 from shardlab.advisor.judging.decisions import Decisions
 from shardlab.advisor.judging.measure import Measure
-from shardlab.advisor.judging.ranking import ABOUT_EQUAL, WORTH_A_COPY, Score, lasting_gain, lifetime
+from shardlab.advisor.judging.ranking import ABOUT_EQUAL, NOISE, Score, lasting_gain, lifetime
 from shardlab.advisor.judging.search import Draft, best_design, options_of
 from shardlab.advisor.model import costs
 from shardlab.advisor.model.database import UNSHARDED, Design, Item
@@ -42,10 +42,10 @@ class ChangedPlan(NamedTuple):
 
 
 def best_with_changes(decisions: Decisions) -> ChangedPlan | None:
-    """None if no few changes would gain a quarter, or lift a limit."""
+    """None if no few changes would gain a tenth each, or lift a limit."""
     measure = decisions.measure
     ideal = measure.database.gain_without_shards * measure.shards / costs.SHARDED
-    if not any(decisions.score.broken) and decisions.speedup * WORTH_A_COPY > ideal:
+    if not any(decisions.score.broken) and decisions.speedup * NOISE > ideal:
         return None
     keys = {name: _keys_worth_a_change(decisions, name) for name in measure.advice}
     if not (rewrites := list(_possible(measure, keys))):
@@ -56,7 +56,8 @@ def best_with_changes(decisions: Decisions) -> ChangedPlan | None:
     freer = best_design(changed, options, decisions.present).design | decisions.unjudged
     savings = _Savings(decisions, changed, rewrites)
     best = min(map(savings.plan_for, (decisions.design, freer)), key=lambda plan: plan.score.order)
-    return best if best.changes and not decisions.score.is_near(best.score, WORTH_A_COPY) else None
+    is_worth_it = best.changes and not decisions.score.is_near(best.score, NOISE ** len(best.changes))
+    return best if is_worth_it else None
 
 
 def after_changes(decisions: Decisions, changed: ChangedPlan, progress: Progress) -> Decisions:

@@ -22,6 +22,7 @@ from shardlab.errors import ShardlabError
 from shardlab.harness.throw_away_lab import throw_away_lab
 from shardlab.harness.work_meter import MEASURED_SHARDS
 from shardlab.lifecycle.observing.health import node_health
+from shardlab.lifecycle.state import cluster_folder
 from shardlab.progress import SILENT, Progress
 from shardlab.sharding.catalog import server_version, shard_names
 from shardlab.workload.refusals import Version
@@ -156,7 +157,12 @@ class TrialCluster:
             options = _CLIENT_OPTIONS | {"readPreference": "primary", "serverSelectionTimeoutMS": 5000}
             cluster, client = None, connect(self.uri, "--lab-uri", **options)
         else:
+            is_new = not cluster_folder(self.name).exists()
             cluster = Cluster.up(self.name, progress=progress, **self.settings)
+            if is_new:
+                progress.say(
+                    f"This lab stays running for the next time. To remove it: {hint('destroy', self.name)}"
+                )
             client = cluster.client(**_CLIENT_OPTIONS)
         with hints_for(self.name if cluster else None), _lab_on(client, cluster, is_kept=True) as lab:
             if self.uri:

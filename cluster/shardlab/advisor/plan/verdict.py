@@ -64,7 +64,7 @@ def factor_at(curve: list[Speedup], shards: int) -> float:
 
 def _change_first(plan: Plan) -> Iterator[str]:
     if (changed := plan.with_changes) and changed.is_written:
-        yield f"First make {counted(len(changed.changes), 'change')} to the code. This plan needs them."
+        yield f"This plan is for the code after {counted(len(changed.changes), 'change')}, named below."
     elif changed and changed.lifts_limits:
         yield f"Change this first: {changed.changes[0]}"
         yield "Every plan for the code as it stands breaks a limit. The best of them follows."
@@ -87,7 +87,7 @@ def _evidence(factor: float, on_sample: float | None) -> str:
         return "modelled"
     if 1 / NOISE < factor / on_sample < NOISE:
         return "measured"
-    return f"measured {on_sample:.1f} on the sample, and scaled to the log's scans"
+    return f"for the documents that the log examined; measured {on_sample:.1f} on the sample"
 
 
 def _decision(plan: Plan, decisions: Decisions, *, follows: bool) -> Iterator[str]:
@@ -162,14 +162,14 @@ def _memory(plan: Plan, decisions: Decisions) -> Iterator[str]:
 def memory_text(memory: Memory, shards: int) -> str:
     def spelled(indexes: Range, documents: Range) -> str:
         return (
-            f"{size(indexes.low)} to {size(indexes.high)} of indexes, and {size(documents.low)} to "
-            f"{size(documents.high)} of documents"
+            f"{size(indexes.low)} to {size(indexes.high)} for indexes, and {size(documents.low)} to "
+            f"{size(documents.high)} for documents"
         )
 
-    text = f"The working set is {spelled(memory.indexes, memory.documents)}."
+    text = f"The working set needs {spelled(memory.indexes, memory.documents)}, with room for writes."
     if shards > 1:
         text += (
-            f" The fullest of {shards} shards gets {spelled(memory.shard_indexes, memory.shard_documents)}."
+            f" The fullest of {shards} shards needs {spelled(memory.shard_indexes, memory.shard_documents)}."
         )
     return f"{text} Each server's cache holds {size(memory.limit)}." if memory.limit else text
 

@@ -50,6 +50,7 @@ def plan(
     from shardlab.common.output_files import REPORT
     from shardlab.reports.masking import recorded_command
     from shardlab.reports.plan import plan_view
+    from shardlab.sharding.steps.calls import BY_URI, TaskCall
 
     if report:
         REPORT.check(report, "--report", [capture, dump, out, against, *workload])
@@ -82,3 +83,7 @@ def plan(
     output.show(result, lambda result: plan_view(result, details=details))
     if written := [str(path) for path in (report, out) if path]:
         output.progress.say(f"Wrote {' and '.join(written)}")
+    if out and any(not index.unique for collection in result.collections for index in collection.indexes):
+        output.progress.say(
+            f"To build the indexes: {TaskCall('apply', {'indexes_only': True}, (str(out),), BY_URI)}"
+        )
