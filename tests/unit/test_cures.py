@@ -201,6 +201,13 @@ class TestMemory:
             )
             assert bool(list(decisions.broken_limits({}))[1:]) == (not waits)
 
+    def test_the_room_for_written_pages_does_not_grow_with_the_planned_size(self):
+        writes = logged(
+            shape(asking("c", self.DATA, "_id", kind="update", update=INC), examined=1, written=1)
+        )
+        with decided({"d.c": self.DATA}, writes, size="1TB") as decisions:
+            assert decisions.measure.working_sets["d.c"].documents.high < 2 * 2**40
+
     def test_a_cache_that_no_plan_fits_is_a_broken_limit(self):
         with decided({"d.c": self.DATA}, self.SCANS, size=None, memory=2**16) as decisions:
             assert [name for name, _ in decisions.broken_limits(decisions.design)] == ["the working set"]

@@ -25,7 +25,7 @@ from shardlab.advisor.model.costs import WRITES
 from shardlab.advisor.model.database import UNSHARDED, Database, Item, KeyChoice, Zones
 from shardlab.advisor.model.demands import Demand, assumed_inserts, demands_of, least_effort, work_to_assume
 from shardlab.advisor.model.links import Linking
-from shardlab.advisor.model.memory import Bytes, WorkingSet, working_set
+from shardlab.advisor.model.memory import WorkingSet, working_set
 from shardlab.advisor.model.sizes import sizes_of
 from shardlab.advisor.model.survey import Sorter, local_sorter
 from shardlab.advisor.model.transactions import Commits
@@ -126,8 +126,7 @@ class Measure:
             demands = self.database.demands.get(name, ())
             if self.workload.is_complete and not any(demand.origin for demand in demands):
                 growth = 0  # Nothing uses it.
-            today = working_set(collection, demands)
-            found[name] = WorkingSet(*(Bytes(part.low * growth, part.high * growth) for part in today))
+            found[name] = working_set(collection, demands, growth)
         return found
 
     def least_memory(self, name: str) -> float:

@@ -68,8 +68,11 @@ def index_bytes(sampled: Sampled, index: Index) -> int:
     return round(entries.total * (entries.own_bytes + _STORED_ENTRY))
 
 
-def working_set(sampled: Sampled, demands: Sequence[Demand]) -> WorkingSet:
-    """At the collection's size today. With no demands nothing is known, and the range is from none to all."""
+def working_set(sampled: Sampled, demands: Sequence[Demand], growth: float = 1) -> WorkingSet:
+    """At `growth` times today's size, with the same part of the data in use and as many writes a second.
+
+    With no demands nothing is known, and the range is from none to all.
+    """
     collection = _Collection(sampled, demands)
     read = [collection.read_by(demand) for demand in collection.demands]
     written = [collection.written_by(*pair) for pair in zip(collection.demands, read, strict=True)]
@@ -77,7 +80,7 @@ def working_set(sampled: Sampled, demands: Sequence[Demand]) -> WorkingSet:
     def of_all_shapes(part: _Table) -> Bytes:
         """Shapes may touch the same pages or different ones."""
         if not collection.demands:
-            return Bytes(0, part.size.high)
+            return Bytes(0, growth * part.size.high)
         pairs = [
             (reads.get(part, _NONE), writes.get(part, _NONE))
             for reads, writes in zip(read, written, strict=True)
@@ -90,7 +93,7 @@ def working_set(sampled: Sampled, demands: Sequence[Demand]) -> WorkingSet:
             if part in by_part
         )
         low = min(max(lows), (1 - MISSED) * part.size.low, high)
-        return Bytes(low, high + (_ROOM_FOR_CHANGED - 1) * min(changed, high))
+        return Bytes(growth * low, growth * high + (_ROOM_FOR_CHANGED - 1) * min(changed, high))
 
     indexes = [of_all_shapes(index) for index in collection.indexes.values()]
     summed = Bytes(sum(index.low for index in indexes), sum(index.high for index in indexes))
