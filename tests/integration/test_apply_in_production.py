@@ -20,6 +20,7 @@ from shardlab.sharding.chunks import list_chunks, split_at
 from shardlab.sharding.plan_file import PlanFile, PlannedCollection, Together, write_plan
 from shardlab.sharding.rekeying.collection_copy import LAB_PARAMETERS
 from shardlab.sharding.rekeying.key_change import reshard
+from shardlab.sharding.steps.group_starts import ZONE_PREFIX
 from shardlab.sharding.steps.privileges import Privileges
 from shardlab.sharding.zones import list_zones, remove_zone
 from support import refuses, reports
@@ -136,7 +137,7 @@ def test_a_group_is_cut_anew_for_more_shards_and_alike_after_a_kill(client, data
     assert list(one.distribution.documents_by_shard.values()) == [200, 200, 200]
     assert list(two.distribution.documents_by_shard.values()) == [200, 200, 800]
     for shard in ("shard1", "shard2", "shard3"):
-        remove_zone(client, applying.ZONE_PREFIX + shard)
+        remove_zone(client, ZONE_PREFIX + shard)
 
 
 def test_a_collection_that_cannot_be_even_is_spread_only_once(client, database):
