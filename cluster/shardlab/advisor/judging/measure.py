@@ -133,6 +133,10 @@ class Measure:
         """The bytes that count against `goal.memory`: those that the collection surely needs."""
         return sum(part.low for part in self.working_sets[name]) if self.goal.memory else 0
 
+    @cached_property
+    def least_memory_in_all(self) -> float:
+        return sum(map(self.least_memory, self.sampled))
+
     @property
     def places_today(self) -> dict[str, KeyChoice]:
         """The collections that are not on shard 0, as if none were sharded."""

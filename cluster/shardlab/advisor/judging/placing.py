@@ -55,7 +55,7 @@ def spread(measure: Measure, design: Design) -> Design:
     fair_work = ABOUT_EQUAL * max(units[0].work, sum(unit.work for unit in units) / shards)
     sharded = [name for name in measure.sampled if design.get(name, UNSHARDED).key]
     memory = measure.goal.memory or 0
-    can_fit = sum(map(measure.least_memory, measure.sampled)) < memory * shards
+    can_fit = measure.least_memory_in_all < memory * shards
     room = np.array([fair_work, measure.most_stored, memory if can_fit else np.inf])
     used = np.zeros((shards, 3))  # By shard: work, stored bytes and cached bytes.
     used[:, 1] = sum(measure.sizes.projected[name] for name in sharded) / shards

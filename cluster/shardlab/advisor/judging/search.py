@@ -50,7 +50,7 @@ class Draft:
         self._members: dict[Zones, frozenset[str]] = defaultdict(frozenset)
         loads = {shards: self._database.load({}, shards) for shards in lifetime(measure.shards)}
         on_first = np.eye(measure.shards)[0]
-        cached = sum(map(measure.least_memory, measure.sampled))
+        cached = measure.least_memory_in_all
         self._sums = _Sums(loads, measure.sizes.total * on_first, cached * on_first, refusals=0, limits=0)
         self.change(design)
 

@@ -50,7 +50,7 @@ def summary(
     useful = useful_shards(
         {shards: factor / measure.database.gain_without_shards for shards, factor in curve.items()}
     )
-    to_cache = math.ceil(sum(map(measure.least_memory, measure.sampled)) / (measure.goal.memory or 1))
+    to_cache = math.ceil(measure.least_memory_in_all / (measure.goal.memory or 1))
     # Each DATABASE_SIZE of data needs a shard, and one more leaves room to grow.
     to_hold = 1 + math.ceil(total / DATABASE_SIZE) if total > ONE_SERVER else 1
     enough = min(measure.shards, max(useful, to_hold, to_cache))

@@ -44,7 +44,7 @@ def why_not_yet(decisions: Decisions) -> str:
     held = (
         measure.sizes.total if is_size_given else sum(sampled.bytes for sampled in measure.sampled.values())
     )
-    lacks_memory = sum(map(measure.least_memory, measure.sampled)) > (measure.goal.memory or 0)
+    lacks_memory = measure.least_memory_in_all > (measure.goal.memory or 0)
     if decisions.present or held > ONE_SERVER or cores is None or lacks_memory:
         return ""
     gain = measure.database.gain_without_shards
