@@ -15,6 +15,9 @@ from forked import KILLED, run_forked
 from shardlab import diagnose
 from shardlab.common.connections import Namespace
 from shardlab.diagnosis import watching
+from shardlab.diagnosis.repairs.aside import Aside
+from shardlab.diagnosis.repairs.job import RepairRequest
+from shardlab.diagnosis.repairs.repairing import repair
 from shardlab.sharding.catalog import require_sharded
 from shardlab.sharding.chunks import move_range
 from shardlab.sharding.zones import remove_zone
@@ -129,6 +132,39 @@ def test_a_kill_after_any_change_loses_nothing_and_leaves_no_switch_off(client, 
             not orders.on_one.find_one({"round": change}) and require_sharded(client, orders.name).may_migrate
         )
     assert len(set_aside(client, orders.name)) == 6 * 210
+
+
+def test_each_choice_for_repeated_ids_keeps_what_it_says(client, orders):
+    orders.create(collation={"locale": "en", "strength": 2})
+    orders.live.insert_many({"_id": f"id{n}", "k": 1, "copy": "first"} for n in range(450))
+    orders.live.insert_many({"_id": f"ID{n}", "k": 900, "copy": "second"} for n in range(450))
+    done = orders.follow(chosen(only(orders.examine(), "duplicate-id"), "keep-shard2").commands)
+    assert done["counts"] == {"set_aside": 450, "deleted": 450}
+    assert orders.live.distinct("copy") == ["second"] and orders.live.count_documents({}) == 1450
+    assert len(set_aside(client, orders.name)) == 450
+
+    orders.live.insert_many({"_id": f"id{n}", "k": 2, "copy": "third"} for n in range(450))
+    command = f"shardlab repair duplicate-id --collection {orders.name} --choice renumber --uri URI"
+    for change in (1, 2, 3):  # After the copies are set aside, deleted, and inserted but not committed.
+        assert orders.run(command, kill_at=change)[0] == KILLED
+        client.admin.command("killAllSessions", [])  # Its transaction would stay open for a minute.
+        assert orders.live.count_documents({}) == 1900
+    assert orders.run(command)[0] == 0
+    assert len(orders.live.distinct("_id")) == 1900 and len(orders.live.distinct("former_id")) == 450
+
+
+def test_a_copy_that_changes_during_the_repair_is_left_alone(client, orders, monkeypatch):
+    orders.create().live.insert_many({"_id": n, "k": 999, "copy": "second"} for n in range(3))
+    keep = Aside.keep
+
+    def keep_while_the_application_writes(aside, documents):
+        keep(aside, documents)
+        orders.live.update_one({"_id": 1, "k": 999}, {"$set": {"copy": "edited"}})
+
+    monkeypatch.setattr(Aside, "keep", keep_while_the_application_writes)
+    result = repair(RepairRequest("duplicate-id", orders.name, choice="keep-shard1"), orders.lab.uri)
+    assert result.counts["deleted"] == 2 and "For 1 value of _id nothing was done" in result.left[0]
+    assert orders.live.distinct("copy") == ["edited"]
 
 
 def test_odd_documents_keep_their_bytes_and_refused_ones_stay_aside(client, orders):

@@ -10,6 +10,10 @@ from shardlab.errors import DeadlineError
 T = TypeVar("T")
 R = TypeVar("R")
 
+COLLECTIONS_AT_ONCE = (
+    8  # To make or index one is mostly waiting for the disk, so several can share that wait.
+)
+
 
 def wait_until(
     probe: Callable[[], T | None],
@@ -48,11 +52,17 @@ def brief(error: BaseException) -> str:
     return message
 
 
-def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Run `work` on every item at once. All finish before the first failure is raised."""
+def side_by_side(work: Callable[[T], R], items: Iterable[T], *, at_once: int | None = None) -> list[R]:
+    """Run `work` on every item at once. All finish before the first failure is raised.
+
+    With `at_once`, only so many run at a time, and a failure or Ctrl-C keeps the rest from starting.
+    """
     from concurrent.futures import ThreadPoolExecutor
 
     pending = list(items)
-    with ThreadPoolExecutor(max_workers=max(1, len(pending))) as pool:
+    pool = ThreadPoolExecutor(max_workers=at_once or max(1, len(pending)))
+    try:
         futures = [pool.submit(copy_context().run, work, item) for item in pending]
         return [future.result() for future in futures]
+    finally:
+        pool.shutdown(cancel_futures=at_once is not None)

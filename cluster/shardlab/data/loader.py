@@ -14,7 +14,7 @@ from pymongo.errors import OperationFailure
 from shardlab.common.connections import Client, Document, Namespace
 from shardlab.common.signals import uninterrupted
 from shardlab.common.versions import require_version
-from shardlab.common.waiting import brief
+from shardlab.common.waiting import COLLECTIONS_AT_ONCE, brief, side_by_side
 from shardlab.data.bson_encoding import DECODING, MAX_DOCUMENT_BYTES, too_large
 from shardlab.data.destinations import RESET_ADVICE, Destination, Kind, can_be_replaced
 from shardlab.data.readers.csv.columns import CsvColumn
@@ -191,8 +191,11 @@ def _fill(
         finally:
             writer.finish()
         if not tally.stopped and not (replacing and tally.rejected):
-            for destination in destinations:
-                destination.build_indexes(progress)
+            side_by_side(
+                lambda destination: destination.build_indexes(progress),
+                destinations,
+                at_once=COLLECTIONS_AT_ONCE,
+            )
         if replacing:
             _require_whole(destinations, tally)
         if drop or not tally.stopped:  # Where there was nothing to replace, a part is kept, as in any load.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 import msgspec
@@ -11,7 +12,7 @@ from pymongo.errors import OperationFailure
 from shardlab.common.connections import Client, Namespace, ShardConnector
 from shardlab.common.hints import DEFAULT_CLUSTER, hint
 from shardlab.common.versions import require_version
-from shardlab.common.waiting import brief
+from shardlab.common.waiting import COLLECTIONS_AT_ONCE, brief, side_by_side
 from shardlab.errors import ShardlabError
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import KeyDocument, ShardKey
@@ -136,7 +137,7 @@ def apply_plan(
     if problems:
         raise ShardlabError("\n".join(["The plan cannot be applied, so nothing was changed.", *problems]))
     if not dry_run:
-        take_steps(_in_order(jobs), client, progress)
+        _take(jobs, client, progress, for_tests=for_tests)
     done = [_outcome(client, job, dry_run=dry_run) for job in jobs]
     return AppliedPlan(bool(work) and not dry_run, dry_run, done, not_checked, indexes_only)
 
@@ -165,18 +166,24 @@ def _privileges(client: Client) -> tuple[Privileges, list[SkippedCheck]]:
         ]
 
 
-def _in_order(jobs: list[_Job]) -> list[PlanStep]:
+def _take(jobs: list[_Job], client: Client, progress: Progress, *, for_tests: bool) -> None:
     """A database is created before any collection would do so elsewhere, and is placed before it is sharded.
 
-    Moving its primary shard copies every collection's indexes, and so is quicker while it has few.
+    Moving its primary shard copies every collection's indexes, and so is quicker while it has few. Only a
+    test's collections are sharded side by side: on a cluster in use, each step is load enough.
     """
     placed = [job for job in jobs if job.has_place]
-    return [
+    first = [
         *(step for job in jobs for step in job.relocation.first),
         *(step for job in placed for step in job.own_steps),
         *(step for job in placed for step in job.relocation.moves),
-        *(step for job in jobs if not job.has_place for step in job.own_steps),
     ]
+    others = [job.own_steps for job in jobs if not job.has_place]
+    if for_tests:
+        take_steps(first, client, progress)
+        side_by_side(lambda steps: take_steps(steps, client, progress), others, at_once=COLLECTIONS_AT_ONCE)
+    else:
+        take_steps([*first, *chain.from_iterable(others)], client, progress)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 A bound names every field of the shard key, in order. A hashed field's bound is a hash.
 """
 
+import threading
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -30,6 +31,9 @@ MOVE_SECONDS = 120
 # LockTimeout, LockBusy and ConflictingOperationInProgress. A shard takes part in one split or migration
 # at a time, and on a busy machine it may not get the collection's lock in time.
 _BUSY = (24, 46, 117)
+_ONE_THREAD = (
+    threading.Lock()
+)  # Our own threads take turns, which is quicker than to be refused and ask again.
 # The server has no error code for this, and its words differ between versions.
 _ORPHANS_IN_THE_WAY = ("orphans cleanup", "overlapping range")
 
@@ -188,12 +192,16 @@ class _ShardBusy(Exception):
 
 def _when_shards_are_free(client: Client, step: PlanStep) -> None:
     def attempt() -> object:
+        if not _ONE_THREAD.acquire(timeout=1):
+            raise _ShardBusy("This program is moving another range.")
         try:
             return step.take(client, SILENT)
         except OperationFailure as error:
             if error.code in _BUSY:
                 raise _ShardBusy(str(error)) from error
             raise
+        finally:
+            _ONE_THREAD.release()
 
     wait_until(
         attempt, "another migration to end", seconds=MOVE_SECONDS, interval=0.2, retry_on=(_ShardBusy,)

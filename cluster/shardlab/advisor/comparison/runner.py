@@ -136,8 +136,7 @@ def _run_all(context: TrialContext, trials: list[Trial], progress: Progress) -> 
     label = f"Replaying them under {counted(len(possible), 'key')}"
     with progress.bar(label, len(possible) * context.record.documents) as advance:
         _together(context, possible, lambda trial: trial.prepare(advance))
-        for trial in possible:  # One at a time, as a shard takes part in only one migration.
-            trial.attempt(Trial.place)
+        _together(context, possible, Trial.place)
         # The balancer sleeps 10 s between rounds. Trials that need it go first, and wait as others load.
         first = [trial for trial in possible if trial.tests_jumbo_chunks]
         if first or context.experiment.rebalance or context.experiment.placement == "balancer":

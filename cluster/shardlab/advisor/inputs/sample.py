@@ -22,6 +22,7 @@ from bson.raw_bson import RawBSONDocument
 from numpy.typing import NDArray
 
 from shardlab.advisor.inputs.arrival import NO_USE, Arrival, LoggedUse, find_arrival
+from shardlab.common.batches import in_batches
 from shardlab.common.connections import Document
 from shardlab.common.reservoir import Reservoir
 from shardlab.common.wording import counted, did_you_mean
@@ -209,16 +210,8 @@ class Sample:
             os.pwrite(self._descriptor, identity, offset + _ID_BYTES.start)
 
     def batches(self, places: Iterable[int]) -> Iterator[list[RawBSONDocument]]:
-        batch: list[RawBSONDocument] = []
-        batch_bytes = 0
-        for place in places:
-            batch.append(RawBSONDocument(self.raw(place)))
-            batch_bytes += len(batch[-1].raw)
-            if len(batch) == BATCH_DOCUMENTS or batch_bytes >= BATCH_BYTES:
-                yield batch
-                batch, batch_bytes = [], 0
-        if batch:
-            yield batch
+        documents = (RawBSONDocument(self.raw(place)) for place in places)
+        return in_batches(documents, lambda document: len(document.raw), BATCH_DOCUMENTS, BATCH_BYTES)
 
 
 def check_sample(sample: int) -> None:

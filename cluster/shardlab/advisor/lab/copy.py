@@ -17,7 +17,7 @@ from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.sample import LAB_BYTES
 from shardlab.advisor.lab.cluster import RunningLab
 from shardlab.common.connections import Document, Namespace
-from shardlab.common.waiting import side_by_side
+from shardlab.common.waiting import COLLECTIONS_AT_ONCE, side_by_side
 from shardlab.sharding.applying import apply_plan
 from shardlab.sharding.explain import Explanation, explain_command, shards_reached
 from shardlab.sharding.plan_file import PlanFile
@@ -65,7 +65,9 @@ class LabCopy(ScratchCopy):
             except OperationFailure as error:
                 self.unbuilt[name] = error_name(error)
 
-        _a_few_at_once(create_one, [name for name in names if self.namespace(name)])
+        side_by_side(
+            create_one, [name for name in names if self.namespace(name)], at_once=COLLECTIONS_AT_ONCE
+        )
 
     def apply(self, plan: PlanFile, *, spread: bool = True) -> None:
         """Zones belong to the whole cluster, so none is made. The chunks go where zones would hold them."""
@@ -93,7 +95,7 @@ class LabCopy(ScratchCopy):
                 for batch in sample.batches(self.loaded[name]):
                     self.load(name, batch)
 
-        _a_few_at_once(load_one, list(counts))
+        side_by_side(load_one, counts, at_once=COLLECTIONS_AT_ONCE)
 
     def why_not(self, operation: Operation) -> str:
         """Why the operation cannot be run here, as a phrase. Empty if it can."""
@@ -240,8 +242,3 @@ def _never_idle(update: Document | list[Document]) -> Document | list[Document]:
     if any(name.startswith("$") for name in update):
         return update | {"$set": update.get("$set", {}) | mark}
     return update | mark
-
-
-def _a_few_at_once(work: Callable[[str], None], names: list[str]) -> None:
-    for first in range(0, len(names), 8):
-        side_by_side(work, names[first : first + 8])

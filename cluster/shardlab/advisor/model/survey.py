@@ -144,8 +144,7 @@ def survey(sample: Sample, fields: Sequence[str], sorter: Sorter) -> dict[str, C
             for reader in readers:
                 reader.add(documents)
         # With two at a time, the server sorts one field while the other's answer is being read.
-        for start in range(0, len(readers), 2):
-            side_by_side(sort, readers[start : start + 2])
+        side_by_side(sort, readers, at_once=2)
     return {name: columns[name] for name in fields}
 
 

@@ -11,10 +11,11 @@ from pymongo.database import Database
 from shardlab.common.connections import Client, Document, Namespace
 from shardlab.sharding.catalog import BUCKETS, ShardedCollection
 
+BATCH_DOCUMENTS, BATCH_BYTES = 200, 2 * 1024**2  # The most that is looked up or repaired in one go.
 # A cluster's default could be `available`, under which mongos returns orphans too.
 _OWNED = {"level": "local"}
 _DECODED: CodecOptions[Any] = CodecOptions(datetime_conversion=DatetimeConversion.DATETIME_AUTO)
-_UNTOUCHED = _DECODED.with_options(document_class=RawBSONDocument)
+UNTOUCHED = _DECODED.with_options(document_class=RawBSONDocument)
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Records:
 
     def find_exactly(self, **fields: object) -> Iterator[RawBSONDocument]:
         """Each record keeps its bytes, since decoding and encoding again could change a type."""
-        return self._cursor("find", fields | {"readConcern": _OWNED}, _UNTOUCHED)
+        return self._cursor("find", fields | {"readConcern": _OWNED}, UNTOUCHED)
 
     def aggregate(self, pipeline: list[Document], **fields: object) -> Iterator[Document]:
         fields |= {"pipeline": pipeline, "cursor": {}, "allowDiskUse": True, "readConcern": _OWNED}

@@ -1,7 +1,7 @@
 """One shard's own copy of a collection, read directly, and the documents in it that mongos hides."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby, islice
@@ -9,16 +9,15 @@ from typing import NamedTuple
 
 from bson.raw_bson import RawBSONDocument
 
+from shardlab.common.batches import in_batches
 from shardlab.common.connections import Client, Document, Namespace
 from shardlab.diagnosis.reading.catalog import ChunkMap, Moves, Place, place_of_values
 from shardlab.diagnosis.reading.indexes import key_index_among, key_range
-from shardlab.diagnosis.reading.records import Records
+from shardlab.diagnosis.reading.records import BATCH_BYTES, BATCH_DOCUMENTS, Records
 from shardlab.keys.indexes import SIMPLE_COLLATION
 from shardlab.keys.order import sort_key
 from shardlab.sharding.catalog import BUCKETS, ShardedCollection, find_tracked, primary_shard
 from shardlab.sharding.chunks import chunks_of, holders
-
-_BATCH_DOCUMENTS, _BATCH_BYTES = 200, 2 * 1024**2
 
 
 class Deletion(NamedTuple):
@@ -154,7 +153,7 @@ class ShardCopy:
         ]
 
     def hidden(self, deletions: Sequence[Deletion]) -> Iterator[list[HiddenDocument]]:
-        for batch in _batches(self._unowned()):
+        for batch in in_batches(self._unowned(), lambda row: len(row[0].raw), BATCH_DOCUMENTS, BATCH_BYTES):
             twinned = self._twinned([document["_id"] for document, _ in batch])
             yield [
                 HiddenDocument(
@@ -201,16 +200,3 @@ class ShardCopy:
             or (has_other_spelling and self.live.count({"_id": {"$eq": value}}, 1) > 0)
             for value in ids
         ]
-
-
-def _batches(rows: Iterable[tuple[RawBSONDocument, Place]]) -> Iterator[list[tuple[RawBSONDocument, Place]]]:
-    batch: list[tuple[RawBSONDocument, Place]] = []
-    size = 0
-    for row in rows:
-        if batch and (len(batch) == _BATCH_DOCUMENTS or size + len(row[0].raw) > _BATCH_BYTES):
-            yield batch
-            batch, size = [], 0
-        batch.append(row)
-        size += len(row[0].raw)
-    if batch:
-        yield batch

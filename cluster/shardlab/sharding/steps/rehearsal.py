@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pymongo.errors import OperationFailure, PyMongoError
 
 from shardlab.common.connections import Client
-from shardlab.common.waiting import brief, side_by_side
+from shardlab.common.waiting import COLLECTIONS_AT_ONCE, brief, side_by_side
 from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Progress
 from shardlab.sharding.catalog import database_names, server_version, shard_names
@@ -21,7 +21,6 @@ from shardlab.sharding.zones import pin_command
 LabStarter = Callable[[str], AbstractContextManager[Client]]
 
 Work = Sequence[tuple[TargetCollection, list[PlanStep]]]
-_AT_ONCE = 8
 
 
 def rehearse(
@@ -36,16 +35,15 @@ def rehearse(
         with start_lab(version) as lab:
             skipped += _copy_compatibility(target, lab, version)
             _copy_namesakes(target, lab, work)
-            for first in range(0, len(work), _AT_ONCE):
-                verdicts += side_by_side(lambda each: _try(lab, *each), work[first : first + _AT_ONCE])
+            verdicts = side_by_side(lambda job: _try(lab, *job), work, at_once=COLLECTIONS_AT_ONCE)
             # A cluster moves one collection at a time, and none while its database is being changed.
             for place, (_, steps) in enumerate(work):
                 verdicts[place] = verdicts[place] or _refusal(lab, [step for step in steps if step.stand_in])
     except (ShardlabError, PyMongoError, OSError) as error:
         why = f"No server has judged all the steps, since a lab of MongoDB {version} failed: {brief(error)}"
         skipped.append(SkippedCheck("rehearsal", why))
-    skipped += [each for each in verdicts if isinstance(each, SkippedCheck)]
-    return [each for each in verdicts if isinstance(each, str)], skipped
+    skipped += [verdict for verdict in verdicts if isinstance(verdict, SkippedCheck)]
+    return [verdict for verdict in verdicts if isinstance(verdict, str)], skipped
 
 
 def _try(lab: Client, collection: TargetCollection, steps: list[PlanStep]) -> str | SkippedCheck | None:
@@ -74,12 +72,12 @@ def _copy(lab: Client, collection: TargetCollection) -> None:
         copy.create(str(namespace), schema)
     if schema and sharded:
         lab.admin.command(shard_command(namespace, sharded.key, unique=sharded.unique))
-        for name in documents.index_information().keys() - {each.name for each in schema.all_indexes}:
+        for name in documents.index_information().keys() - {index.name for index in schema.all_indexes}:
             with suppress(OperationFailure):  # Only a hashed key's index can be missing.
                 documents.drop_index(name)
-    for each in collection.zone_ranges:
-        lab.admin.command("addShardToZone", shard_names(lab)[0], zone=each["tag"])
-        lab.admin.command(pin_command(each))
+    for pinned in collection.zone_ranges:
+        lab.admin.command("addShardToZone", shard_names(lab)[0], zone=pinned["tag"])
+        lab.admin.command(pin_command(pinned))
     if schema and collection.has_data:  # The server shards an empty collection by other rules.
         stand_in = {schema.time_field: datetime.now(UTC)} if schema.time_field else {}
         copy.load(str(namespace), [stand_in])
