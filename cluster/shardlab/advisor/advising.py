@@ -144,7 +144,7 @@ class Verdict:
         decisions, measure = self._decisions, self._decisions.measure
         copies = CopyPair(lab, measure, decisions.design, self._progress, MEASURED_DOCUMENTS)
         planned = copies.planned
-        requests = Requests(measure, planned.loaded, lambda operation: not planned.why_not(operation))
+        requests = Requests(measure, planned, decisions.keys)
         race = Race(requests, copies.unsharded, planned, meter)
         measured = measure_and_correct(race, measure.database, decisions.design, self._progress)
         decisions.adopt(decisions.design)

@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 
 from shardlab.advisor.advising import Verdict, model_of
-from shardlab.advisor.comparison.findings import learn_from
+from shardlab.advisor.comparison.findings import learn_from, learn_from_the_balancer
 from shardlab.advisor.comparison.probes import check_operation
-from shardlab.advisor.comparison.runner import run_trials, trial_database
+from shardlab.advisor.comparison.runner import Trials, trial_database
 from shardlab.advisor.comparison.verdict import judge
 from shardlab.advisor.inputs import sources
 from shardlab.advisor.inputs.collections import Sampled
@@ -201,10 +201,18 @@ def _run(
         may_recommend = any(advice.rating(key) != "poor" for key in candidates.values())
         if may_recommend and experiment.workload.shapes and not skip_measurement:
             lab.start_measuring_shards(measure.goal.version)  # The trials spend much of their time waiting.
-        record = run_trials(lab, scratch, experiment, advice, candidates | found, progress)
+        trials = Trials(lab, scratch, experiment, advice, candidates | found)
+        record = trials.record
+        trials.observe(stack, progress)
         learn_from(record, experiment, advice)
         decisions = Decisions(measure, {name: list(candidates.values())}, present)
+        if lab.can_measure(
+            measure.goal.version
+        ):  # The balancer's work on these shards would be measured too.
+            trials.conclude(progress)
         verdict = Verdict(decisions, lab, stack, progress, skip=skip_measurement)
+        trials.conclude(progress)
+        learn_from_the_balancer(record, advice)
         record.notes = [*sample.notes, *slips, *record.notes, *verdict.notes]
         result = judge(experiment, decisions, record, better, verdict.measured)
     return msgspec.structs.replace(result, date=datetime.now(UTC).isoformat(timespec="seconds"))

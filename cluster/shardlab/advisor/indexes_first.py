@@ -70,7 +70,7 @@ def _raced(
     lab = copy.lab
     assert lab.cluster
     without = CopyPair(lab, today, {}, progress, MEASURED_DOCUMENTS).unsharded
-    requests = Requests(indexed, copy.loaded, lambda operation: not copy.why_not(operation))
+    requests = Requests(indexed, copy, {})
     race = Race(requests, without, copy, WorkMeter(lab.cluster, lab.stack))
     fewer = _fewer_examined(today, indexed)
     helped: dict[Kind, float] = defaultdict(float)

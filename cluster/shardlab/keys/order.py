@@ -10,6 +10,7 @@ import struct
 from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
+from functools import cache
 from typing import Any
 from uuid import UUID
 
@@ -39,10 +40,16 @@ _RANKS: tuple[tuple[Any, int], ...] = (
 
 
 def type_rank(value: object) -> int:
+    value_type: type = type(value)
+    return _rank_of(value_type)
+
+
+@cache
+def _rank_of(value_type: type) -> int:
     for kind, rank in _RANKS:
-        if isinstance(value, kind):
+        if issubclass(value_type, kind):
             return rank
-    raise TypeError(f"{value!r} is not a BSON value")
+    raise TypeError(f"A {value_type.__name__} is not a BSON value")
 
 
 def sort_key(value: Any) -> tuple[Any, ...]:
@@ -54,7 +61,10 @@ def sort_key(value: Any) -> tuple[Any, ...]:
     if rank in (STRING, CODE):
         return rank, str(value)
     if rank in (OBJECT, ARRAY):
-        return rank, tuple((type_rank(inner), name, sort_key(inner)) for name, inner in _members(value))
+        keys = [(name, sort_key(inner)) for name, inner in _members(value)]
+        return rank, tuple(
+            [(key[0], name, key) for name, key in keys]
+        )  # A field's type counts before its name.
     if rank == BINARY:
         data = _binary(value)
         return rank, len(data), data.subtype, bytes(data)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from shardlab.common.connections import Document
@@ -29,11 +30,11 @@ class ShardKey:
         parts = parse_parts(key, "shard key", (1, "hashed"), _EXAMPLE)
         return cls(tuple((field, "hashed" if kind == "hashed" else 1) for field, kind in parts))
 
-    @property
+    @cached_property
     def fields(self) -> tuple[str, ...]:
         return tuple(field for field, _ in self.parts)
 
-    @property
+    @cached_property
     def hashed_field(self) -> str | None:
         return next((field for field, kind in self.parts if kind == "hashed"), None)
 

@@ -106,8 +106,7 @@ def explain_command(client: Client, database: str, command: Document) -> Explana
     if schema.time_field and statement is not command and server_version(client) < (8, 0):
         # 7.0 cannot explain a write to a time series. It goes where a find with its filter goes.
         command = {"find": name, "filter": statement["q"]}
-    plan = _explained(client, database, command, "executionStats")
-    work = sorted(_work(plan), key=lambda part: (len(part.shard), part.shard))
+    work = work_on_shards(client, database, command)
     base, view_stages = under_views(client, namespace, schema)
     kind: RoutingKind = "unsharded"
     reason = "The collection is not sharded, so one shard holds all of it."
@@ -140,6 +139,12 @@ def explain_command(client: Client, database: str, command: Document) -> Explana
         in_memory_sort=any(part.in_memory_sort for part in work),
         work=work,
     )
+
+
+def work_on_shards(client: Client, database: str, command: Document) -> list[ShardWork]:
+    """One round trip, in which the command is run. It does not ask how the collection is sharded."""
+    plan = _explained(client, database, command, "executionStats")
+    return sorted(_work(plan), key=lambda part: (len(part.shard), part.shard))
 
 
 def shards_reached(client: Client, database: str, command: Document) -> list[str]:

@@ -25,7 +25,7 @@ def learn_from(record: Record, experiment: Experiment, advice: Advice) -> None:
             advice.learn(trial.key, [Finding("impossible", "problem", trial.obstacle)], is_possible=False)
             continue
         foreseen = advice.of(trial.key).limits
-        # What the balancer did to a jumbo chunk is worth telling, even if the model foresaw it.
+        # A jumbo chunk that the sample itself has is worth telling, even if the model foresaw it.
         said = {finding.kind for finding in foreseen if finding.severity == "problem"} - {"jumbo"}
         has_updates = any(demand.example.update for demand in advice.model.filters)
         if has_updates and any(finding.kind in ("changes-key", "may-change") for finding in foreseen):
@@ -38,6 +38,19 @@ def learn_from(record: Record, experiment: Experiment, advice: Advice) -> None:
         advice.learn(trial.key, found)
 
 
+def learn_from_the_balancer(record: Record, advice: Advice) -> None:
+    """These are only notes, so they may come after the key has been chosen."""
+    for trial in record.keys:
+        texts = []
+        if trial.flagged_chunks:
+            texts.append(("jumbo-flag", "The balancer failed to move the jumbo chunk, and flagged it."))
+        if trial.migrations:
+            texts.append(
+                ("migrations", f"The balancer made {counted(trial.migrations, 'migration')} to even it out.")
+            )
+        advice.learn(trial.key, [Finding(kind, "note", text) for kind, text in texts])
+
+
 def _measured_findings(trial: KeyRecord, record: Record, experiment: Experiment) -> Iterator[Finding]:
     yield from _zones(trial, experiment)
     if trial.oversized_bytes:
@@ -47,13 +60,9 @@ def _measured_findings(trial: KeyRecord, record: Record, experiment: Experiment)
             "problem",
             f"Jumbo chunk: one value holds {size(trial.oversized_bytes[0])} in the sample, against a chunk "
             f"size of {record.chunk_size_mb} MB, and cannot be split."
-            + (f" The same goes for {counted(others, 'more value')}." if others else "")
-            + (" The balancer failed to move it, and flagged it." if trial.flagged_chunks else ""),
+            + (f" The same goes for {counted(others, 'more value')}." if others else ""),
         )
     yield from _query_work(trial.queries)
-    if trial.migrations:
-        text = f"The balancer made {counted(trial.migrations, 'migration')} to even it out."
-        yield Finding("migrations", "note", text)
 
 
 def model_check(trial: KeyRecord, model: CollectionModel, record: Record) -> ModelCheck | None:

@@ -69,6 +69,9 @@ class BalancerGate:
         self._client, self._namespace, self._check, self._notes = client, namespace, check, notes
         self._pause = ExitStack()
         self._earlier_migrations = self._logged_migrations()
+        self._awaited: dict[
+            str, Callable[[], bool]
+        ] = {}  # What the balancer was asked, and whether it is done.
         self.has_balanced = False
 
     def close(self) -> None:
@@ -77,11 +80,12 @@ class BalancerGate:
     def open(self) -> None:
         self._pause.close()
 
-    def balance(self) -> None:
+    def ask_to_balance(self) -> None:
         self.has_balanced = True
-        self._open_until(lambda: is_balanced(self._client, self._namespace), "even out")
+        self._awaited["even out"] = lambda: is_balanced(self._client, self._namespace)
+        self.open()
 
-    def try_to_move(self, chunks: list[Chunk], shards: list[str], scratch: Scratch) -> None:
+    def ask_to_move(self, chunks: list[Chunk], shards: list[str], scratch: Scratch) -> None:
         """Only the balancer flags a chunk jumbo, once it fails to move it. A zone elsewhere makes it try."""
         for chunk in chunks:
             other = next(shard for shard in shards if shard != chunk.shard)
@@ -92,7 +96,25 @@ class BalancerGate:
         def all_flagged_or_moved() -> bool:
             return not any(chunk in chunks for chunk in list_chunks(self._client, self._namespace))
 
-        self._open_until(all_flagged_or_moved, "try the oversized chunks of")
+        self._awaited["try the oversized chunks of"] = all_flagged_or_moved
+        self.open()
+
+    @property
+    def is_waiting(self) -> bool:
+        return not all(is_done() for is_done in self._awaited.values())
+
+    def wait(self) -> None:
+        """Until the balancer has done what it was asked. Then it is kept off again."""
+        if not self._awaited:
+            return
+        for job, is_done in self._awaited.items():
+            what = f"the balancer to {job} {self._namespace}"
+            try:
+                wait_until(is_done, what, seconds=_BALANCE_SECONDS, interval=0.1, check=self._check)
+            except DeadlineError as error:
+                self._notes.append(f"{error} It was measured as it stood.")
+        self._awaited.clear()
+        self.close()
 
     def migrations(self) -> int:
         """Those of this run, moves by hand included."""
@@ -101,15 +123,6 @@ class BalancerGate:
     def _logged_migrations(self) -> int:
         entries = {"what": "moveChunk.commit", "ns": str(self._namespace)}
         return self._client.config.changelog.count_documents(entries)
-
-    def _open_until(self, done: Callable[[], bool], job: str) -> None:
-        self.open()
-        what = f"the balancer to {job} {self._namespace}"
-        try:
-            wait_until(done, what, seconds=_BALANCE_SECONDS, interval=0.25, check=self._check)
-        except DeadlineError as error:
-            self._notes.append(f"{error} It was measured as it stood.")
-        self.close()
 
 
 def moves_needed(chunks: list[Chunk], bounds: list[Document], shards: list[str]) -> list[tuple[Chunk, str]]:

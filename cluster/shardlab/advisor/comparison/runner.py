@@ -16,6 +16,7 @@ from shardlab.advisor.judging.advice import Advice
 from shardlab.advisor.lab.cluster import RunningLab
 from shardlab.advisor.model.collection import CollectionModel
 from shardlab.advisor.model.demands import Demand
+from shardlab.common.changes.making import server_parameters
 from shardlab.common.waiting import side_by_side
 from shardlab.common.wording import counted
 from shardlab.errors import ShardlabError
@@ -23,7 +24,7 @@ from shardlab.keys.shard_key import ShardKey
 from shardlab.lifecycle.state import cluster_folder
 from shardlab.progress import Progress
 from shardlab.sharding.balancer import BalancerState, balancer_state
-from shardlab.sharding.catalog import require_shard
+from shardlab.sharding.catalog import CONFIG_SET, require_shard
 from shardlab.sharding.scratch import Scratch
 from shardlab.sharding.zones import add_shard_to_zone
 from shardlab.workload.operation import Operation
@@ -32,6 +33,9 @@ _MOST_LOGGED_RUN = 20
 # In a search the model chooses, and the trial only checks it. This many documents are enough to tell a
 # shard's share to about one percentage point.
 _ENOUGH_TO_CHECK = 10_000
+# The balancer would rest for a second after each migration. That changes when chunks move, and not which.
+_QUICK_BALANCER = {"balancerMigrationsThrottlingMs": 50}
+_WAITING = "Waiting for the balancer, which wakes every 10 s"
 
 
 @contextmanager
@@ -58,43 +62,94 @@ def trial_database(lab: RunningLab, experiment: Experiment) -> Iterator[Scratch]
         lock.release()
 
 
-def run_trials(
-    lab: RunningLab,
-    scratch: Scratch,
-    experiment: Experiment,
-    advice: Advice,
-    keys: Mapping[str, ShardKey],
-    progress: Progress,
-) -> Record:
-    """`keys` are by the name of the collection that tries each. An earlier run's collections are replaced."""
-    scratch.clear(scratch.claim(list(keys)))
-    balancer, sample = balancer_state(lab.client), advice.model.sample
-    tried = list(range(len(sample))) if experiment.keys else sample.some(_ENOUGH_TO_CHECK, SAMPLE_BYTES)
-    first_fresh = bisect_left(tried, advice.model.history)
-    record = _new_record(lab, experiment, sample, balancer, tried, first_fresh)
-    context = TrialContext(
-        lab, experiment, record, scratch, advice, tried[:first_fresh], _runs(advice.model), balancer.enabled
-    )
-    trials = [Trial(context, collection, key) for collection, key in keys.items()]
-    keeps_copies = experiment.keeps_copies and lab.cluster is not None
-    if lab.cluster and not keeps_copies:
-        for collection in keys:
-            lab.stack.enter_context(scratch.temporary_collection(collection))
-    with ExitStack() as cleanup:
-        cleanup.callback(side_by_side, lambda trial: trial.gate.open(), trials)
+class Trials:
+    """`observe` gives all that bears on the choice of a key. `conclude` adds what the balancer did since.
+
+    The balancer sleeps 10 s between its rounds, so there is time for other work between the two.
+    """
+
+    def __init__(
+        self,
+        lab: RunningLab,
+        scratch: Scratch,
+        experiment: Experiment,
+        advice: Advice,
+        keys: Mapping[str, ShardKey],
+    ) -> None:
+        """`keys` are by the name of the collection that tries each. An earlier run's are replaced."""
+        scratch.clear(scratch.claim(list(keys)))
+        balancer, sample = balancer_state(lab.client), advice.model.sample
+        tried = list(range(len(sample))) if experiment.keys else sample.some(_ENOUGH_TO_CHECK, SAMPLE_BYTES)
+        first_fresh = bisect_left(tried, advice.model.history)
+        self.record = _new_record(lab, experiment, sample, balancer, tried, first_fresh)
+        self._context = TrialContext(
+            lab,
+            experiment,
+            self.record,
+            scratch,
+            advice,
+            tried[:first_fresh],
+            _runs(advice.model),
+            balancer.enabled,
+        )
+        self._trials = [Trial(self._context, collection, key) for collection, key in keys.items()]
+        self._keeps_copies = experiment.keeps_copies and lab.cluster is not None
+        if lab.cluster and not self._keeps_copies:
+            for collection in keys:
+                lab.stack.enter_context(scratch.temporary_collection(collection))
+
+    def observe(self, stack: ExitStack, progress: Progress) -> None:
+        """Its zones and its hold on the balancer last until `stack` closes."""
+        possible = [trial for trial in self._trials if not trial.record.obstacle]
+        self._set_up_the_lab(stack)
+        label = f"Replaying them under {counted(len(possible), 'key')}"
+        with progress.bar(label, len(possible) * self.record.documents) as advance:
+            self._together(possible, lambda trial: trial.prepare(advance))
+            self._together(possible, Trial.place)
+            if self._context.experiment.placement == "balancer":
+                progress.say(_WAITING)
+
+            def observe(trial: Trial) -> None:
+                trial.observe(advance)
+                trial.call_the_balancer()
+
+            # Those that need the balancer go first, so that it can wake while the others load.
+            self._together([trial for trial in possible if trial.tests_jumbo_chunks], observe)
+            self._together([trial for trial in possible if not trial.tests_jumbo_chunks], observe)
+        self.record.keys = [trial.record for trial in self._trials]
+
+    def conclude(self, progress: Progress) -> None:
+        """It may be called again."""
+        if any(trial.gate.is_waiting for trial in self._trials):
+            progress.say(_WAITING)
+        self._together(self._trials, Trial.conclude)
+        if not self._keeps_copies:
+            self.record.notes.append("The trials ran on copies of the data, which were then dropped.")
+            for trial in self.record.keys:
+                trial.collection = None
+        self.record.notes = list(dict.fromkeys(self.record.notes))
+
+    def _set_up_the_lab(self, stack: ExitStack) -> None:
+        lab, experiment, scratch = self._context.lab, self._context.experiment, self._context.scratch
+        stack.callback(side_by_side, lambda trial: trial.gate.open(), self._trials)
         if lab.cluster:
-            cleanup.enter_context(scratch.temporary_zones())
+            stack.enter_context(scratch.temporary_zones())
+        if lab.cluster and (experiment.rebalance or experiment.placement == "balancer"):
+            primary = stack.enter_context(lab.cluster.shard_client(CONFIG_SET))
+            stack.enter_context(server_parameters(primary, _QUICK_BALANCER))
         for zone in experiment.zones:
             for shard in zone.shards:
                 add_shard_to_zone(lab.client, shard, scratch.zone(zone.name))
-        _run_all(context, trials, progress)
-    record.keys = [trial.record for trial in trials]
-    if not keeps_copies:
-        record.notes.append("The trials ran on copies of the data, which were then dropped.")
-        for trial in record.keys:
-            trial.collection = None
-    record.notes = list(dict.fromkeys(record.notes))
-    return record
+
+    def _together(self, trials: list[Trial], step: Callable[[Trial], None]) -> None:
+        """Unlike `side_by_side`, a failure or Ctrl-C stops the other trials, which may have minutes to go."""
+        with ThreadPoolExecutor(max_workers=max(1, len(trials))) as pool:
+            try:
+                for finished in as_completed([pool.submit(trial.attempt, step) for trial in trials]):
+                    finished.result()
+            except BaseException:
+                self._context.stop.set()
+                raise
 
 
 def _runs(model: CollectionModel) -> dict[Demand, list[Operation]]:
@@ -129,34 +184,3 @@ def _new_record(
         bytes=int(sample.sizes[tried].sum()),
         notes=notes,
     )
-
-
-def _run_all(context: TrialContext, trials: list[Trial], progress: Progress) -> None:
-    possible = [trial for trial in trials if not trial.record.obstacle]
-    label = f"Replaying them under {counted(len(possible), 'key')}"
-    with progress.bar(label, len(possible) * context.record.documents) as advance:
-        _together(context, possible, lambda trial: trial.prepare(advance))
-        _together(context, possible, Trial.place)
-        # The balancer sleeps 10 s between rounds. Trials that need it go first, and wait as others load.
-        first = [trial for trial in possible if trial.tests_jumbo_chunks]
-        if first or context.experiment.rebalance or context.experiment.placement == "balancer":
-            progress.say("This includes waiting for the balancer, which wakes every 10 s")
-        _together(context, first, lambda trial: trial.observe(advance))
-
-        def finish(trial: Trial) -> None:
-            if trial not in first:
-                trial.observe(advance)
-            trial.conclude()
-
-        _together(context, possible, finish)
-
-
-def _together(context: TrialContext, trials: list[Trial], step: Callable[[Trial], None]) -> None:
-    """Unlike `side_by_side`, a failure or Ctrl-C stops the other trials, which may have minutes to go."""
-    with ThreadPoolExecutor(max_workers=max(1, len(trials))) as pool:
-        try:
-            for finished in as_completed([pool.submit(trial.attempt, step) for trial in trials]):
-                finished.result()
-        except BaseException:
-            context.stop.set()
-            raise

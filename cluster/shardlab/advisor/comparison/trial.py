@@ -66,7 +66,7 @@ class TrialContext:
 
 
 class Trial:
-    """Call `prepare`, `place`, `observe` and `conclude` in turn, each through `attempt`."""
+    """Call `prepare`, `place`, `observe`, `call_the_balancer` and `conclude` in turn, through `attempt`."""
 
     def __init__(self, context: TrialContext, collection: str, key: ShardKey) -> None:
         self._context, self._key, self._model = context, key, context.advice.model
@@ -135,7 +135,8 @@ class Trial:
         if not self._experiment.populated:
             self._insert(self._context.history, advance)
         if self._experiment.placement == "balancer" and self._context.balancer_is_on:
-            self.gate.balance()
+            self.gate.ask_to_balance()
+            self.gate.wait()
         self._watch_fresh_writes(advance)
         for demand, runs in self._context.runs.items():
             self._context.check_running()
@@ -150,15 +151,19 @@ class Trial:
             zone_check(self._client, self._namespace, zone) for zone in self._experiment.zones
         ]
 
-    def conclude(self) -> None:
-        """Let the balancer have its say, where that is called for, and map the chunks."""
+    def call_the_balancer(self) -> None:
+        """Where it has something to show: a chunk that it cannot move, or the migrations that a key costs."""
         for bound in itertools.chain.from_iterable(self._oversized_ranges):
             self._placer.split(bound)
         if self.tests_jumbo_chunks:
             oversized = [chunk for chunk in self._chunks() if self._is_oversized(chunk) and not chunk.jumbo]
-            self.gate.try_to_move(oversized, self._context.record.shards, self._context.scratch)
+            self.gate.ask_to_move(oversized, self._context.record.shards, self._context.scratch)
         if self._experiment.rebalance and self._context.balancer_is_on:
-            self.gate.balance()
+            self.gate.ask_to_balance()
+
+    def conclude(self) -> None:
+        """Wait for the balancer, and map the chunks."""
+        self.gate.wait()
         record, chunks = self.record, self._chunks()
         record.chunks = self._spans(chunks)
         record.flagged_chunks = sum(chunk.jumbo for chunk in chunks)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple
 from zlib import crc32
 
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.examples import subject_of
+from shardlab.advisor.inputs.sample import Sample
 from shardlab.advisor.model.chance import RARE
 from shardlab.common.connections import Document
 from shardlab.keys.fields import field_value
@@ -21,6 +22,8 @@ from shardlab.workload.shapes import detail_of, shape_of, step_of
 from shardlab.workload.stand_ins import replaced, stand_in
 from shardlab.workload.updates import has_equality
 from shardlab.workload.values import known_values, with_condition
+
+_NULL = sort_key(None)
 
 
 class Rewrite(NamedTuple):
@@ -76,15 +79,22 @@ def stays_within(operation: Operation, field: str, sampled: Sampled, *, finds_on
     if not given or sampled.sample is None:
         return False
     values_by_filter = defaultdict(list)
-    for document in sampled.sample.overview():
-        filter_values, value = [field_value(document, name) for name in given], field_value(document, field)
-        if value is None and None not in filter_values:  # The new filter would no longer find this document.
+    columns = (_overview_column(sampled.sample, name) for name in (field, *given))
+    for value, *filter_values in zip(*columns, strict=True):
+        if (
+            value == _NULL and _NULL not in filter_values
+        ):  # The new filter would no longer find this document.
             return False
-        values_by_filter[sort_key(filter_values)].append(sort_key(value))
+        values_by_filter[tuple(filter_values)].append(value)
     several = [values for values in values_by_filter.values() if len(values) > 1]
     if not several:
         return finds_one
     return sum(len(set(values)) > 1 for values in several) <= RARE * len(several)
+
+
+@lru_cache(16)  # One collection's shapes come in a row, and ask about the same few fields.
+def _overview_column(sample: Sample, field: str) -> list[tuple[Any, ...]]:
+    return [sort_key(field_value(document, field)) for document in sample.overview()]
 
 
 class _Finder:

@@ -27,6 +27,7 @@ from shardlab.keys.profile import TOO_FEW_VALUES, KeyProfile, profile_of, scarci
 from shardlab.keys.schema import CollectionSchema
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.balancer import DEFAULT_CHUNK_SIZE_MB, MB
+from shardlab.workload.answers.new_documents import missing_key, new_document
 from shardlab.workload.operation import Operation
 from shardlab.workload.refusals import Version
 from shardlab.workload.routing import route
@@ -230,6 +231,7 @@ class Limits:
 
     def _operations(self, key: ShardKey) -> Iterator[Finding]:
         yield from (Finding(REFUSED, "problem", text) for text in self.refused(key).values())
+        yield from self._upserts_without(key)
         model = self._model
         changes = {demand: {self._changes(demand, field) for field in key.fields} for demand in self._writes}
         changing = [demand for demand in self._writes if "yes" in changes[demand]]
@@ -251,6 +253,16 @@ class Limits:
                 yield Finding(MAY_CHANGE, "note", text)
             elif not any(demand.example.update is not None for demand in self._writes):
                 yield Finding(MAY_CHANGE, "note", f"{unseen}: the workload shows no update here.")
+
+    def _upserts_without(self, key: ShardKey) -> Iterator[Finding]:
+        """The sample's documents may all have a field, and an upsert still make new ones without it."""
+        for demand in self._writes:
+            document = new_document(demand.example, key) if demand.example.upsert else None
+            if document is not None and (missing := missing_key(demand.example, document, key)):
+                yield Finding(
+                    "missing-field", "warning", f"{quoted_title(demand.shape)} is an upsert. {missing.reason}"
+                )
+                return
 
     def _changes_of(self, demand: Demand, field: str) -> Change:
         return shape_changes(demand.shape, field, self._width)

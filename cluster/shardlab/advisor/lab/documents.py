@@ -13,11 +13,14 @@ from bson import Binary, Decimal128, ObjectId
 
 from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.goal import FRESH_SHARE
+from shardlab.advisor.inputs.sample import OVERVIEW
+from shardlab.advisor.lab.mixing import evenly_mixed, position
 from shardlab.advisor.model.collection import CollectionModel
 from shardlab.advisor.model.survey import Column
 from shardlab.common.connections import Document
 from shardlab.keys.fields import field_value
 from shardlab.keys.order import sort_key
+from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.values import overlaid
 
 
@@ -25,7 +28,11 @@ class DocumentMaker:
     """For one collection."""
 
     def __init__(
-        self, sampled: Sampled, model: CollectionModel | None = None, loaded: Sequence[int] = ()
+        self,
+        sampled: Sampled,
+        model: CollectionModel | None = None,
+        loaded: Sequence[int] = (),
+        key: ShardKey | None = None,
     ) -> None:
         """`model` tells which fields rise. `loaded` are the places of the documents that the copy holds."""
         self._sampled, self._loaded, self._numbers, self._random = sampled, loaded, count(1), Random(0)
@@ -35,13 +42,12 @@ class DocumentMaker:
         )
         self._moving = [column for column in model.columns.values() if column.direction] if model else []
         count_of_all = len(sample or ())
-        places = range(int((1 - FRESH_SHARE) * count_of_all), count_of_all)
-        self._newest: Iterator[Document] = map(sample.document, cycle(places)) if sample else cycle([{}])
+        self._newest = range(int((1 - FRESH_SHARE) * count_of_all), count_of_all)
+        self._starts = self._batch_starts(key)
         self._held: dict[tuple[str, ...], set[object]] = {}
 
     def like(self, values: Document) -> Document:
-        """A sampled document that had as many of the values as any, or at least their fields, given them
-        all."""
+        """The sampled document that comes nearest to these values, changed so that it has them all."""
 
         def agreement(document: Document) -> float:
             held = [(field_value(document, field), value) for field, value in values.items()]
@@ -49,12 +55,16 @@ class DocumentMaker:
 
         return overlaid(self._touched(values) or max(self._sampled.picks or [{}], key=agreement), values)
 
-    def inserted(self, values: Document) -> Document:
-        """The next document that the application might write: like the newest, but later, and with
-        `values`."""
-        document = overlaid(next(self._newest), values)
-        later = {column.name: self._beyond(column) for column in self._moving}
-        return self._made_unique(overlaid(document, later), ())
+    def inserted(self, values: Document, documents: int = 1) -> list[Document]:
+        """What the application might insert next: like the newest documents, but later, and with `values`.
+
+        Those of one command were neighbours in the sample too, since their order decides what a batch costs.
+        """
+        start, made = next(self._starts), []
+        for number in range(start, start + documents):
+            later = {column.name: self._beyond(column) for column in self._moving}
+            made.append(self._made_unique(overlaid(self._recent(number), values | later), ()))
+        return made
 
     def matching(self, values: Document) -> Document:
         """One that the copy can hold beside those that it has."""
@@ -73,6 +83,17 @@ class DocumentMaker:
         is_missing = wanted not in held
         held.add(wanted)
         return is_missing
+
+    def _recent(self, number: int) -> Document:
+        """One of the newest documents. After the last comes the first again."""
+        sample = self._sampled.sample
+        return sample.document(self._newest[number % len(self._newest)]) if sample else {}
+
+    def _batch_starts(self, key: ShardKey | None) -> Iterator[int]:
+        numbers = self._random.sample(range(len(self._newest)), min(len(self._newest), OVERVIEW)) or [0]
+        yield from cycle(
+            evenly_mixed(numbers, lambda number: position(self._recent(number), key) if key else [])
+        )
 
     def _touched(self, values: Document) -> Document | None:
         """The real document with these values, if a capture holds it."""

@@ -24,8 +24,18 @@ class Efforts:
 
     def __init__(self, lab: RunningLab, sampled: Mapping[str, Sampled]) -> None:
         self._copy = LabCopy(lab, sampled)
+        # By the shape's id. A search for changes of code asks again about every shape that it left alone.
+        self._known: dict[int, tuple[Shape, Effort]] = {}
 
     def __call__(self, shape: Shape) -> Effort:
+        if id(shape) not in self._known:
+            self._known[id(shape)] = (
+                shape,
+                self._effort(shape),
+            )  # While the shape is kept, no other gets its id.
+        return self._known[id(shape)][1]
+
+    def _effort(self, shape: Shape) -> Effort:
         """Scaled up from the copy to the source."""
         least, sampled = least_effort(shape), self._copy.sampled.get(shape.collection)
         # One written-down value tells nothing of how many documents such a query finds.
@@ -51,11 +61,10 @@ class Efforts:
         find = Operation(
             collection=shape.collection, kind="find", filter=operation.filter, collation=operation.collation
         )
-        run = self._copy.explain(find)
+        work = self._copy.work(find)
+        counts = sum(part.docs_examined for part in work), sum(part.returned for part in work)
         # The first document is the one that the example was made from, and stands for no others.
-        examined, matched = (
-            count + max(0, count - 1) * (scale - 1) for count in (run.docs_examined, run.returned)
-        )
+        examined, matched = (count + max(0, count - 1) * (scale - 1) for count in counts)
         limit = 1 if operation.kind in WRITES and not operation.multi else limit_of(operation)
         is_page = shape.name and operation.kind == "find"
         wanted = min(matched, limit or (_FIRST_BATCH if is_page else matched))

@@ -1,7 +1,7 @@
 """The workload as requests that can be sent again and again, in the log's proportions. Pure."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import cycle
@@ -12,18 +12,23 @@ from msgspec.structs import replace
 from shardlab.advisor.inputs.examples import examples_for
 from shardlab.advisor.inputs.sample import OVERVIEW
 from shardlab.advisor.judging.measure import Measure
-from shardlab.advisor.lab.copy import FEW_DOCUMENTS, without_output
+from shardlab.advisor.lab.copy import FEW_DOCUMENTS, LabCopy, without_output
 from shardlab.advisor.lab.documents import DocumentMaker
+from shardlab.advisor.lab.mixing import Position, evenly_mixed, position
 from shardlab.advisor.model.database import Item
 from shardlab.advisor.model.links import Statement
 from shardlab.common.connections import Document
-from shardlab.keys.fields import overlap
+from shardlab.keys.fields import field_value, overlap
 from shardlab.keys.ranges import named_fields
+from shardlab.keys.shard_key import ShardKey
 from shardlab.workload.joins import on_collections
 from shardlab.workload.operation import Operation, Shape
 from shardlab.workload.routing import routed_filter
 from shardlab.workload.updates import changed_fields, has_equality
-from shardlab.workload.values import matching_values, with_values
+from shardlab.workload.values import matching_values, overlaid, with_values
+
+# Making an example is slow, so each kind gets its part of what a whole measurement sends, and a few more.
+_MOST_REQUESTS, _FEWEST_EXAMPLES = 4000, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,19 +58,21 @@ class Round:
 
 
 class Requests:
-    def __init__(
-        self, measure: Measure, loaded: Mapping[str, Sequence[int]], can_run: Callable[[Operation], bool]
-    ) -> None:
-        """`loaded` tells which sampled documents the copies hold."""
-        self._measure, self._random = measure, Random(0)
+    def __init__(self, measure: Measure, copy: LabCopy, keys: Mapping[str, ShardKey]) -> None:
+        """They are those that `copy` can run, and fit the documents that it holds. `keys` are the copy's."""
+        self._measure, self._keys, self._random = measure, keys, Random(0)
         self._maker = cache(
             lambda name: DocumentMaker(
-                measure.sampled[name], measure.database.models.get(name), loaded.get(name, ())
+                measure.sampled[name],
+                measure.database.models.get(name),
+                copy.loaded.get(name, ()),
+                keys.get(name),
             )
         )
         self._examples = cache(self._examples_of)
         self._owed: dict[Kind, float] = defaultdict(self._random.random)
-        self.kinds = [kind for kind in self._all_kinds() if all(map(can_run, self._to_check(kind)))]
+        self.kinds = [kind for kind in self._all_kinds() if not any(map(copy.why_not, self._to_check(kind)))]
+        self._all_requests = sum(kind.count for kind in self.kinds)
 
     def counts(self, kinds: Sequence[Kind], size: int) -> Counter[Kind]:
         """How many of each go into the next round.
@@ -90,7 +97,7 @@ class Requests:
                 and kind.shape.kind == "insert"
                 and (size := round(kind.shape.documents / kind.shape.count)) > 1
             ):
-                request.batch = [self._maker(kind.shape.collection).inserted({}) for _ in range(size)]
+                request.batch = self._maker(kind.shape.collection).inserted({}, size)
             made.requests.append(request)
         return made
 
@@ -117,18 +124,33 @@ class Requests:
         """Without end. Every example comes once before any comes twice."""
         if kind.shape is None:
             assert kind.transaction is not None
-            return cycle(self._measure.linking.examples[kind.transaction])
-        sample = self._measure.sampled[self._real(kind.shape.examples[0]).collection].sample
-        has_own = sample and kind.shape.kind != "insert"
-        examples = examples_for(kind.shape, sample, OVERVIEW) if sample and has_own else kind.shape.examples
-        return cycle([Statement(replace(example, transaction=None), {})] for example in examples)
+            examples = self._measure.linking.examples[kind.transaction]
+        else:
+            sample = self._measure.sampled[self._real(kind.shape.examples[0]).collection].sample
+            count = min(OVERVIEW, _FEWEST_EXAMPLES + round(_MOST_REQUESTS * kind.count / self._all_requests))
+            has_own = sample and kind.shape.kind != "insert"
+            operations = (
+                examples_for(kind.shape, sample, count) if sample and has_own else kind.shape.examples
+            )
+            examples = [[Statement(replace(operation, transaction=None), {})] for operation in operations]
+        return cycle(evenly_mixed(examples, self._position))
+
+    def _position(self, statements: Sequence[Statement]) -> Position:
+        """That of the first statement which gives the start of its collection's key."""
+        for operation, values in statements:
+            real = self._real(operation)
+            if key := self._keys.get(real.collection):
+                document = overlaid(real.document or {}, matching_values(routed_filter(real)) | values)
+                if field_value(document, key.fields[0]) is not None:
+                    return position(document, key)
+        return []
 
     def _ready(self, operation: Operation, values: Document, kind: Kind, made: Round) -> Operation:
         """With all its values. A document that it needs is added to `made`."""
         real = self._real(operation)
         maker = self._maker(real.collection)
         if operation.kind == "insert":
-            return replace(operation, document=maker.inserted({**(operation.document or {}), **values}))
+            return replace(operation, document=maker.inserted({**(operation.document or {}), **values})[0])
         if kind.shape is None:
             operation = with_values(operation, maker.matching(values))
             real = self._real(operation)
