@@ -101,8 +101,8 @@ def _fill_in(overview: Overview, client: Client, *, measure: bool) -> None:
     overview.balancer = balancer_state(client)
     # Moving or unsharding a collection is recorded in the same place.
     overview.resharding = [
-        Resharding(each["ns"], str(ShardKey.parse(each["reshardingKey"])), each["state"])
-        for each in client.config.reshardingOperations.find(COPY_UNDER_WAY)
+        Resharding(entry["ns"], str(ShardKey.parse(entry["reshardingKey"])), entry["state"])
+        for entry in client.config.reshardingOperations.find(COPY_UNDER_WAY)
     ]
     if measure:
         overview.collections = all_distributions(client)

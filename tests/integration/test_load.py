@@ -11,6 +11,7 @@ from pymongo import MongoClient
 from shardlab.common.connections import Namespace
 from shardlab.data import loader
 from shardlab.data.readers.records import ReadOptions
+from shardlab.data.sources import PreviewedFile
 from shardlab.errors import ShardlabError
 from shardlab.keys.shard_key import ShardKey
 from shardlab.sharding.collections import current_key
@@ -33,9 +34,7 @@ def loaded(database):
 def load(client, namespace, tmp_path):
     def load(content, name="data.jsonl", **settings):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return loader.load(
-            client, loader.PreviewedFile(tmp_path / name, ReadOptions()), namespace, **settings
-        )
+        return loader.load(client, PreviewedFile(tmp_path / name, ReadOptions()), namespace, **settings)
 
     return load
 
@@ -145,9 +144,7 @@ def test_drop_keeps_the_collection_unless_the_whole_file_is_readable(load, loade
 def test_unacknowledged_writes_in_the_uri_do_not_falsify_the_count(lab, namespace, tmp_path):
     (tmp_path / "twice.jsonl").write_text('{"_id": 1}\n{"_id": 1}')
     with MongoClient(lab.uri, w=0) as careless:
-        result = loader.load(
-            careless, loader.PreviewedFile(tmp_path / "twice.jsonl", ReadOptions()), namespace
-        )
+        result = loader.load(careless, PreviewedFile(tmp_path / "twice.jsonl", ReadOptions()), namespace)
     assert (result.written, result.not_written) == (1, 1)
 
 
@@ -166,12 +163,12 @@ def test_an_export_comes_back_unchanged(lab, client, database, namespace, loaded
     folder = tmp_path / "export"
     flags = ("--out", folder, "--format", export_format, "--uri", lab.uri)
     reports("export", "--collection", f"{database.name}.source", *flags)
-    assert loader.load(client, loader.PreviewedFile(folder, ReadOptions()), namespace).written == 60
+    assert loader.load(client, PreviewedFile(folder, ReadOptions()), namespace).written == 60
     assert stored_bytes(loaded) == stored_bytes(database.source)
 
 
 def test_the_servers_own_collections_are_left_alone(client, tmp_path):
     (tmp_path / "a.jsonl").write_text("{}")
-    source = loader.PreviewedFile(tmp_path / "a.jsonl", ReadOptions())
+    source = PreviewedFile(tmp_path / "a.jsonl", ReadOptions())
     with pytest.raises(ShardlabError, match="belongs to MongoDB itself"):
         loader.load(client, source, Namespace("config", "scratch"), drop=True)

@@ -12,6 +12,7 @@ from shardlab.common.waiting import side_by_side, wait_until
 from shardlab.data import destinations, loader
 from shardlab.data.readers.records import ReadOptions
 from shardlab.data.server_cache import room_for
+from shardlab.data.sources import PreviewedFile
 from shardlab.errors import ShardlabError
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
@@ -33,7 +34,7 @@ def namespace(database):
 def load(client, namespace, tmp_path):
     def load(*lines, **settings):
         (tmp_path / "a.jsonl").write_text("\n".join(lines))
-        source = loader.PreviewedFile(tmp_path / "a.jsonl", ReadOptions())
+        source = PreviewedFile(tmp_path / "a.jsonl", ReadOptions())
         return loader.load(client, source, namespace, **settings)
 
     return load
@@ -141,7 +142,7 @@ def test_of_two_loads_at_once_one_stays(client, database, namespace, tmp_path):
 
     def load(name):
         (tmp_path / name).write_text(f'{{"from": "{name}"}}\n' * 100)
-        source = loader.PreviewedFile(tmp_path / name, ReadOptions())
+        source = PreviewedFile(tmp_path / name, ReadOptions())
         return loader.load(client, source, namespace, drop=True, progress=InStep())
 
     assert all(result.complete for result in side_by_side(load, ["a.jsonl", "b.jsonl"]))

@@ -150,8 +150,11 @@ def test_accounts_only_the_ranged_key_targets_a_range(run):
 
 
 @pytest.mark.slow
-def test_game_is_indexed_then_spread_by_the_balancer(run, client):
+def test_game_is_indexed_then_spread_by_the_balancer(run, lab, client):
     result = run("game")
+    with lab.shard_client("configRS") as config:
+        pace = config.admin.command("getParameter", balancerMigrationsThrottlingMs=1)
+    assert pace["balancerMigrationsThrottlingMs"] == 1000, "the balancer has its own pace again"
     (candidate,) = result["candidates"]
     assert candidate["migrations"] > 0 and candidate["moves_by_hand"] == 0
     assert busiest(candidate["stored_documents"]) < 0.7
@@ -179,6 +182,7 @@ def test_datacenter_has_too_few_values(run):
 def test_jumbo_is_cured_by_the_compound_key(run, client):
     result = run("jumbo")
     assert [flagged(client, each["collection"]) for each in result["candidates"]] == [1, 0]
+    assert ["jumbo-flag" in kinds(candidate) for candidate in result["candidates"]] == [True, False]
     (chunk,) = (each for each in result["candidates"][0]["chunks"] if each["jumbo"])
     assert chunk["documents"] == client.jumbo.by_customer.count_documents({"customer": 1})
     assert result["recommended"] == {"customer": 1, "order": 1}

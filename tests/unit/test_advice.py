@@ -180,6 +180,16 @@ def test_an_upsert_of_many_needs_the_whole_key():
     assert findings(documents, "a:1,b:1", queries=[upsert]) == {"refused-update": "problem"}
 
 
+@pytest.mark.parametrize(("written", "left_out"), [("b", "c"), ("c", "b")])
+def test_a_field_that_an_upsert_leaves_out_loses_a_tie(written, left_out):
+    documents = made(lambda n, r: {"a": token(r), "b": token(r), "c": token(r)}, 500)
+    queries = [by("a", weight=1000), by("a", update={"$set": {written: "x"}}, upsert=True, weight=0.001)]
+    assert findings(documents, f"a:1,{left_out}:1", queries=queries) == {"missing-field": "warning"}
+    queries[1]["update"] = {"$setOnInsert": {written: "x"}}
+    with advised(documents, "a:1,b:1", "a:1,c:1", queries=queries) as advice:
+        assert advice.winner.key.fields == ("a", written)
+
+
 @pytest.mark.parametrize("options", [{}, {"sparse": True}, {"partialFilterExpression": {"a": {"$gt": 0}}}])
 def test_any_unique_index_forbids_other_keys(options):
     documents = made(lambda n, r: {"a": token(r), "b": token(r)}, 100)

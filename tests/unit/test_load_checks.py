@@ -4,9 +4,9 @@ import pytest
 
 from shardlab.cli.tasks.load import ReadingFlags
 from shardlab.data.export_manifest import ExportedFile, Manifest, write_manifest
-from shardlab.data.loader import PreviewedFile
 from shardlab.data.readers.files import read_documents
 from shardlab.data.readers.records import ReadOptions
+from shardlab.data.sources import PreviewedFile
 from shardlab.data.writer import Batch, account
 from shardlab.errors import ShardlabError
 from shardlab.keys.shard_key import ShardKey

@@ -115,7 +115,9 @@ class ShardingHelpers:
 
     def _send(self, command: str, value: object = 1, /, **fields: Any) -> Document:
         answer = self._client.admin.command({command: value, **fields})
-        return {name: each for name, each in answer.items() if name not in ("$clusterTime", "operationTime")}
+        return {
+            name: value for name, value in answer.items() if name not in ("$clusterTime", "operationTime")
+        }
 
 
 def _key_options(unique: bool | Document, options: Document | None) -> Document:

@@ -30,6 +30,6 @@ def did_you_mean(word: str, known: Iterable[str], spell: Callable[[str], str] = 
     """A sentence to append, with its leading space, or nothing."""
     import difflib
 
-    by_lower = {each.lower(): each for each in known}
+    by_lower = {candidate.lower(): candidate for candidate in known}
     close = difflib.get_close_matches(word.lower(), by_lower, n=1)
     return f" Did you mean {spell(by_lower[close[0]])}?" if close else ""

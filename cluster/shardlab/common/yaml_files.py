@@ -98,7 +98,7 @@ def _check_size(path: Path, root: yaml.Node) -> None:
         elif isinstance(node, yaml.MappingNode):
             waiting += [(pair[at], depth + 1, at == 0) for pair in node.value for at in (0, 1)]
         else:
-            waiting += [(each, depth + 1, False) for each in node.value]
+            waiting += [(item, depth + 1, False) for item in node.value]
         values += not (is_name and isinstance(node, yaml.ScalarNode))
         if depth > MAX_DEPTH:
             raise RecursionError
@@ -126,15 +126,15 @@ def _alternatives(kind: inspect.Type) -> Iterator[inspect.Type]:
 
 def _with_switches(value: object, kind: inspect.Type) -> object:
     """yes, no, on and off mean true and false only where a setting wants one of those."""
-    for each in _alternatives(kind):
-        if isinstance(each, inspect.BoolType) and isinstance(value, str):
+    for alternative in _alternatives(kind):
+        if isinstance(alternative, inspect.BoolType) and isinstance(value, str):
             return _YES_OR_NO.get(value.lower(), value)
-        if isinstance(each, inspect.ListType) and isinstance(value, list):
-            return [_with_switches(item, each.item_type) for item in value]
-        if isinstance(each, inspect.DictType) and isinstance(value, dict):
-            return {name: _with_switches(child, each.value_type) for name, child in value.items()}
-        if isinstance(each, inspect.StructType) and isinstance(value, dict):
-            kinds = {field.encode_name: field.type for field in each.fields}
+        if isinstance(alternative, inspect.ListType) and isinstance(value, list):
+            return [_with_switches(item, alternative.item_type) for item in value]
+        if isinstance(alternative, inspect.DictType) and isinstance(value, dict):
+            return {name: _with_switches(child, alternative.value_type) for name, child in value.items()}
+        if isinstance(alternative, inspect.StructType) and isinstance(value, dict):
+            kinds = {field.encode_name: field.type for field in alternative.fields}
             return {
                 name: _with_switches(child, kinds.get(name, inspect.AnyType()))
                 for name, child in value.items()

@@ -266,10 +266,10 @@ def bson_value(value: Any) -> Any:
     if isinstance(value, date):
         return _moment(value, "date")
     if isinstance(value, list):
-        return [bson_value(each) for each in value]
+        return [bson_value(inner) for inner in value]
     if not isinstance(value, dict):
         return value
-    document = {str(name): bson_value(each) for name, each in value.items()}
+    document = {str(name): bson_value(inner) for name, inner in value.items()}
     if isinstance(document.get("$date"), datetime):
         return document["$date"]
     try:

@@ -19,8 +19,7 @@ from shardlab.data.bson_encoding import DECODING, MAX_DOCUMENT_BYTES, too_large
 from shardlab.data.destinations import RESET_ADVICE, Destination, Kind, can_be_replaced
 from shardlab.data.readers.csv.columns import CsvColumn
 from shardlab.data.readers.records import ProblemKind, Rejection, UnreadableError, place
-from shardlab.data.sources import PreviewedDump, Run, array_in_key
-from shardlab.data.sources import PreviewedFile as PreviewedFile
+from shardlab.data.sources import PreviewedDump, PreviewedFile, Run, array_in_key
 from shardlab.data.writer import Batch, WriteCounts, WriteProblem, Writer
 from shardlab.errors import ShardlabError
 from shardlab.keys.schema import CollectionSchema

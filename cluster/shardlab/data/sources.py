@@ -72,13 +72,13 @@ class PreviewedDump:
         self.columns: list[CsvColumn] = []
         self.warnings = list(dump.warnings)
         self.left_aside = dump.left_aside
-        found = [each for each in dump.collections if database in (None, each.database)]
+        found = [dumped for dumped in dump.collections if database in (None, dumped.database)]
         if not found:
-            known = ", ".join(sorted({each.database for each in dump.collections}))
+            known = ", ".join(sorted({dumped.database for dumped in dump.collections}))
             raise ShardlabError(f"{path} has no database {database!r}. It has: {known}.")
         # The name that each collection gets, by its name in the dump.
         if collection is None:
-            self._names = {each: _checked_name(path, each) for each in found}
+            self._names = {dumped: _checked_name(path, dumped) for dumped in found}
         elif collection in found or len(found) == 1:
             self._names = {collection if collection in found else found[0]: collection}
         else:
@@ -87,9 +87,9 @@ class PreviewedDump:
                 f"{path} has no collection {collection}.{advice} Leave out --collection to restore all."
             )
         self.schemas: dict[Namespace, CollectionSchema] = {
-            name: dump.collections[each] for each, name in self._names.items()
+            name: dump.collections[dumped] for dumped, name in self._names.items()
         }
-        self.without_data = {name for each, name in self._names.items() if each in dump.without_data}
+        self.without_data = {name for dumped, name in self._names.items() if dumped in dump.without_data}
         self._settle_expiry(expired)
         for warning in self.warnings:
             progress.warn(warning)
@@ -128,9 +128,9 @@ class PreviewedDump:
         progress.warn(self.warnings[-1])
 
     def runs(self, advance: Advance) -> Iterator[Run]:
-        for each, records in groupby(self._dump.records(self._names, advance), itemgetter(0)):
+        for dumped, records in groupby(self._dump.records(self._names, advance), itemgetter(0)):
             numbered = ((number, (None, raw)) for _, number, raw in records)
-            yield Run(f"{self.path}, {each}", self._names[each], numbered)
+            yield Run(f"{self.path}, {dumped}", self._names[dumped], numbered)
 
 
 def array_in_key(document: Document, key: ShardKey) -> str | None:

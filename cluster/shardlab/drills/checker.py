@@ -152,8 +152,10 @@ def _record(shard: str, history: History, slice_seconds: float) -> ShardRecord:
 
 def _outages_of(operations: Sequence[Write | Read], until: float) -> list[Outage]:
     bad = ("failed", "indeterminate")
-    successes = [each.ended for each in operations if each.outcome not in bad]
-    return outages(successes, [each.ended for each in operations if each.outcome in bad], until)
+    successes = [operation.ended for operation in operations if operation.outcome not in bad]
+    return outages(
+        successes, [operation.ended for operation in operations if operation.outcome in bad], until
+    )
 
 
 def _total(found: list[Outage]) -> float:

@@ -40,7 +40,7 @@ def make_example(name: str, folder: Path, settings: Mapping[str, Any], progress:
     _refuse_to_overwrite(folder, paths)
     for path in paths:
         path.unlink(missing_ok=True)
-    _CHECKSUMS.write(folder / _CHECKSUMS_FILE, [_checksum_line(*each) for each in contents.items()])
+    _CHECKSUMS.write(folder / _CHECKSUMS_FILE, [_checksum_line(*entry) for entry in contents.items()])
     for path, content in contents.items():
         with written_whole(path) as file:
             file.write(content)

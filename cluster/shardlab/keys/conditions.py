@@ -66,11 +66,17 @@ class Clause:
         self.choices += other.choices
 
     def add_choice(self, branches: list["Clause"]) -> None:
-        only = [each.conditions[0] for each in branches if len(each.conditions) == 1 and not each.choices]
+        only = [
+            branch.conditions[0] for branch in branches if len(branch.conditions) == 1 and not branch.choices
+        ]
         if len(branches) == 1:
             self.add(branches[0])
-        elif len(only) == len(branches) and all(each.equals and each.path == only[0].path for each in only):
-            self.conditions += [_one_of(each.path, [one.equals[0] for one in only]) for each in only[:1]]
+        elif len(only) == len(branches) and all(
+            condition.equals and condition.path == only[0].path for condition in only
+        ):
+            self.conditions += [
+                _one_of(condition.path, [one.equals[0] for one in only]) for condition in only[:1]
+            ]
         else:
             self.choices.append(branches)
 
@@ -87,7 +93,9 @@ def read_filter(query: Mapping[str, Any], variables: Mapping[str, Any], prefix: 
     for name, operand in query.items():
         if name in ("$and", "$or", "$nor"):
             parts = [
-                read_filter(each, variables, prefix) for each in _listed(operand) if isinstance(each, Mapping)
+                read_filter(branch, variables, prefix)
+                for branch in _listed(operand)
+                if isinstance(branch, Mapping)
             ]
             if name == "$or":
                 clause.add_choice(parts)
@@ -104,7 +112,7 @@ def read_filter(query: Mapping[str, Any], variables: Mapping[str, Any], prefix: 
 def with_lists_spelled_out(part: Any, *, is_expression: bool = False) -> Any:
     """A filter with each `$in` of an `$expr` as an `$or` of `$eq`. A list that holds null stays."""
     if isinstance(part, list):
-        return [with_lists_spelled_out(each, is_expression=is_expression) for each in part]
+        return [with_lists_spelled_out(item, is_expression=is_expression) for item in part]
     if not isinstance(part, Mapping):
         return part
     if is_expression and len(sides := _listed(part.get("$in"))) == 2:
@@ -112,7 +120,7 @@ def with_lists_spelled_out(part: Any, *, is_expression: bool = False) -> Any:
         values = _listed(sides[1].get("$literal") if is_literal else sides[1])
         if values and None not in values:
             return {
-                "$or": [{"$eq": [sides[0], {"$literal": each} if is_literal else each]} for each in values]
+                "$or": [{"$eq": [sides[0], {"$literal": value} if is_literal else value]} for value in values]
             }
     return {
         name: with_lists_spelled_out(inner, is_expression=is_expression or name == "$expr")
@@ -139,12 +147,14 @@ def _on_field(path: str, operand: Any) -> Clause:
     clause = Clause()
     for operator, value in operand.items():
         if operator == "$all" and _listed(value):
-            for each in value:
-                clause.add(_on_field(path, each))
+            for item in value:
+                clause.add(_on_field(path, item))
         elif operator == "$elemMatch" and isinstance(value, Mapping):
             on_values = _has_operators(value) and not value.keys() & {"$and", "$or", "$nor"}
             inner = _on_field(path, value) if on_values else read_filter(value, {}, f"{path}.")
-            inner.conditions = [each._replace(equals=(), negatable=False) for each in inner.conditions]
+            inner.conditions = [
+                condition._replace(equals=(), negatable=False) for condition in inner.conditions
+            ]
             clause.add(inner)
         elif operator == "$not":
             clause.add(_negated(_on_field(path, value)))
@@ -176,7 +186,10 @@ def _condition(path: str, operator: str, value: Any) -> Condition:
             brackets = (BRACKETS[_TYPES[name]] for name in names)
             return Condition(
                 path,
-                union(each._replace(low=math.nan) if each.low == -math.inf else each for each in brackets),
+                union(
+                    bracket._replace(low=math.nan) if bracket.low == -math.inf else bracket
+                    for bracket in brackets
+                ),
             )
     return Condition(path, None)
 
@@ -218,7 +231,7 @@ def _negated(clause: Clause, *, usable: bool = True) -> Clause:
             return Clause([Condition(only.path, complement(only.values), collatable=only.collatable)])
         if only.hashable and only.values is EVERYTHING:
             return Clause([_condition(only.path, "$exists", False)])
-    return Clause([Condition(each.path, None) for each in clause.walk()])
+    return Clause([Condition(condition.path, None) for condition in clause.walk()])
 
 
 def _matching(pattern: Any, options: str = "") -> Intervals:
@@ -282,7 +295,7 @@ def _constant(expression: Any, variables: Mapping[str, Any]) -> tuple[Any, ...]:
     """Its value alone in a tuple, or nothing if it takes computing."""
     if isinstance(expression, str) and expression.startswith("$"):
         name, *steps = expression.split(".")
-        value: Any = {f"$${each}": given for each, given in variables.items()}
+        value: Any = {f"$${variable}": given for variable, given in variables.items()}
         for step in (name, *steps):
             if not isinstance(value, Mapping) or step not in value:
                 return ()

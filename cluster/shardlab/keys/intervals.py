@@ -46,7 +46,7 @@ BRACKETS = {
     order.TIMESTAMP: Interval(Timestamp(0, 0), Timestamp(2**32 - 1, 2**32 - 1)),
     order.REGEX: Interval(Regex(""), Code(""), high_included=False),
 }
-_EDGES = {sort_key(end) for each in (*EVERYTHING, *BRACKETS.values()) for end in each[:2]}
+_EDGES = {sort_key(end) for interval in (*EVERYTHING, *BRACKETS.values()) for end in interval[:2]}
 _EDGES.add(sort_key(math.nan))
 
 
@@ -57,35 +57,35 @@ def points(values: Iterable[object]) -> Intervals:
 def union(intervals: Iterable[Interval]) -> Intervals:
     merged: list[Interval] = []
     reach = None
-    for start, end, each in sorted(
-        ((each.start, each.end, each) for each in intervals), key=lambda row: row[0]
+    for start, end, interval in sorted(
+        ((interval.start, interval.end, interval) for interval in intervals), key=lambda row: row[0]
     ):
         if start >= end:
             continue
         if reach is None or start > reach:
-            merged.append(each)
+            merged.append(interval)
             reach = end
         elif end > reach:
-            merged[-1] = merged[-1]._replace(high=each.high, high_included=each.high_included)
+            merged[-1] = merged[-1]._replace(high=interval.high, high_included=interval.high_included)
             reach = end
     return tuple(merged)
 
 
 def complement(intervals: Intervals) -> Intervals:
-    lows = [(MinKey(), True), *((each.high, not each.high_included) for each in intervals)]
-    highs = [*((each.low, not each.low_included) for each in intervals), (MaxKey(), True)]
+    lows = [(MinKey(), True), *((interval.high, not interval.high_included) for interval in intervals)]
+    highs = [*((interval.low, not interval.low_included) for interval in intervals), (MaxKey(), True)]
     return union(Interval(low[0], high[0], low[1], high[1]) for low, high in zip(lows, highs, strict=True))
 
 
 def intersection(sets: Sequence[Intervals]) -> Intervals:
     if len(sets) == 1:
         return sets[0]
-    return complement(union(gap for each in sets for gap in complement(each)))
+    return complement(union(gap for intervals in sets for gap in complement(intervals)))
 
 
 def holds_a_whole_type(intervals: Intervals) -> bool:
     """Values left out one by one, as by $ne, do not count: their chunks hold other values too."""
     return any(
-        not each.is_point and sort_key(each.low) in _EDGES and sort_key(each.high) in _EDGES
-        for each in union(Interval(each.low, each.high) for each in intervals)
+        not interval.is_point and sort_key(interval.low) in _EDGES and sort_key(interval.high) in _EDGES
+        for interval in union(Interval(interval.low, interval.high) for interval in intervals)
     )

@@ -44,7 +44,8 @@ def _before(stage: Document, query: Document, key: ShardKey) -> Document | None:
             if None in moved[name]:
                 return None
         elif "$sort" in stage or (
-            name == "$expr" and all(_source_of(each, kind, body) == each for each in key.fields)
+            name == "$expr"
+            and all(_source_of(key_field, kind, body) == key_field for key_field in key.fields)
         ):
             moved[name] = value
         elif name.startswith("$") or not (source := _source_of(name, kind, body)):

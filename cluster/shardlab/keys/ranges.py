@@ -46,7 +46,7 @@ class KeyRanges:
     def ranges(self) -> list[KeyRange]:
         """In key order. Empty if nothing can match: mongos then asks any one shard."""
         fields = [
-            points(hashed(each.low) for each in values)
+            points(hashed(interval.low) for interval in values)
             if kind == "hashed" and values is not EVERYTHING
             else values
             for values, (_, kind) in zip(self.intervals, self.key.parts, strict=True)
@@ -56,7 +56,7 @@ class KeyRanges:
         ranges, one_value = [KeyRange((), ())], True
         for values in fields:
             # After the first field with several values, mongos keeps only each field's two ends.
-            spans = [each[:2] for each in values] if one_value else [(values[0].low, values[-1].high)]
+            spans = [interval[:2] for interval in values] if one_value else [(values[0].low, values[-1].high)]
             ranges = [KeyRange((*low, start), (*high, end)) for low, high in ranges for start, end in spans]
             one_value = one_value and len(values) == 1 and values[0].is_point
         return ranges
@@ -93,7 +93,7 @@ def key_ranges(
     if collated and key.hashed_field:  # mongos then leaves its short cut, whatever the value's type.
         bounds = None
     # mongos has no text index to plan with.
-    searches = any(each.path == "$text" for each in clause.walk())
+    searches = any(condition.path == "$text" for condition in clause.walk())
     bounds = bounds or (None if searches else _planned(key, clause, {}, collated=collated)) or {}
     intervals = tuple(bounds.get(field, EVERYTHING) for field in key.fields)
     narrows = not holds_a_whole_type(intervals[0])
@@ -103,7 +103,7 @@ def key_ranges(
 
 def named_fields(query: Mapping[str, Any]) -> list[str]:
     """The fields on which a filter has a condition, at any depth of $and, $or and $expr."""
-    paths = (each.path for each in read_filter(query, {}).walk())
+    paths = (condition.path for condition in read_filter(query, {}).walk())
     return list(dict.fromkeys(path for path in paths if not path.startswith("$")))
 
 
@@ -116,7 +116,9 @@ def _whole_key(key: ShardKey, clause: Clause, *, collated: bool) -> _Bounds | No
     bounds = {}
     for field in key.fields:
         given = [
-            each for each in clause.conditions if each.equals and f"{field}.".startswith(f"{each.path}.")
+            condition
+            for condition in clause.conditions
+            if condition.equals and f"{field}.".startswith(f"{condition.path}.")
         ]
         if len(given) != 1:
             return None
@@ -133,16 +135,20 @@ def _whole_key(key: ShardKey, clause: Clause, *, collated: bool) -> _Bounds | No
 def _planned(key: ShardKey, clause: Clause, outer: _Bounds, *, collated: bool) -> _Bounds | None:
     """The bounds of the planner's first plan, which prefers an $or. None if it cannot use the index."""
     own: dict[str, list[Intervals]] = {}
-    for each in clause.conditions:
-        fits = each.path in key.fields and (each.hashable or each.path != key.hashed_field)
-        if fits and each.values is not None and not (collated and each.collatable):
-            own.setdefault(each.path, [outer[each.path]] if each.path in outer else []).append(each.values)
+    for condition in clause.conditions:
+        fits = condition.path in key.fields and (condition.hashable or condition.path != key.hashed_field)
+        if fits and condition.values is not None and not (collated and condition.collatable):
+            own.setdefault(condition.path, [outer[condition.path]] if condition.path in outer else []).append(
+                condition.values
+            )
     bounds = outer | {field: _unless_all(intersection(sets)) for field, sets in own.items()}
     for branches in clause.choices:
-        plans = [plan for each in branches if (plan := _planned(key, each, bounds, collated=collated))]
+        plans = [plan for branch in branches if (plan := _planned(key, branch, bounds, collated=collated))]
         if plans and len(plans) == len(branches):
             return {
-                field: _unless_all(union(each for plan in plans for each in plan.get(field, EVERYTHING)))
+                field: _unless_all(
+                    union(interval for plan in plans for interval in plan.get(field, EVERYTHING))
+                )
                 for field in key.fields
             }
     return bounds if own and key.fields[0] in bounds else None
@@ -158,20 +164,24 @@ def _cause(key: ShardKey, clause: Clause, held: Intervals | None, *, collated: b
     if held is not None and not held:
         return f"allows no value of {first}, {role}"
     if held:
-        return f"gives {'' if all(each.is_point for each in held) else 'a range of '}{first}, {role}"
+        return f"gives {'' if all(interval.is_point for interval in held) else 'a range of '}{first}, {role}"
     conditions = list(clause.walk())
-    on_first = [each for each in conditions if each.path == first]
-    limiting = [each for each in on_first if each.values is not None and not holds_a_whole_type(each.values)]
+    on_first = [condition for condition in conditions if condition.path == first]
+    limiting = [
+        condition
+        for condition in on_first
+        if condition.values is not None and not holds_a_whole_type(condition.values)
+    ]
     if limiting and searches:
         return f"has $text, with which mongos uses {first} only if the whole key is given by equality"
-    if collated and any(each.collatable for each in limiting):
+    if collated and any(condition.collatable for condition in limiting):
         return f"compares {first} under a collation, and chunks are in the order of plain bytes"
-    if key.starts_hashed and any(not each.hashable for each in limiting):
+    if key.starts_hashed and any(not condition.hashable for condition in limiting):
         return f"gives a range of {first}, and hashing scatters neighbouring values"
     if limiting:
         return f"gives {first} in only some branches of its $or"
     if on_first:
         return f"names {first}, {role}, but holds it to no value or range"
-    if later := [each.path for each in conditions if each.path in key.fields]:
+    if later := [condition.path for condition in conditions if condition.path in key.fields]:
         return f"gives {later[0]} but not {first}, which comes first in the shard key"
     return f"does not give {first}, {role}"

@@ -82,7 +82,7 @@ def parse_parts(
                 f"no part of it may be empty or start with $. {example}"
             )
         if (spelled := str(kind).strip().lower()) not in spellings:
-            allowed = " or ".join("1 (ranged)" if each == 1 else str(each) for each in kinds)
+            allowed = " or ".join("1 (ranged)" if known == 1 else str(known) for known in kinds)
             raise ShardlabError(
                 f"{field}:{kind} is not a kind of {what} field: it must be {allowed}. {example}"
             )

@@ -44,7 +44,7 @@ def _time_in(value: object) -> datetime | None:
         return value.replace(tzinfo=None) - (value.utcoffset() or timedelta())
     if isinstance(value, int | float):
         seconds = (value / unit for unit in (1, 1e3, 1e6, 1e9) if _SECONDS[0] <= value / unit <= _SECONDS[1])
-        return next((_EPOCH + timedelta(seconds=each) for each in seconds), None)
+        return next((_EPOCH + timedelta(seconds=second) for second in seconds), None)
     return _in_identifier(value)
 
 
@@ -54,7 +54,9 @@ def _in_identifier(value: object) -> datetime | None:
     text = value.hex() if isinstance(value, bytes) else str(value).replace("-", "")
     if _ULID.fullmatch(text):
         digits = enumerate(text[9::-1].upper())
-        return _EPOCH + timedelta(milliseconds=sum(_ULID_DIGITS.index(each) << 5 * at for at, each in digits))
+        return _EPOCH + timedelta(
+            milliseconds=sum(_ULID_DIGITS.index(digit) << 5 * at for at, digit in digits)
+        )
     if not (found := _UUID.fullmatch(text)):
         return None
     if found[1] == "7":

@@ -7,7 +7,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from shardlab.common.hints import hint
-from shardlab.reports.terminal import plain, size, table
+from shardlab.common.wording import size
+from shardlab.reports.terminal import plain, table
 from shardlab.topology.spec import series
 
 if TYPE_CHECKING:
@@ -46,8 +47,14 @@ def overview_view(overview: "Overview") -> RenderableType:
         parts += ["", distribution_view(collection)]
     if overview.collections == []:
         parts.append(plain("No collection is sharded yet."))
-    for each in overview.resharding:
-        parts += ["", plain(f"{each.collection} is being resharded to {each.key}: {each.state}.", "yellow")]
+    for resharding in overview.resharding:
+        parts += [
+            "",
+            plain(
+                f"{resharding.collection} is being resharded to {resharding.key}: {resharding.state}.",
+                "yellow",
+            ),
+        ]
     if overview.problems:
         parts += ["", *(plain(problem, "yellow") for problem in overview.problems)]
     return Group(*parts)

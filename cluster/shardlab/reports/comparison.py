@@ -8,8 +8,9 @@ from rich.text import Text
 
 from shardlab.advisor.inputs.goal import MOST_SHARDS
 from shardlab.advisor.results import Candidate, Comparison, Listed, QueryCost, ScalePoint
+from shardlab.common.wording import printable, size
 from shardlab.errors import run_hint
-from shardlab.reports.terminal import plain, printable, size, table
+from shardlab.reports.terminal import plain, table
 
 _RATING_STYLES = {"good": "green", "fair": "yellow", "poor": "red", "impossible": "red"}
 _MARKS = {"problem": ("✗", "red"), "warning": ("!", "yellow"), "note": ("-", "dim")}

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from textwrap import wrap
 
-from shardlab.common.wording import counted
+from shardlab.common.wording import counted, printable
 from shardlab.diagnosis.results import ClusterDiagnosis, Fault, FaultChoice, RepairResult
-from shardlab.reports.terminal import console, plain, printable
+from shardlab.reports.terminal import console, plain
 
 _STYLES = {"problem": "bold red", "warning": "bold yellow", "note": "bold"}
 _NAMED = 3

@@ -2,9 +2,9 @@
 
 from rich.console import Group, RenderableType
 
-from shardlab.common.wording import counted
+from shardlab.common.wording import counted, size
 from shardlab.keys.shard_key import ShardKey
-from shardlab.reports.terminal import plain, share_bar, size, table
+from shardlab.reports.terminal import plain, share_bar, table
 from shardlab.sharding.distribution import Distribution, ShardShare
 
 _BAR = 10

@@ -60,7 +60,7 @@ def remarks(result: DrillResult) -> list[str]:
 def drill_view(result: DrillResult) -> RenderableType:
     """Fits 80 columns."""
     events = [
-        plain(f"{number}  {each.at:5.1f} s  {each.what}") for number, each in enumerate(result.events, 1)
+        plain(f"{number}  {event.at:5.1f} s  {event.what}") for number, event in enumerate(result.events, 1)
     ]
     totals = (
         f"Acknowledged {result.acknowledged:,}, lost {result.lost:,}, duplicated {result.duplicated:,}, "

@@ -2,7 +2,7 @@
 
 import shlex
 
-from shardlab.reports.terminal import printable
+from shardlab.common.wording import printable
 from shardlab.runtimes.kubernetes.manifests import Manifests
 
 

@@ -44,8 +44,10 @@ def activity_view(activity: Activity, donated: Counter[str], height: int | None 
     fits = height is None or needed <= height
     title = plain(activity.name, "bold") + plain(f"  {activity.at.astimezone():%H:%M:%S}", "not bold")
     moves = [
-        plain(f"Moving a range of {each.collection}: {each.source} → {each.destination}", "cyan")
-        for each in activity.migrations
+        plain(
+            f"Moving a range of {migration.collection}: {migration.source} → {migration.destination}", "cyan"
+        )
+        for migration in activity.migrations
     ]
     tally = ", ".join(f"{counted(count, 'range')} from {shard}" for shard, count in donated.items() if count)
     return Group(

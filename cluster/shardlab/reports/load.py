@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 
-from shardlab.common.wording import counted
+from shardlab.common.wording import counted, printable
 from shardlab.data.loader import LoadResult
 from shardlab.data.readers.records import place
 from shardlab.keys.shard_key import ShardKey
-from shardlab.reports.terminal import plain, printable, table
+from shardlab.reports.terminal import plain, table
 
 _PROBLEMS_SHOWN = 20
 
@@ -39,13 +39,15 @@ def _columns(result: LoadResult) -> Iterator[RenderableType]:
 
 
 def _collections(result: LoadResult) -> Iterator[RenderableType]:
-    if len(result.collections) > 1 or any(each.indexes for each in result.collections):
+    if len(result.collections) > 1 or any(loaded.indexes for loaded in result.collections):
         restored = table("Restored", "Kind", "Written", "Indexes")
-        for each in result.collections:
-            written = {"view": "", "time series": counted(each.written, "bucket")}.get(
-                each.kind, f"{each.written:,}"
+        for loaded in result.collections:
+            written = {"view": "", "time series": counted(loaded.written, "bucket")}.get(
+                loaded.kind, f"{loaded.written:,}"
             )
-            restored.add_row(*map(plain, (each.collection, each.kind, written, ", ".join(each.indexes))))
+            restored.add_row(
+                *map(plain, (loaded.collection, loaded.kind, written, ", ".join(loaded.indexes)))
+            )
         yield from (restored, "")
     if result.left_aside:
         yield plain(f"Left aside, as MongoDB's own: {', '.join(result.left_aside)}", "dim")
@@ -73,7 +75,7 @@ def _summary(result: LoadResult) -> Iterator[RenderableType]:
     if result.collection:
         yield plain(f"{'Replaced' if result.dropped else 'Collection'} {result.collection}{sharding}")
     elif result.dropped:
-        yield plain(f"Replaced {sum(each.dropped for each in result.collections)} of them")
+        yield plain(f"Replaced {sum(loaded.dropped for loaded in result.collections)} of them")
     counts = f"{result.written:,} written, {result.not_written:,} not written"
     if kinds := [f"{count:,} {kind}" for kind, count in result.not_written_by_kind.items()]:
         counts += f" ({', '.join(kinds)})"

@@ -2,7 +2,7 @@
 
 import json
 
-from shardlab.reports.terminal import printable
+from shardlab.common.wording import printable
 
 
 def readable(line: str) -> str:

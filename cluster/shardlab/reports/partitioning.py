@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from shardlab.common.wording import counted
-from shardlab.reports.terminal import plain, share_bar, size, table
+from shardlab.common.wording import counted, size
+from shardlab.reports.terminal import plain, share_bar, table
 
 if TYPE_CHECKING:
     from shardlab.common.connections import Document

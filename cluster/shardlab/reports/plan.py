@@ -9,15 +9,21 @@ from rich.text import Text
 
 from shardlab.advisor.plan.results import CollectionPlan, Plan, Problem
 from shardlab.advisor.plan.verdict import factor_at, memory_text
-from shardlab.common.wording import counted
+from shardlab.common.wording import counted, size
 from shardlab.harness.work_meter import MeasuredSpeedup
 from shardlab.keys.indexes import Index
 from shardlab.keys.shard_key import ShardKey
-from shardlab.reports.terminal import plain, size, table
+from shardlab.reports.terminal import plain, table
 
 _MOST_COLLECTIONS = 8
 _VERBS = {"shard": "", "keep": "keep ", "refine": "refine to ", "reshard": "reshard to "}
 _URGENT = ("refused", "index", "unique-order", "broken-limit", "different-answer")
+_OTHERWISE = {
+    "refused": "or MongoDB refuses it",
+    "unique-order": "or MongoDB refuses the key",
+    "broken-limit": "or the plan breaks a limit",
+    "different-answer": "or its result changes once sharded",
+}
 _STYLES = dict.fromkeys(_URGENT, "bold red") | {"not-judged": "bold"}
 
 
@@ -51,9 +57,9 @@ def senders_text(problem: Problem) -> str:
 def curves_of(plan: Plan) -> dict[str, dict[int, float]]:
     changed = None if plan.with_changes and plan.with_changes.is_written else plan.with_changes
     others = {"as it is sharded today": plan.present, "your plan": plan.against, "with changed code": changed}
-    curves = {"this plan": plan.speedup} | {label: each.speedup for label, each in others.items() if each}
+    curves = {"this plan": plan.speedup} | {label: other.speedup for label, other in others.items() if other}
     return {
-        label: {each.shards: each.factor for each in points} for label, points in curves.items() if points
+        label: {point.shards: point.factor for point in points} for label, points in curves.items() if points
     }
 
 
@@ -190,7 +196,7 @@ def _numbered(items: Iterable[Text]) -> RenderableType:
 def _change(change: Problem) -> Text:
     action = change.remedy.partition(". ")[0].rstrip(".")  # The other sentences add the caveats.
     gain = change.speedup_if_cured
-    result = f"then {gain:.1f} times" if gain else change.kind.replace("-", " ")
+    result = f"then {gain:.1f} times" if gain else _OTHERWISE.get(change.kind, change.kind.replace("-", " "))
     return Text.assemble(
         plain(change.subject, _STYLES.get(change.kind, "yellow")), plain(f": {action} ({result}).")
     )

@@ -39,15 +39,20 @@ def shard_view(result: ShardResult) -> RenderableType:
 
 def applied_view(applied: AppliedPlan) -> RenderableType:
     rows = table("Collection", "Key", "To do" if applied.dry_run else "Done", "Shards")
-    for each in applied.collections:
+    for collection in applied.collections:
         holders = (
-            [share.shard for share in each.distribution.shards if share.chunks] if each.distribution else []
+            [share.shard for share in collection.distribution.shards if share.chunks]
+            if collection.distribution
+            else []
         )
-        holders += [each.shard] if each.shard else []
+        holders += [collection.shard] if collection.shard else []
         keyless = "as it is" if applied.indexes_only else "left unsharded"
-        key = str(ShardKey.parse(each.key)) if each.key else keyless
+        key = str(ShardKey.parse(collection.key)) if collection.key else keyless
         rows.add_row(
-            *map(plain, (each.collection, key, "\n".join(each.steps) or "nothing", ", ".join(holders)))
+            *map(
+                plain,
+                (collection.collection, key, "\n".join(collection.steps) or "nothing", ", ".join(holders)),
+            )
         )
     if applied.dry_run and applied.not_checked:
         summary = "The plan passes the checks that could be made. Nothing changed."
@@ -62,16 +67,18 @@ def applied_view(applied: AppliedPlan) -> RenderableType:
             "The plan is applied." if applied.changed else "The plan is in place already. Nothing changed."
         )
     warnings = [
-        plain(f"{each.collection}: {text}", "yellow")
-        for each in applied.collections
-        for text in each.warnings
+        plain(f"{collection.collection}: {text}", "yellow")
+        for collection in applied.collections
+        for text in collection.warnings
     ]
-    warnings += [plain(f"Not checked ({each.kind}): {each.why}", "yellow") for each in applied.not_checked]
+    warnings += [plain(f"Not checked ({check.kind}): {check.why}", "yellow") for check in applied.not_checked]
     waiting = [
-        each.collection
-        for each in applied.collections
-        if each.distribution
-        and sum(bool(share.chunks) for share in each.distribution.shards) == 1 < len(each.distribution.shards)
+        collection.collection
+        for collection in applied.collections
+        if collection.distribution
+        and sum(bool(share.chunks) for share in collection.distribution.shards)
+        == 1
+        < len(collection.distribution.shards)
     ]
     note = (
         f"On one shard until they have data that the balancer, or --presplit, spreads: {', '.join(waiting)}."
@@ -97,12 +104,12 @@ def key_change_view(change: KeyChange) -> RenderableType:
 
 def routing_view(routing: Explanation) -> RenderableType:
     work = table("Shard", ">Found", ">Docs examined", ">Keys examined", "Read through")
-    for each in routing.work:
-        way = ", ".join(each.indexes) or ("a collection scan" if each.docs_examined else "")
+    for part in routing.work:
+        way = ", ".join(part.indexes) or ("a collection scan" if part.docs_examined else "")
         work.add_row(
-            plain(each.shard),
-            *(f"{count:,}" for count in (each.returned, each.docs_examined, each.keys_examined)),
-            plain(way + (", then sorted in memory" if each.in_memory_sort else "")),
+            plain(part.shard),
+            *(f"{count:,}" for count in (part.returned, part.docs_examined, part.keys_examined)),
+            plain(way + (", then sorted in memory" if part.in_memory_sort else "")),
         )
     verdict = f"{routing.kind.capitalize()}: reaches {', '.join(routing.shards)}"
     key = f"  key {ShardKey.parse(routing.key)}" if routing.key else ""
@@ -113,8 +120,8 @@ def routing_view(routing: Explanation) -> RenderableType:
         plain(routing.collection, "bold") + plain(key, "not bold"),
         work,
         *(
-            plain(f"{each.stage} of {each.collection}, not measured: {each.kind}. It {each.reason}.")
-            for each in routing.joins
+            plain(f"{join.stage} of {join.collection}, not measured: {join.kind}. It {join.reason}.")
+            for join in routing.joins
         ),
     )
 
@@ -137,7 +144,7 @@ def zones_view(listed: ZoneList) -> RenderableType:
         return plain(f"There are no zones. See: {run_hint('zone --help')}")
     rows = table("Zone", "Shards", "Collection", "From", "Up to")
     for zone in listed.zones:
-        ranges = [(each.collection, _bound(each.min), _bound(each.max)) for each in zone.ranges]
+        ranges = [(span.collection, _bound(span.min), _bound(span.max)) for span in zone.ranges]
         for pinned in ranges or [("no range yet", "", "")]:
             rows.add_row(*map(plain, (zone.name, ", ".join(zone.shards), *pinned)))
     return rows
@@ -149,8 +156,10 @@ def balancer_view(report: BalancerReport) -> RenderableType:
     if not report.collections:
         return summary
     rows = table("Collection", ">Chunk size", "State")
-    for each in report.collections:
-        rows.add_row(plain(each.collection), f"{each.chunk_size_mb} MB", plain(_balance(each)))
+    for collection in report.collections:
+        rows.add_row(
+            plain(collection.collection), f"{collection.chunk_size_mb} MB", plain(_balance(collection))
+        )
     return Group(summary, "", rows)
 
 

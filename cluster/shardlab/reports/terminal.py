@@ -8,8 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from shardlab.common.wording import printable as printable
-from shardlab.common.wording import size as size
+from shardlab.common.wording import printable
 from shardlab.progress import Advance, Progress, Unit
 
 _PIPE_WIDTH = 110

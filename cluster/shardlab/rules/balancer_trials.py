@@ -20,8 +20,11 @@ def counts_or_sizes(bench: Bench) -> Observation:
         split_at(bench.client, many, {"k": bound})
     heavy = bench.with_small_chunks("heavy_chunk", "k:1", bench.one_range_per_shard("k", 1000))
     bench.fill(heavy, _WAVE_MB, lambda n: {"k": -n})
-    counts = [{s.shard: s.chunks for s in distribution(bench.client, each).shards} for each in (many, heavy)]
-    evens_counts, evens_sizes = (not is_balanced(bench.client, each) for each in (many, heavy))
+    counts = [
+        {s.shard: s.chunks for s in distribution(bench.client, collection).shards}
+        for collection in (many, heavy)
+    ]
+    evens_counts, evens_sizes = (not is_balanced(bench.client, collection) for collection in (many, heavy))
     return Observation(
         evens_counts,
         f"The balancer called {by_shard(counts[0])} tiny chunks {_judged(evens_counts)}, and "

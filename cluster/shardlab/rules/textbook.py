@@ -54,6 +54,6 @@ RULES = (
 def choose_rules(ids: Sequence[str]) -> list[Rule]:
     """The rules with these ids, or all if none is given."""
     known = [rule.id for rule in RULES]
-    if unknown := [each for each in ids if each not in known]:
+    if unknown := [rule_id for rule_id in ids if rule_id not in known]:
         raise ShardlabError(f"There is no rule {unknown[0]!r}. The rules are {', '.join(known)}.")
     return [rule for rule in RULES if not ids or rule.id in ids]

@@ -318,7 +318,7 @@ async def _has_settled(members: list[Client]) -> bool:
             # Refused unless it is a secondary; lifts the ban on standing that follows a step-down.
             await client.admin.command("replSetFreeze", 0)
     # The member of the highest priority would otherwise take over some seconds after `up` has returned.
-    favourite, _ = max(hellos, key=lambda each: (priorities[each[1]["me"]], each[0] is primary))
+    favourite, _ = max(hellos, key=lambda pair: (priorities[pair[1]["me"]], pair[0] is primary))
     if favourite is not primary:
         await favourite.admin.command("replSetStepUp")
     return favourite is primary
@@ -359,7 +359,11 @@ def main(plan_text: str, *options: str) -> None:
     For auth, SHARDLAB_KEY holds the members' key, and SHARDLAB_PASSWORD the password to give `admin`.
     """
     plan = json.loads(plan_text)
-    members = {name: one["host"] for each in plan["replica_sets"].values() for name, one in each.items()}
+    members = {
+        name: one["host"]
+        for replica_set in plan["replica_sets"].values()
+        for name, one in replica_set.items()
+    }
     parts = {name: address.split(":") for name, address in (members | plan["routers"]).items()}
     endpoints = {name: (host, int(port)) for name, (host, port) in parts.items()}
 

@@ -16,7 +16,9 @@ def complaints_of(output_of: Callable[[list[str]], str]) -> Complaints:
     def complaints(program: str, options: list[Option]) -> dict[str, str]:
         left, found = {option.name: option for option in options}, dict[str, str]()
         while True:
-            words = [f"--setParameter={each}" if each.is_parameter else str(each) for each in left.values()]
+            words = [
+                f"--setParameter={option}" if option.is_parameter else str(option) for option in left.values()
+            ]
             unknown = _UNKNOWN.search(output_of([program, *words, f"--setParameter={_LAST}=1"]))
             if not unknown or not left.pop(unknown[1], None):
                 return found

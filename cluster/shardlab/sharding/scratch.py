@@ -57,7 +57,7 @@ class Scratch:
 
     def claim(self, wanted: list[str]) -> list[str]:
         """The collections that the last run left. Refuses if a wanted name is someone else's."""
-        existing = {each["name"]: each.get("options", {}) for each in self._database.list_collections()}
+        existing = {entry["name"]: entry.get("options", {}) for entry in self._database.list_collections()}
         own = [name for name, options in existing.items() if self._is_own(name, options)]
         if taken := [name for name in wanted if name in existing and name not in own]:
             raise ShardlabError(

@@ -36,7 +36,7 @@ class ShardAddition(msgspec.Struct, frozen=True):
 def watch_inflow(client: Client, shard: str, *, seconds: float, progress: Progress = SILENT) -> ShardAddition:
     collections = users_sharded(client)
     balancing = balancer_state(client).enabled
-    movable = [each.namespace for each in collections if each.balanced_by_balancer]
+    movable = [sharded.namespace for sharded in collections if sharded.balanced_by_balancer]
     began, arrived = time.monotonic(), 0
 
     def is_even() -> bool:
@@ -62,7 +62,11 @@ def watch_inflow(client: Client, shard: str, *, seconds: float, progress: Progre
         notes = [f"The balancer is off, so nothing moves. Run: {hint('balancer on')}"]
     else:
         empty = {spread.collection for spread in after if not _held_by(shard, [spread])}
-        notes = [note for each in collections if (note := _note(client, each, str(each.namespace) in empty))]
+        notes = [
+            note
+            for sharded in collections
+            if (note := _note(client, sharded, str(sharded.namespace) in empty))
+        ]
     return ShardAddition(shard, _held_by(shard, after), is_even(), notes, after)
 
 

@@ -113,7 +113,7 @@ def with_options(topology: Topology, options: Options, complaints: Complaints) -
     unknown = {program: complaints(program, implied + asked) for program in programs}
     for option in asked:
         reached = {node.program for node in topology.nodes if option.scope in _scopes(node, topology)}
-        refusing = [each for each in programs if option.name in unknown[each]]
+        refusing = [program for program in programs if option.name in unknown[program]]
         if len(refusing) == len(programs) or (option.scope != EVERY_NODE and reached & set(refusing)):
             raise ShardlabError(f"{refusing[0]} refuses {option}: {unknown[refusing[0]][option.name]}")
 
@@ -130,7 +130,9 @@ def with_options(topology: Topology, options: Options, complaints: Complaints) -
             node,
             parameters={option.name: str(option.value) for option in own if option.is_parameter},
             arguments=(*(cache if node.replica_set else ()), *(str(o) for o in own if not o.is_parameter)),
-            member=_member(node, [each for scope in scopes if (each := (options.nodes or {}).get(scope))]),
+            member=_member(
+                node, [of_scope for scope in scopes if (of_scope := (options.nodes or {}).get(scope))]
+            ),
         )
 
     topology = topology.with_nodes(map(configured, topology.nodes))

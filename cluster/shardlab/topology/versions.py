@@ -25,7 +25,7 @@ def upgrade_problem(old: str, new: str) -> str | None:
 
 
 def next_series(version: str) -> str | None:
-    return next((each for each in SERIES if _numbers(each) > _numbers(version)), None)
+    return next((series for series in SERIES if _numbers(series) > _numbers(version)), None)
 
 
 def _numbers(version: str) -> tuple[int, int]:

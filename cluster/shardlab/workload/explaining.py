@@ -39,7 +39,7 @@ def explain_operation(client: Client, operation: Operation) -> Explanation:
             )
             kind = _KINDS.get(judged.outcome, "scatter-gather")
             joins.append(Join(f"${joined.via}", joined.collection, kind, judged.reason))
-    if routing.targeted and (wide := next((each for each in joins if each.kind == "scatter-gather"), None)):
+    if routing.targeted and (wide := next((join for join in joins if join.kind == "scatter-gather"), None)):
         reason = f"{routing.reason} But its {wide.stage} of {wide.collection} asks every shard."
         routing = replace(routing, kind="scatter-gather", reason=reason)
     if routing.targeted and routing.key:

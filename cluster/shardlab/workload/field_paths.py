@@ -70,7 +70,7 @@ class MapKeys(Struct):
         shown = ""
         for step in masked_path(path).split("."):
             if shown + step not in self.fixed:
-                step = next((each for each in _patterns(step) if shown + each in self.varying), step)
+                step = next((pattern for pattern in _patterns(step) if shown + pattern in self.varying), step)
             shown += f"{step}."
         return shown[:-1]
 

@@ -48,7 +48,7 @@ def joins_of(operation: Operation) -> list[Operation]:
 def plain_lookups(pipeline: Sequence[Document]) -> int:
     """How many of its first joins an unsharded server makes a part of the query's own plan."""
     found = 0
-    for stage, following in pairwise([*dropwhile(lambda each: each.keys() <= _OF_A_QUERY, pipeline), {}]):
+    for stage, following in pairwise([*dropwhile(lambda early: early.keys() <= _OF_A_QUERY, pipeline), {}]):
         if "$lookup" in stage and not stage["$lookup"].get("pipeline") and "$unwind" not in following:
             found += 1
         elif "$group" not in stage:

@@ -66,17 +66,17 @@ def shape_changes(shape: Shape, field: str, usual_fields: int) -> Change:
         return "no"
     # A redacted log has one stand-in for the old value and the new.
     is_hidden = not shape.name and is_stand_in(written_value(first, field))
-    if not is_hidden and all(changes(each, field) == "no" for each in shape.examples):
+    if not is_hidden and all(changes(example, field) == "no" for example in shape.examples):
         return "no"
     if not saves_whole(first, usual_fields):
         return "yes"
-    for each in shape.examples * (not is_hidden):
-        if (value := written_value(each, field)) is UNKNOWN:
-            return "maybe" if replaces(each) else "yes"
+    for example in [] if is_hidden else shape.examples:
+        if (value := written_value(example, field)) is UNKNOWN:
+            return "maybe" if replaces(example) else "yes"
         # A save finds its document by an id. One that asks what the field holds expects another value.
-        if field in named_fields(each.filter) and changes(each, field) == "yes":
+        if field in named_fields(example.filter) and changes(example, field) == "yes":
             return "yes"
-        if written.setdefault(sort_key(each.filter), sort_key(value)) != sort_key(value):
+        if written.setdefault(sort_key(example.filter), sort_key(value)) != sort_key(value):
             return "yes"
     return "maybe"
 

@@ -39,7 +39,7 @@ def with_values(operation: Operation, document: Document, others: Sequence[Docum
         found = {name: fill(inner) for name, inner in value.items()}
         for name in found.keys() & {"$lt", "$lte"}:
             if others and is_stand_in(value[name]) and value[name] in (value.get("$gt"), value.get("$gte")):
-                row = sorted((field_value(each, value[name]["$sample"]) for each in others), key=sort_key)
+                row = sorted((field_value(other, value[name]["$sample"]) for other in others), key=sort_key)
                 place = bisect_left(row, sort_key(found[name]), key=sort_key) + 1 + len(row) // 10
                 found[name] = row[min(place, len(row) - 1)]
         return found
@@ -117,7 +117,7 @@ def known_values(operation: Operation) -> Document:
 
 
 def _inside(condition: Mapping[str, Any]) -> Iterator[object]:
-    yield from (each for each in condition.get("$in", ()) if not hasattr(each, "pattern"))
+    yield from (member for member in condition.get("$in", ()) if not hasattr(member, "pattern"))
     for operator, step in _BOUNDS.items():
         bound = condition.get(operator)
         if isinstance(bound, datetime) and datetime.min.year < bound.year < datetime.max.year:

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -15,6 +15,8 @@ from shardlab.keys.fields import field_names, field_value
 from shardlab.keys.order import sort_key
 from shardlab.keys.times import is_identifier, is_period, moment
 from shardlab.workload.field_paths import masked_path
+from shardlab.workload.operation import Workload
+from shardlab.workload.values import known_values
 
 _NEARLY_ALL = 0.9  # Of documents, or as a rank correlation. It forgives a few that are late or odd.
 SHORTEST_HISTORY = timedelta(days=1)  # Work has a daily rhythm, so less is one load or one moment.
@@ -127,6 +129,25 @@ class _Clues:
         # Of two dates, the one that repeats belongs to something else, such as the account.
         distinct = len(set(self.ranks[field]))
         return is_confirmed, is_preferred, field in self.in_order, distinct
+
+
+def logged_use(workload: Workload, collection: str, linked: Sequence[str]) -> LoggedUse:
+    """The fields that the log gives more than one value, with the `linked` ones, and when the log began."""
+    logged = [shape for shape in workload.shapes if shape.collection == collection and not shape.name]
+    examples = [example for shape in logged for example in shape.examples[:100]]
+    first: dict[str, object] = {}
+    varying = {
+        field
+        for example in examples
+        for field, value in known_values(example).items()
+        if first.setdefault(field, value) != value
+    }
+    times = [example.time for example in examples if example.time]
+    began = min(
+        (time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time for time in times),
+        default=None,
+    )
+    return LoggedUse({*varying, *linked}, began)
 
 
 def find_arrival(

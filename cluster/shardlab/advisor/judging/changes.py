@@ -17,6 +17,7 @@ from shardlab.advisor.judging.search import Draft, best_design, options_of
 from shardlab.advisor.model import costs
 from shardlab.advisor.model.database import UNSHARDED, Design, Item
 from shardlab.advisor.model.demands import Demand
+from shardlab.advisor.model.transaction_items import in_transactions
 from shardlab.advisor.model.work import Load
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import Progress
@@ -92,7 +93,7 @@ def _possible(measure: Measure, keys: dict[str, list[ShardKey]]) -> Iterator[Rew
         name = shape.collection
         if demand.origin is None or demand.shape.collection != name or name not in measure.sampled:
             continue
-        if measure.is_small_table(name) and not joins and not measure.in_transactions(shape):
+        if measure.is_small_table(name) and not joins and not in_transactions(shape, measure.workload):
             yield Rewrite(shape, "cache")
         elif name not in keys:
             continue

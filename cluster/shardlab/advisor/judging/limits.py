@@ -230,8 +230,9 @@ class Limits:
         return found
 
     def _operations(self, key: ShardKey) -> Iterator[Finding]:
-        yield from (Finding(REFUSED, "problem", text) for text in self.refused(key).values())
-        yield from self._upserts_without(key)
+        refused = self.refused(key)
+        yield from (Finding(REFUSED, "problem", text) for text in refused.values())
+        yield from _upserts_without(key, [demand for demand in self._writes if demand not in refused])
         model = self._model
         changes = {demand: {self._changes(demand, field) for field in key.fields} for demand in self._writes}
         changing = [demand for demand in self._writes if "yes" in changes[demand]]
@@ -253,16 +254,6 @@ class Limits:
                 yield Finding(MAY_CHANGE, "note", text)
             elif not any(demand.example.update is not None for demand in self._writes):
                 yield Finding(MAY_CHANGE, "note", f"{unseen}: the workload shows no update here.")
-
-    def _upserts_without(self, key: ShardKey) -> Iterator[Finding]:
-        """The sample's documents may all have a field, and an upsert still make new ones without it."""
-        for demand in self._writes:
-            document = new_document(demand.example, key) if demand.example.upsert else None
-            if document is not None and (missing := missing_key(demand.example, document, key)):
-                yield Finding(
-                    "missing-field", "warning", f"{quoted_title(demand.shape)} is an upsert. {missing.reason}"
-                )
-                return
 
     def _changes_of(self, demand: Demand, field: str) -> Change:
         return shape_changes(demand.shape, field, self._width)
@@ -290,6 +281,17 @@ class Limits:
             if not index.is_id:
                 text = f"The unique index {index.name} would then be enforced only within each shard."
                 yield Finding("unenforced", "warning", text)
+
+
+def _upserts_without(key: ShardKey, writes: Sequence[Demand]) -> Iterator[Finding]:
+    """The sample's documents may all have a field, and an upsert still make new ones without it."""
+    for demand in writes:
+        document = new_document(demand.example, key) if demand.example.upsert else None
+        if document is not None and (missing := missing_key(demand.example, document, key)):
+            yield Finding(
+                "missing-field", "warning", f"{quoted_title(demand.shape)} is an upsert. {missing.reason}"
+            )
+            return
 
 
 def _without_setting_key(operation: Operation, key: ShardKey) -> Operation:

@@ -4,15 +4,12 @@ It needs no server. A lab can stand in for two of its parts: sorting values, and
 examines where no log tells that.
 """
 
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import UTC
 from functools import cached_property
-from statistics import fmean
 
 from msgspec.structs import replace
 
-from shardlab.advisor.inputs.arrival import LoggedUse, is_numbered
+from shardlab.advisor.inputs.arrival import is_numbered, logged_use
 from shardlab.advisor.inputs.collections import Sampled
 from shardlab.advisor.inputs.goal import ONE_SERVER, Goal
 from shardlab.advisor.inputs.trust import hides_updates
@@ -28,14 +25,13 @@ from shardlab.advisor.model.links import Linking
 from shardlab.advisor.model.memory import WorkingSet, working_set
 from shardlab.advisor.model.sizes import sizes_of
 from shardlab.advisor.model.survey import Sorter, local_sorter
+from shardlab.advisor.model.transaction_items import items_by_kind
 from shardlab.advisor.model.transactions import Commits
 from shardlab.keys.profile import FEW_VALUES
 from shardlab.keys.shard_key import ShardKey
 from shardlab.progress import SILENT, Progress
 from shardlab.workload.joins import Schemas
-from shardlab.workload.operation import Effort, Shape, TransactionShape, Workload
-from shardlab.workload.shapes import step_of
-from shardlab.workload.values import known_values
+from shardlab.workload.operation import Effort, Shape, Workload
 
 # The likeliest keys come first. Several collections get half as many each, since there is more to search.
 _MOST_SEARCHED = 120
@@ -67,7 +63,7 @@ class Measure:
         self.linking = Linking(workload.shapes, workload.transactions, self.schemas, samples)
         if like is None:
             for name, sample in samples.items():
-                sample.put_in_order(self._use_of(name))
+                sample.put_in_order(logged_use(workload, name, self.linking.fields(name)))
 
         documents = {name: collection.documents for name, collection in self.sampled.items()}
         demands = demands_of(workload.shapes, self.schemas, documents, effort_of)
@@ -78,8 +74,7 @@ class Measure:
         self._add_uncounted_inserts(demands)
 
         counts = [transaction.count for transaction in workload.transactions]
-        self._models: dict[str, CollectionModel] = {}
-        self.database = Database(demands, self._models, Commits(counts, self.linking.examples, self.schemas))
+        self.database = Database(demands, Commits(counts, self.linking.examples, self.schemas))
         self.advice: dict[str, Advice] = {}  # Empty until `judge_keys`.
 
     def judge_keys(self, progress: Progress = SILENT) -> "Measure":
@@ -95,7 +90,7 @@ class Measure:
         with progress.bar("Judging the keys", len(judged)) as advance:
             for name in judged:
                 collection, size = self.sampled[name], self.sizes.projected[name]
-                self._models[name] = model = CollectionModel(
+                self.database.models[name] = model = CollectionModel(
                     samples[name],
                     demands[name],
                     size,
@@ -155,6 +150,10 @@ class Measure:
         return (logged_seconds or self.database.one_server / 1e6) / self.workload.seconds  # Work is in µs.
 
     @property
+    def bytes_today(self) -> float:
+        return sum(collection.bytes for collection in self.sampled.values())
+
+    @property
     def most_stored(self) -> float:
         """The most bytes that one shard may hold: twice an even share, but never over 3/4 of the data.
 
@@ -166,35 +165,9 @@ class Measure:
         """The collection's part of one server's work."""
         return self.database.work(name, UNSHARDED, 1).load().total / (self.database.one_server or 1)
 
-    def in_transactions(self, shape: Shape) -> float:
-        """The part of its operations that belong to one of the workload's kinds of transaction."""
-        if not self.workload.transactions:
-            return 0
-        return fmean(bool(example.transaction) for example in shape.examples)
-
     @cached_property
     def transaction_items(self) -> list[dict[Item, float]]:
-        """For each kind of transaction, the model's items that it causes, with the part that is its own.
-
-        An item is a demand, or a kind's number, which stands for its commits. If two kinds send the same
-        update equally often, and nothing else sends it, each has half of that demand.
-        """
-        demands_by_step: dict[str, dict[Item, float]] = defaultdict(dict)
-        for shape, demands in self.database.by_shape():
-            demands_by_step[step_of(shape.examples[0])] |= dict.fromkeys(demands, self.in_transactions(shape))
-        sent_by_kind = [_steps_sent(kind) for kind in self.workload.transactions]
-        totals: dict[str, float] = defaultdict(float)
-        for sent in sent_by_kind:
-            for step, count in sent.items():
-                totals[step] += count
-        items_by_kind = []
-        for number, sent in enumerate(sent_by_kind):
-            items: dict[Item, float] = {number: 1.0}
-            for step, count in sent.items():
-                for demand, part_in_transactions in demands_by_step[step].items():
-                    items[demand] = part_in_transactions * count / totals[step]
-            items_by_kind.append(items)
-        return items_by_kind
+        return items_by_kind(self.workload, self.database)
 
     def is_written(self, name: str) -> bool:
         return any(demand.origin and demand.shape.kind in WRITES for demand in self.database.demands[name])
@@ -276,24 +249,6 @@ class Measure:
         present = [sample.current_key] if sample and sample.current_key else []
         return [*keys, *present] if self.hides_updates else None
 
-    def _use_of(self, name: str) -> LoggedUse:
-        """The fields that the log gives more than one value or links by, and when the log began."""
-        logged = [shape for shape in self.workload.shapes if shape.collection == name and not shape.name]
-        examples = [example for shape in logged for example in shape.examples[:100]]
-        first: dict[str, object] = {}
-        varying = {
-            field
-            for example in examples
-            for field, value in known_values(example).items()
-            if first.setdefault(field, value) != value
-        }
-        times = [example.time for example in examples if example.time]
-        began = min(
-            (time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time for time in times),
-            default=None,
-        )
-        return LoggedUse({*varying, *self.linking.fields(name)}, began)
-
     def _add_uncounted_inserts(self, demands: dict[str, list[Demand]]) -> None:
         """A collection that grows has inserts, and its key must spread them, whether or not they were logged.
 
@@ -332,13 +287,6 @@ class Measure:
             if max(work * self.shards, stored / self.most_stored, cached) > unnoticed:
                 return
             yield name
-
-
-def _steps_sent(kind: TransactionShape) -> dict[str, float]:
-    """How often transactions of this kind send each step in the whole workload, judged by some examples."""
-    examples = kind.examples[:100]
-    steps = Counter(step_of(operation) for example in examples for operation in example)
-    return {step: count * kind.count / len(examples) for step, count in steps.items()}
 
 
 def _adds_documents(demands: Sequence[Demand]) -> bool:

@@ -149,8 +149,8 @@ def _groups(model: SampleModel, kinds: Sequence[Kind]) -> Iterator[tuple[list[Ki
     for group in filter(
         None, [*([kind] for kind in single[:_MOST_APART]), single[_MOST_APART:], transactions]
     ):
-        each = work(group)[0] / sum(kind.count for kind in group)
-        yield group, int(np.clip(_APART_MICROSECONDS / each, 5, 200))
+        per_request = work(group)[0] / sum(kind.count for kind in group)
+        yield group, int(np.clip(_APART_MICROSECONDS / per_request, 5, 200))
 
 
 def _corrections(

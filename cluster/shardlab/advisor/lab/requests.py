@@ -17,6 +17,7 @@ from shardlab.advisor.lab.documents import DocumentMaker
 from shardlab.advisor.lab.mixing import Position, evenly_mixed, position
 from shardlab.advisor.model.database import Item
 from shardlab.advisor.model.links import Statement
+from shardlab.advisor.model.transaction_items import in_transactions
 from shardlab.common.connections import Document
 from shardlab.keys.fields import field_value, overlap
 from shardlab.keys.ranges import named_fields
@@ -104,7 +105,7 @@ class Requests:
     def _all_kinds(self) -> Iterator[Kind]:
         measure = self._measure
         for shape, demands in measure.database.by_shape():
-            if (outside := 1 - measure.in_transactions(shape)) and not _empties(shape):
+            if (outside := 1 - in_transactions(shape, measure.workload)) and not _empties(shape):
                 yield Kind(shape.count * outside, dict.fromkeys(demands, outside), shape=shape)
         for number, transaction in enumerate(measure.workload.transactions):
             yield Kind(transaction.count, measure.transaction_items[number], transaction=number)

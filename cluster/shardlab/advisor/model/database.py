@@ -87,14 +87,10 @@ class Corrections:
 
 
 class Database:
-    def __init__(
-        self,
-        demands: Mapping[str, Sequence[Demand]],
-        models: Mapping[str, CollectionModel],
-        commits: Commits,
-    ) -> None:
-        """A collection with no model, such as one that the data lacks, counts as unsharded."""
-        self.demands, self.models, self.commits = demands, models, commits
+    def __init__(self, demands: Mapping[str, Sequence[Demand]], commits: Commits) -> None:
+        self.demands, self.commits = demands, commits
+        # Added as keys are judged. A collection with none, as when the data lacks it, counts as unsharded.
+        self.models: dict[str, CollectionModel] = {}
         # Today's server's work over `one_server`, where new indexes or code have made the demands cheaper.
         self.gain_without_shards = 1.0
         self._modelled = cache(self._work_of)

@@ -40,7 +40,7 @@ def open_source(
 
 def pinned_keys(keys: Keys, source: Source) -> dict[str, ShardKey]:
     given = [keys] if isinstance(keys, str) else keys
-    pairs = given.items() if isinstance(given, Mapping) else [each.partition("=")[::2] for each in given]
+    pairs = given.items() if isinstance(given, Mapping) else [text.partition("=")[::2] for text in given]
     pinned: dict[str, ShardKey] = {}
     for name, spelled in pairs:
         if not spelled:
@@ -55,7 +55,11 @@ def pinned_keys(keys: Keys, source: Source) -> dict[str, ShardKey]:
 
 
 def keys_in(plan: PlanFile | None, source: Source) -> dict[str, ShardKey]:
-    keys = {name: key for name, each in plan.collections.items() if (key := each.shard_key)} if plan else {}
+    keys = (
+        {name: key for name, planned in plan.collections.items() if (key := planned.shard_key)}
+        if plan
+        else {}
+    )
     for name in keys:
         check_name("--against", name, source)
     return keys
@@ -72,10 +76,10 @@ def check_name(flag: str, name: str, source: Source) -> None:
 def check_keys(flag: str, pinned: Mapping[str, ShardKey], sampled: Mapping[str, Sampled]) -> None:
     """A misspelt field comes first: it would otherwise be blamed on a unique index."""
     for name, key in pinned.items():
-        each, refusal = sampled[name], f"{flag} {name}={key} cannot work."
-        documents = each.sample.overview() if each.sample else []
+        collection, refusal = sampled[name], f"{flag} {name}={key} cannot work."
+        documents = collection.sample.overview() if collection.sample else []
         known = {field for document in documents for field in field_names(document)}
-        obstacles = each.schema.reordered_for(key).obstacles(key, name=name)
+        obstacles = collection.schema.reordered_for(key).obstacles(key, name=name)
         if obstacles and known and (absent := [field for field in key.fields if field not in known]):
             raise ShardlabError(
                 f"{refusal} No sampled document has {absent[0]}.{wording.did_you_mean(absent[0], known)}"

@@ -41,9 +41,7 @@ def why_not_yet(decisions: Decisions) -> str:
     """A sentence if the data is small, fits in memory, and leaves the server idle."""
     measure = decisions.measure
     is_size_given, cores = any(measure.goal.sizes), measure.cores_today
-    held = (
-        measure.sizes.total if is_size_given else sum(sampled.bytes for sampled in measure.sampled.values())
-    )
+    held = measure.sizes.total if is_size_given else measure.bytes_today
     lacks_memory = measure.least_memory_in_all > (measure.goal.memory or 0)
     if decisions.present or held > ONE_SERVER or cores is None or lacks_memory:
         return ""
@@ -149,10 +147,9 @@ def _memory(plan: Plan, decisions: Decisions) -> Iterator[str]:
     memory, shards = plan.memory, plan.for_shards if decisions.uses_shards else 1
     if not (memory and memory.limit):
         return
-    held = sum(sampled.bytes for sampled in decisions.measure.sampled.values())
     if memory.indexes.low + memory.documents.low > memory.limit:
         yield f"One server has too little memory. {memory_text(memory, shards)}"
-    elif min(held, memory.indexes.high + memory.documents.high) > memory.limit:
+    elif min(decisions.measure.bytes_today, memory.indexes.high + memory.documents.high) > memory.limit:
         yield (
             f"One server may have too little memory. {memory_text(memory, 1)} "
             'See whether "pages read into cache" in serverStatus keeps rising.'
@@ -161,10 +158,7 @@ def _memory(plan: Plan, decisions: Decisions) -> Iterator[str]:
 
 def memory_text(memory: Memory, shards: int) -> str:
     def spelled(indexes: Range, documents: Range) -> str:
-        return (
-            f"{size(indexes.low)} to {size(indexes.high)} for indexes, and {size(documents.low)} to "
-            f"{size(documents.high)} for documents"
-        )
+        return f"{_between(indexes)} for indexes, and {_between(documents)} for documents"
 
     text = f"The working set needs {spelled(memory.indexes, memory.documents)}, with room for writes."
     if shards > 1:
@@ -172,6 +166,10 @@ def memory_text(memory: Memory, shards: int) -> str:
             f" The fullest of {shards} shards needs {spelled(memory.shard_indexes, memory.shard_documents)}."
         )
     return f"{text} Each server's cache holds {size(memory.limit)}." if memory.limit else text
+
+
+def _between(ends: Range) -> str:
+    return f"{size(ends.low)} to {size(ends.high)}" if ends.low >= 1 else f"up to {size(ends.high)}"
 
 
 def _obstacles(plan: Plan, decisions: Decisions) -> Iterator[str]:

@@ -90,7 +90,7 @@ def run(
                 return
             result, watched = run_job(job, cluster, output.progress, is_kept=is_kept)
     except CannotRunError as error:
-        from shardlab.reports.terminal import printable
+        from shardlab.common.wording import printable
 
         raise Exit(printable(str(error)), code=error.exit_code) from None
     if is_kept:

@@ -13,7 +13,7 @@ def parse_target(topology: Topology, target: str) -> tuple[list[Node], str | Non
     """The node or whole replica set that is named, and the role asked for within it."""
     name, colon, role = target.strip().lower().partition(":")
     groups = {node.name: [node] for node in topology.nodes}
-    sets = {each.lower(): topology.members_of(each) for each in topology.replica_sets}
+    sets = {set_name.lower(): topology.members_of(set_name) for set_name in topology.replica_sets}
     if CONFIG_SET in topology.replica_sets:
         sets["config"] = topology.members_of(CONFIG_SET)
     if colon and name in sets and role in _ROLES:

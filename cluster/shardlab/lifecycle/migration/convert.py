@@ -90,7 +90,7 @@ def _copy_settings(state: State, progress: Progress) -> None:
         access.client(state.topology.router_nodes[0], timeoutMS=_SETTING_MILLISECONDS) as router,
     ):
         own, clusters = (
-            each.admin["system.version"].find_one(_COMPATIBILITY) or {} for each in (source, router)
+            server.admin["system.version"].find_one(_COMPATIBILITY) or {} for server in (source, router)
         )
         if own["version"] != clusters["version"] or "targetVersion" in clusters:
             progress.say(f"Keeping the feature compatibility version at {own['version']}")

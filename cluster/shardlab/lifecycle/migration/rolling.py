@@ -28,7 +28,7 @@ def roll(
     while pending:
         replica_set = pending[0].replica_set
         primary = await_primary(state, replica_set) if replica_set else None
-        node = min(pending, key=lambda each: primary is not None and each.name == primary.name)
+        node = min(pending, key=lambda member: primary is not None and member.name == primary.name)
         if primary and node.name == primary.name and _has_successor(state, primary):
             progress.say(f"{primary.name} handed over to {step_down(state, primary).name}")
         progress.say(f"Restarting {node.name} {how(node)}")

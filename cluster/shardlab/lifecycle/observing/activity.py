@@ -176,10 +176,10 @@ def _shard(
     name: str, members: list[NodeActivity], previous: dict[str, Reading], readings: dict[str, Reading]
 ) -> ShardActivity:
     measured = [member for member in members if member.writes_per_second is not None]
-    operations = sum((each.writes_per_second or 0) + (each.reads_per_second or 0) for each in measured)
+    operations = sum((node.writes_per_second or 0) + (node.reads_per_second or 0) for node in measured)
     return ShardActivity(
         shard=name,
         primary=next((member.name for member in members if member.role == "PRIMARY"), None),
         operations_per_second=round(operations, 1) if measured else None,
-        ranges_donated=sum(readings[each.name].donated - previous[each.name].donated for each in measured),
+        ranges_donated=sum(readings[node.name].donated - previous[node.name].donated for node in measured),
     )

@@ -51,7 +51,9 @@ def up(name: str, spec: Spec, progress: Progress = SILENT, owner: Owner | None =
             if (options := spec.options(state.options)) != state.options:
                 from shardlab.lifecycle.starting.reconfiguring import change_options
 
-                state = change_options(state, options, lambda each: make_ready(each, progress), progress)
+                state = change_options(
+                    state, options, lambda changed: make_ready(changed, progress), progress
+                )
             state = make_ready(state, progress, chunk_size=spec.chunk_size)
         if spec.version and series(spec.version) != series(state.mongo_version):
             progress.warn(f"{state.image} holds MongoDB {state.mongo_version}, not {spec.version}.")

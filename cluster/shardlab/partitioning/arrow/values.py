@@ -49,10 +49,10 @@ def _nested(kind: pa.DataType, inferred: bool) -> Convert | None:
         )
     if isinstance(kind, pa.MapType) and kind.key_type == pa.string():
         entry = converter(kind.item_type, inferred=inferred)
-        return lambda value: [(name, entry(each)) for name, each in _only((dict,), value).items()]
+        return lambda value: [(name, entry(inner)) for name, inner in _only((dict,), value).items()]
     if isinstance(kind, pa.ListType):
         item = converter(kind.value_type, inferred=inferred)
-        return lambda value: [item(each) for each in _only((list,), value)]
+        return lambda value: [item(inner) for inner in _only((list,), value)]
     return None
 
 

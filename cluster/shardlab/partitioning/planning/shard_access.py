@@ -53,7 +53,7 @@ def arguments_for(hosts: tuple[str, ...], arguments: dict[str, Any]) -> dict[str
     """MongoClient's `arguments`, aimed at other hosts."""
     given = arguments.get("host") or []
     uri = next(
-        (each for each in ([given] if isinstance(given, str) else given) if "://" in each), "mongodb://"
+        (text for text in ([given] if isinstance(given, str) else given) if "://" in text), "mongodb://"
     )
     scheme, _, rest = uri.partition("://")
     address, _, options = rest.partition("?")

@@ -9,7 +9,7 @@ import pygal  # type: ignore[import-untyped]
 from markupsafe import Markup
 from pygal.style import Style  # type: ignore[import-untyped]
 
-from shardlab.reports.terminal import printable
+from shardlab.common.wording import printable
 
 _FOR_PYGALS_SCRIPT = ("defs", "desc", "script", "style")
 _FLAGGED = "stroke: var(--poor); stroke-width: 2.5"

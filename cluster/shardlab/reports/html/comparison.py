@@ -8,12 +8,12 @@ from typing import Any
 from markupsafe import Markup
 
 from shardlab.advisor.results import Candidate, ChunkSpan, Comparison, ScalePoint
+from shardlab.common.wording import size
 from shardlab.progress import SILENT, Progress
 from shardlab.reports.comparison import by_query
 from shardlab.reports.html.charts import Bar, stacked_bars
 from shardlab.reports.html.page import write_page
 from shardlab.reports.html.scaling import Figure, scaling_chart
-from shardlab.reports.terminal import size
 
 _CHUNKS_LISTED = 200
 _LONGEST_BOUND = 120

@@ -7,10 +7,10 @@ import jinja2
 from markupsafe import Markup
 
 from shardlab.common.output_files import REPORT
+from shardlab.common.wording import printable, size
 from shardlab.errors import ShardlabError
 from shardlab.progress import SILENT, Progress
 from shardlab.reports.comparison import reached_text
-from shardlab.reports.terminal import printable, size
 
 
 def write_page(template: str, path: Path, progress: Progress = SILENT, /, **values: object) -> None:

@@ -25,8 +25,8 @@ def fixed_address(api: docker.APIClient, cluster_id: str, number: int) -> str:
         for entry in network["IPAM"]["Config"] or ()
         if "Subnet" in entry
     ]
-    own = (each for interface in psutil.net_if_addrs().values() for each in interface)
-    taken += [ip_network(each.address) for each in own if each.family.name == "AF_INET"]
+    own = (assigned for interface in psutil.net_if_addrs().values() for assigned in interface)
+    taken += [ip_network(assigned.address) for assigned in own if assigned.family.name == "AF_INET"]
     subnets = list(_POOL.subnets(new_prefix=24))
     first = int(cluster_id, 16) % len(subnets)  # Keeps apart clusters that start at the same moment.
     for subnet in subnets[first:] + subnets[:first]:

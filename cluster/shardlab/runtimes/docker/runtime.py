@@ -87,7 +87,7 @@ class DockerRuntime:
         labelled: dict[str, Any] = {"label": f"{FOLDER_LABEL}={folder}"}
         found = [*engine().networks(filters=labelled), *(engine().volumes(filters=labelled)["Volumes"] or ())]
         ids = {one["Labels"][ID_LABEL] for one in found}
-        return [Deployment(folder.name, each, folder, current_endpoint()) for each in ids]
+        return [Deployment(folder.name, cluster_id, folder, current_endpoint()) for cluster_id in ids]
 
     @staticmethod
     def reaches_members(endpoint: str | None) -> bool:

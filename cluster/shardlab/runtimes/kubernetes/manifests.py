@@ -131,7 +131,7 @@ def _warn_of_lost_shape(earlier: Path, objects: list[Object], progress: Progress
 
 def _sets(objects: Iterable[Object]) -> dict[str, set[str]]:
     sets: dict[str, set[str]] = {}
-    for metadata in (each["metadata"] for each in objects if each["kind"] == "StatefulSet"):
+    for metadata in (manifest["metadata"] for manifest in objects if manifest["kind"] == "StatefulSet"):
         sets.setdefault(metadata["labels"][SET_LABEL], set()).add(metadata["name"])
     return sets
 

@@ -143,7 +143,7 @@ class Tally:
             shapes = owners_of(part.examples[0], (found.shape for found in routed.values()), on_shards)
             owners = [routed[id(shape)] for shape in shapes]
             for owner in owners:
-                owner.shape.effort.add(part.effort, owner.routed / sum(each.routed for each in owners))
+                owner.shape.effort.add(part.effort, owner.routed / sum(other.routed for other in owners))
                 owner.has_parts = True
 
     def _count_for(self, entry: Entry) -> Count | str:

@@ -19,4 +19,4 @@ class Format(Protocol):
 def format_of(record: Document) -> Format | None:
     names = (found.name for found in pkgutil.iter_modules(__path__, f"{__name__}."))
     formats: Iterator[Format] = map(importlib.import_module, names)
-    return next((each for each in formats if each.recognises(record)), None)
+    return next((candidate for candidate in formats if candidate.recognises(record)), None)
