@@ -10,7 +10,7 @@ from typing import Any
 import bson
 from bson import json_util
 
-from benchmarks.advisor.costs import beside_the_release
+from benchmarks.beside_release import beside_the_release
 from benchmarks.figures import Figures
 from benchmarks.machine import SHARDLAB, run
 from shardlab.progress import Progress

@@ -2,10 +2,8 @@
 
 import json
 import math
-import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -13,15 +11,14 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.advisor.ingredients import Document, Workload, at, by, skewed, token
 from benchmarks.advisor.verdicts import as_file
+from benchmarks.beside_release import beside_the_release, running_lab, time_it
 from benchmarks.figures import Figures
-from benchmarks.machine import SHARDLAB, cost_of, run
+from benchmarks.machine import SHARDLAB
 from shardlab import Cluster
 from shardlab.advisor.comparing import compare
 from shardlab.progress import Progress
-from tests.last_release import check_out
 
 _DOCUMENTS = 50_000
-_RELEASE = "523a0c3"
 _CHECKED_KEYS = ("tenant:1,created:1", "tenant:1,number:hashed", "customer:hashed")
 
 
@@ -64,50 +61,14 @@ def search(runs: int, progress: Progress) -> Figures:
             return ["compare", "--file", path, "--sample", documents, *queries]
 
         beside_the_release(words(_DOCUMENTS), runs, figures, progress, at_most=0.5)
-        with _running_lab([SHARDLAB]) as today:
+        with running_lab([SHARDLAB]) as today:
             large = [*today, *words(10 * _DOCUMENTS)]
-            _time(figures, "ten times", large, progress)
-            _time(figures, "ten times, not measured", [*large, "--skip-measurement"], progress)
+            time_it(figures, "ten times", large, progress)
+            time_it(figures, "ten times, not measured", [*large, "--skip-measurement"], progress)
     figures.hold("ten times, not measured", "peak MB", at_most=400)
     n_log_n = round(10 * math.log(10 * _DOCUMENTS, _DOCUMENTS), 1)
     figures.compare("ten times", "seconds", ["today"], at_most=n_log_n)
     return figures
-
-
-def beside_the_release(
-    words: Sequence[object], runs: int, figures: Figures, progress: Progress, *, at_most: float
-) -> None:
-    """Time a command by the last release, and by today's code with and without its measurement."""
-    with TemporaryDirectory() as folder:
-        old = check_out(Path(folder), "cluster", "tasks.py", commit=_RELEASE)
-        with _running_lab([f"PYTHONPATH={old / 'cluster'}", sys.executable, old / "tasks.py"]) as released:
-            for _ in range(runs):
-                _time(figures, "released", [*released, *words], progress)
-    with _running_lab([SHARDLAB]) as today:
-        for _ in range(runs):
-            _time(figures, "today", [*today, *words], progress)
-            _time(figures, "today, not measured", [*today, *words, "--skip-measurement"], progress)
-    figures.compare("today", "seconds", ["released"], at_most=at_most)
-    # The other rows' memory includes the six servers that the measurement starts.
-    figures.hold("today, not measured", "peak MB", at_most=400)
-
-
-@contextmanager
-def _running_lab(program: Sequence[object]) -> Iterator[list[object]]:
-    """Yields the start of a command line that uses this lab."""
-    with TemporaryDirectory() as home:
-        command = ["env", f"SHARDLAB_HOME={home}", *program]
-        try:
-            run(*command, "up", "--runtime", "native")
-            yield command
-        finally:
-            run(*command, "destroy")
-
-
-def _time(figures: Figures, row: str, command: Sequence[object], progress: Progress) -> None:
-    progress.say(row)
-    seconds, peak = cost_of(*command)
-    figures.record(row, {"seconds": seconds, "peak MB": peak})
 
 
 def model(runs: int, progress: Progress, sizes: tuple[int, ...] = (4, 8, 16)) -> Figures:

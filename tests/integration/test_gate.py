@@ -1,6 +1,7 @@
 """What works on a replica set and not under the plan fails the gate, on each version of MongoDB."""
 
 import contextlib
+import json
 import os
 import sys
 from pathlib import Path
@@ -276,3 +277,23 @@ def test_a_recording_of_the_traps_on_a_replica_set_gives_the_same_different_answ
     keys = {f"traps.{name}": ShardKey.parse("tenant") for name in ("accounts", "orders", "watched", "events")}
     found = differences_in(read_workload([tmp_path / "run.jsonl"]), WorstPlacement(keys))
     assert {difference.kind for difference in found} == set(get_args(DifferenceKind)) - {"missed"}
+
+
+@pytest.mark.slow
+def test_pytest_builds_a_dropped_collection_s_planned_index_again(lab, pytester, monkeypatch):
+    """The plugin hears of its own createIndexes too, and must not hold that up."""
+    monkeypatch.setenv("SHARDLAB_CACHE", str(CACHE))
+    plan = {"format": 1, "collections": {"again.orders": {"key": "tenant:hashed", "indexes": ["number:1"]}}}
+    pytester.makefile(".yaml", plan=json.dumps(plan))
+    pytester.makepyfile("""
+        def test_after_a_drop(sharded_db):
+            sharded_db.orders.drop()
+            sharded_db.orders.insert_one({"tenant": 1})
+            assert "number_1" in sharded_db.orders.index_information()
+            assert sharded_db.command("collStats", "orders")["sharded"]
+    """)
+    gate = [f"--shardlab-attach={lab.name}", "--shardlab-plan=plan.yaml", "--shardlab-audit"]
+    result = pytester.runpytest_subprocess(*gate, timeout=60)
+    with lab.client() as client:
+        client.drop_database("again")
+    result.assert_outcomes(passed=1)

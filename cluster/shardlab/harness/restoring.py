@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -22,8 +23,8 @@ from shardlab.sharding.plan_file import PlanFile
 _CREATING = ("insert", "update", "findAndModify", "findandmodify", "createIndexes")
 # How the names of the commands that take a collection away begin, and how far into a message they stand.
 _REMOVING, _NAME_BYTES = (b"drop", b"renameCollection"), 40
-# PyMongo reports the commands of this thread too, which must not wait for themselves.
-_THREAD = "shardlab-restorer"
+# PyMongo reports the commands that do the restoring too, which must not wait for themselves.
+_IS_RESTORING = ContextVar("is_restoring", default=False)
 
 
 class Restorer(monitoring.CommandListener):
@@ -65,7 +66,7 @@ class Restorer(monitoring.CommandListener):
             self._before(command, command.get("$db", ""))
 
     def started(self, event: monitoring.CommandStartedEvent) -> None:
-        if event.command and not threading.current_thread().name.startswith(_THREAD):
+        if event.command and not _IS_RESTORING.get():
             self._before(event.command, event.database_name)
 
     def succeeded(self, event: monitoring.CommandSucceededEvent) -> None:
@@ -99,7 +100,10 @@ class Restorer(monitoring.CommandListener):
         """
         for collection in collections:
             if collection in self._dropped:
-                with self._restoring, ThreadPoolExecutor(1, _THREAD) as thread:
+                with (
+                    self._restoring,
+                    ThreadPoolExecutor(1, initializer=partial(_IS_RESTORING.set, True)) as thread,
+                ):
                     if collection in self._dropped:
                         with contextlib.suppress(ShardlabError, PyMongoError):
                             thread.submit(self.ways[collection]).result()
