@@ -102,7 +102,7 @@ class TransactionShape(Struct, kw_only=True):
     """Transactions that ran mostly the same steps, so that examples may differ in some."""
 
     count: int
-    examples: list[list[Operation]]  # A bounded, fair sample, each in the order it ran.
+    examples: list[list[Operation]]  # A fair sample, shuffled. The steps of each are in their order.
     steps: list[str] = []  # Of all the examples, without values, as in `update shop.stock {sku: ?}`.
     optional_steps: list[str] = []  # Those that only some of them run.
     applications: list[str] = []

@@ -134,7 +134,8 @@ class Requests:
                 examples_for(kind.shape, sample, count) if sample and has_own else kind.shape.examples
             )
             examples = [[Statement(replace(operation, transaction=None), {})] for operation in operations]
-        return cycle(evenly_mixed(examples, self._position))
+        # Long and short transactions of one kind cost differently, so they are dealt out evenly too.
+        return cycle(evenly_mixed(examples, lambda steps: [(len(steps),), *self._position(steps)]))
 
     def _position(self, statements: Sequence[Statement]) -> Position:
         """That of the first statement which gives the start of its collection's key."""

@@ -10,6 +10,7 @@ from shardlab.common.reservoir import Reservoir
 from shardlab.workload.logs.entries import MALFORMED, Entry
 from shardlab.workload.operation import Operation
 
+_MOST_EXAMPLES = 1_000  # Of one shape, or one kind of transaction.
 _MAX_BYTES = 60 * 2**20  # Once they are unpacked.
 _BULK = ("lsid", "$clusterTime", "$client", "shardVersion", "databaseVersion")
 _OF_ANY = ("let", "comment")
@@ -25,8 +26,8 @@ class Examples:
         self._samples: dict[Reservoir[bytes], None] = {}
         self._bytes = 0
 
-    def sample(self, size: int) -> Reservoir[bytes]:
-        sample = Reservoir[bytes](size, self._random)
+    def sample(self) -> Reservoir[bytes]:
+        sample = Reservoir[bytes](_MOST_EXAMPLES, self._random)
         self._samples[sample] = None
         return sample
 

@@ -16,7 +16,6 @@ from shardlab.workload.shapes import detail_of, shape_for, shape_of
 
 MAX_SHAPES = 10_000
 
-_EXAMPLES = 1_000
 _FIRST_LOOK = 500  # The number of shapes at which maps are first looked for.
 # Each shape holds at least two examples, so large ones fill the table sooner.
 _MAX_BYTES = 24 * 2**20
@@ -49,7 +48,7 @@ class ShapeTable:
         if (found := self._counts.get(identity := _identity(shape))) is None:
             shape.has_values = entry.has_values
             self._bytes_since_look += (size := unpacked_size(packed(entry)))
-            found = self._counts[identity] = Count(shape, self._examples.sample(_EXAMPLES), size)
+            found = self._counts[identity] = Count(shape, self._examples.sample(), size)
         return found
 
     def mask(self, collection: str) -> Mask:

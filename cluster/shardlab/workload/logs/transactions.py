@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from random import Random
 
 from shardlab.common.reservoir import Reservoir
 from shardlab.errors import ShardlabError
@@ -14,7 +15,8 @@ from shardlab.workload.operation import Operation, Shape, TransactionShape
 from shardlab.workload.shapes import step_of
 
 _MAX_KINDS = 2_000
-_EXAMPLES = 100
+# Of 100 examples, luck gives one of four shards a fifth more than its share, so short transactions get more.
+_FEWEST_EXAMPLES, _STEPS_IN_EXAMPLES = 100, 4_000
 _MAX_STEPS = 1_000  # Kept of one transaction.
 _MAX_OPEN_BYTES = 24 * 2**20
 _OPEN_OVERHEAD_BYTES = 600
@@ -77,7 +79,7 @@ class TransactionKinds:
         self._group()
         found = []
         for kind in self._kinds.values():
-            examples = (unpacked(kept, self._table.name_for) for kept in kind.sample.items())
+            examples = (unpacked(kept, self._table.name_for) for kept in _to_unpack(kind.sample))
             if sound := [steps for steps in examples if steps]:
                 found.append(self._described(kind.sample.seen, sound))
         return sorted(found, key=lambda transaction: -transaction.count)
@@ -148,10 +150,18 @@ class TransactionKinds:
         """A commit is often too quick for the log, so a transaction ends when its session goes on."""
         transaction = self._take(session)
         if (kind := self._kinds.get(steps := frozenset(transaction.steps))) is None:
-            kind = self._kinds[steps] = _Kind(tuple(transaction.steps), self._examples.sample(_EXAMPLES))
+            kind = self._kinds[steps] = _Kind(tuple(transaction.steps), self._examples.sample())
         if kind.sample.admits():
             kind.openings.add(transaction.opening)
             self._examples.keep(kind.sample, b"\n".join(transaction.kept))
+
+
+def _to_unpack(sample: Reservoir[bytes]) -> list[bytes]:
+    """In random order, so that the first few of them are a fair sample too."""
+    kept = list(sample.items())
+    steps = sum(example.count(b"\n") + 1 for example in kept)
+    wanted = max(_FEWEST_EXAMPLES, _STEPS_IN_EXAMPLES * len(kept) // max(1, steps))
+    return Random(0).sample(kept, min(wanted, len(kept)))
 
 
 def _likeness(kind: _Kind, group: _Kind) -> float:
