@@ -97,8 +97,12 @@ def pytest_configure_node(node: Any) -> None:
 
 
 def pytest_unconfigure(config: pytest.Config) -> None:
-    if (run := config.stash.get(RUN, None)) and run.claim:
+    run = config.stash.get(RUN, None)
+    if run and run.claim:
         run.claim.release()
+    # pytest's own last line counts only the tests, and may say that all passed.
+    if run and run.has_failed and (terminal := config.pluginmanager.get_plugin("terminalreporter")):
+        terminal.line("shardlab fails this run, for the reason above.", red=True)
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -91,7 +91,7 @@ def test_a_misspelt_key_is_named():
     (difference,) = differences_in(workload, placement())
     assert (difference.kind, difference.fix) == (
         "missing-key",
-        "Put tenant in every document: this one has tenat.",
+        "Put the field tenant in every document: this one has tenat.",
     )
     assert kinds(insert({"tenant": None}), update({"tenant": "a"}, {"$set": {"n": 1}}, upsert=True)) == []
 

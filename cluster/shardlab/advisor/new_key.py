@@ -91,7 +91,7 @@ def _reads_by(key: ShardKey | None) -> list[Shape]:
 
 def _kinds_refused(key: ShardKey, version: Version) -> list[str]:
     whole = " and ".join(key.fields)
-    kinds = [f"An upsert of many documents whose filter lacks one value of {whole}."]
+    kinds = [f"An updateMany with upsert whose filter does not give one value of {whole}."]
     if version < WRITES_WITHOUT_KEY:
         kinds += [
             f"An upsert or a findAndModify whose filter lacks one value of {whole}.",

@@ -1,6 +1,7 @@
 """The flags that `run` and the pytest plugin share."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -67,7 +68,7 @@ class Auditing:
             ALLOW_LIST.check(self.write_allow_file, flag, apart_from=[self.junit, self.record])
         return Watch(audit=self.wanted, allow=allow, record=self.record, run=run, maker=maker)
 
-    def publish(self, watched: "Watched") -> list[str]:
+    def publish(self, watched: "Watched", say: Callable[[str], None], prefix: str = "--") -> list[str]:
         """Write the audit's files. Returns the lines to print on standard output for GitHub Actions."""
         if not self.wanted:
             return []
@@ -82,6 +83,9 @@ class Auditing:
         # An audit that saw nothing must not empty the file.
         if self.write_allow_file and report and (report.findings or report.sharded):
             ALLOW_LIST.write(self.write_allow_file, allow_file_text(report))
+            say(f"Wrote {self.write_allow_file}. Give it as the allow file, and only new findings will fail.")
+        elif self.fail_on_scatter and report and report.verdict == "failed":
+            say(f"To accept these findings for now, save them with {prefix}write-allow-file FILE.")
         if os.environ.get("GITHUB_ACTIONS") != "true":
             return []
         if summary := os.environ.get("GITHUB_STEP_SUMMARY"):

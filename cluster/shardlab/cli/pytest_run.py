@@ -101,7 +101,8 @@ def conclude(session: pytest.Session, run: PytestRun) -> None:
         seen, run.has_failed = [Watched(problem=problem)], auditing.fail_on_scatter
         run.lines.append(problem)
     try:
-        run.lines += auditing.publish(seen[0])
+        annotations = auditing.publish(seen[0], run.lines.append, "--shardlab-")
+        run.lines += annotations
     except ShardlabError as error:
         run.lines.append(f"shardlab: {error}")
         run.has_failed = True

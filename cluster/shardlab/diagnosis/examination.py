@@ -292,7 +292,7 @@ class Examination:
 
     def _limits(self) -> Iterator[str]:
         if self._counters and self._activity.is_idle and self.workload is None:
-            yield "It was idle, so a hot shard could not show: --workload can tell."
+            yield "No traffic ran meanwhile, so a hot shard could not show. To model one, give --workload."
         if self.database and any(fault.kind in OF_LOAD for fault in self._attempts.faults):
             yield f"Each shard's data and work were added up for {self.database} alone."
         if self.workload and self._modelled.work and not self.workload.is_complete:

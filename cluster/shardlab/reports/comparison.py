@@ -73,13 +73,21 @@ def reached_text(shares: Mapping[int, float]) -> str:
 def commands_text(result: Comparison) -> str:
     """Plain text, since a command that was wrapped to fit the screen would break when pasted."""
     step = result.commands[0]
-    return f"\nTo apply it{', in mongosh' if step.language == 'mongosh' else ''}:\n{printable(step.text)}"
+    to_what = " to your own data, and not to these trials" if result.lesson else ""
+    where = ", in mongosh" if step.language == "mongosh" else ""
+    return f"\nTo apply it{to_what}{where}:\n{printable(step.text)}"
 
 
 def _summary(result: Comparison) -> RenderableType:
     balanced = any(candidate.migrations is not None for candidate in result.candidates)
-    modelled = ">Speed-\nup", ">Busiest:\nwrites", ">Shards\na query", ">Useful\nshards", ">Jumbo\nfrom"
-    headings = ["Key", "Rating", *modelled, "Measured\nwrites"]
+    modelled = (
+        ">Speed-\nup",
+        ">Busiest\nshard's\nwrites",
+        ">Shards\nper query",
+        ">Useful\nshards",
+        ">Jumbo\nat size",
+    )
+    headings = ["Key", "Rating", *modelled, "Measured\nwrites,\nby shard"]
     if balanced:
         headings.append(">Migrations")
     rows = table(*headings)

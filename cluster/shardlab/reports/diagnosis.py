@@ -69,9 +69,10 @@ def print_repair(result: RepairResult) -> None:
     if result.counts:
         counts = ", ".join(f"{name.replace('_', ' ')} {number:,}" for name, number in result.counts.items())
         _say(f"Counts: {counts}.")
-    if result.set_aside_in:
+    for database, _, collection in (name.partition(".") for name in result.set_aside_in):
         _say(
-            f"The copies are in {' and '.join(result.set_aside_in)}. Drop that when you no longer need them."
+            f"The copies are in the database {database}, as the collection {collection}. "
+            "Drop that when you no longer need them."
         )
     for note in result.notes:
         _say(note)

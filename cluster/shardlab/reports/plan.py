@@ -22,7 +22,7 @@ _OTHERWISE = {
     "refused": "or MongoDB refuses it",
     "unique-order": "or MongoDB refuses the key",
     "broken-limit": "or the plan breaks a limit",
-    "different-answer": "or its result changes once sharded",
+    "different-answer": "or it works differently once sharded",
 }
 _STYLES = dict.fromkeys(_URGENT, "bold red") | {"not-judged": "bold"}
 
@@ -76,7 +76,9 @@ def changes_heading(plan: Plan) -> str:
     own = {collection.collection: collection.key for collection in plan.collections}
     keys = plan.with_changes.keys if plan.with_changes else {}
     others = [f"{ShardKey.parse(key)} on {name}" for name, key in keys.items() if key != own[name]]
-    return f"Changes to the code, which allow {_names(others, 3)}:" if others else "Changes to the code:"
+    is_needed = plan.with_changes and (plan.with_changes.is_written or plan.with_changes.lifts_limits)
+    heading = "Changes to the code" if is_needed else "Optional changes to the code"
+    return f"{heading}, which allow {_names(others, 3)}:" if others else f"{heading}:"
 
 
 def unsharded_text(collection: CollectionPlan) -> str:
@@ -140,16 +142,22 @@ def plan_view(plan: Plan, *, details: bool = False) -> RenderableType:
         *map(plain, others),
         *_keys(plan, details=details),
     ]
+    if changes := [change for change in plan.changes if _comes_first(change, plan)]:
+        parts += [plain("Change these first:", "bold"), _numbered(map(_change, changes))]
     if plan.with_changes:
         parts += [plain(changes_heading(plan), "bold"), _numbered(map(plain, plan.with_changes.changes))]
-    # Those changes were searched together, so they take the place of the single ones that would only gain.
-    if changes := [change for change in plan.changes if change.kind in _URGENT or not plan.with_changes]:
-        parts += [plain("Change these first:", "bold"), _numbered(map(_change, changes))]
     if details:
         return Group(*parts, "", *_details(plan))
     problems = f"{counted(len(plan.problems), 'problem')}, " if plan.problems else ""
     more = f"--details or --report gives {problems}the reasons and the cost."
     return Group(*parts, plain(more, "dim"))
+
+
+def _comes_first(change: Problem, plan: Plan) -> bool:
+    """The changes that were searched together take the place of single ones that would gain no more."""
+    if change.kind in _URGENT or not plan.with_changes:
+        return True
+    return (change.speedup_if_cured or 0) > factor_at(plan.with_changes.speedup, plan.for_shards)
 
 
 def _keys(plan: Plan, *, details: bool) -> Iterator[RenderableType]:

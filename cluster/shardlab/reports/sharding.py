@@ -164,7 +164,11 @@ def balancer_view(report: BalancerReport) -> RenderableType:
 
 
 def _balance(collection: CollectionBalance) -> str:
-    state = _PENDING.get(collection.pending, collection.pending) if collection.pending else "nothing to move"
+    state = (
+        _PENDING.get(collection.pending, collection.pending)
+        if collection.pending
+        else "balanced: nothing to move"
+    )
     return state if collection.enabled else f"balancing off; {state}"
 
 

@@ -16,7 +16,6 @@ from shardlab.sharding.balancer import (
     balancer_state,
     collection_chunk_size,
     is_balanced,
-    start_balancer,
 )
 from shardlab.sharding.catalog import ShardedCollection, users_sharded
 from shardlab.sharding.distribution import Distribution, all_distributions
@@ -52,7 +51,6 @@ def watch_inflow(client: Client, shard: str, *, seconds: float, progress: Progre
 
     if balancing and seconds and not is_even():
         progress.say(f"{shard} is added. Watching the balancer fill it, which goes on even after Ctrl-C")
-        start_balancer(client)  # It is on already: this ends its sleep between rounds.
         with suppress(DeadlineError):
             wait_until(report_until_even, "the balancer", seconds=seconds, interval=0.5)
     after = all_distributions(client)

@@ -70,7 +70,8 @@ def _merits(winner: Candidate, shards: int, measured: Measurement | None) -> Ite
     yield from gain_sentences({scaled.shards: scaled.speedup for scaled in winner.scale}, shards, measured)
     yield (
         f"Its busiest shard takes {point.peak_writes:.0%} of fresh writes on {shards} shards (modelled), "
-        f"and took {busiest_share(writes):.0%} on {len(writes)} (measured)."
+        f"and took {busiest_share(writes):.0%} on {len(writes)} (measured). "
+        f"Even shares are {1 / shards:.0%} and {1 / len(writes):.0%}."
     )
     if winner.reach:
         targeted = sum(query.weight * (1 - query.scatter) for query in winner.reach)

@@ -19,7 +19,7 @@ from shardlab.workload.values import known_values, overlaid, with_condition
 
 _TRANSACTION_EXAMPLES = 200  # Enough to fall evenly on 16 shards.
 _WHAT_IT_TELLS: dict[InputKind, str] = {
-    "full-log": "a full log, which lacks only what ran at other times.",
+    "full-log": "a full log. It lacks only what ran before or after it.",
     "capture": "a capture: the true mix of its time, but it may lack rare operations.",
     "sampled-log": "a sampled log: the true mix of its time, but it may lack rare operations.",
     "slow-log": "a log of slow operations. It lacks the quick and frequent ones, so it cannot tell a gain.",

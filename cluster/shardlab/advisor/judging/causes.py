@@ -122,7 +122,7 @@ def _scatter_text(model: CollectionModel, worst_first: list[Demand], all_queries
         names.append("others")
     share = sum(demand.work for demand in worst_first) / sum(demand.work for demand in all_queries)
     text = (
-        f"Scatter-gather: queries and updates with {max(share, 0.01):.0%} of the work ask several or all "
+        f"Scatter-gather: {max(share, 0.01):.0%} of its queries and updates, by work, ask several or all "
         f"shards ({', '.join(names)})."
     )
     collations = [demand.example.collation or model.schema.collation for demand in worst_first]

@@ -157,7 +157,9 @@ class Limits:
         # sizes at which so rare a value would become jumbo.
         fewest_to_notice = 10
         seen_to = round(self._production.most_movable * len(self._model.sample) / fewest_to_notice)
-        text = f"No value keeps growing, so none is a jumbo chunk. The sample can tell up to {size(seen_to)}."
+        text = (
+            f"The sample shows no value that would become a jumbo chunk in a collection of {size(seen_to)}."
+        )
         return Limit("none-seen", seen_to, text)
 
     def _values(self, order: KeyOrder) -> Iterator[Finding]:
@@ -245,7 +247,7 @@ class Limits:
                 "document at a time, and moves it between shards in a transaction.",
             )
         elif fields := " or ".join(field for field in key.fields if field.partition(".")[0] != "_id"):
-            unseen = f"It could not be seen whether {fields} ever changes, which a key should not"
+            unseen = f"Check that {fields} never changes, as a key should not. That could not be seen"
             if (vouched_for := self._production.vouched_for) is not None and key not in vouched_for:
                 text = f"{unseen}: this input hides updates. If it never does, pin the key with --key."
                 yield Finding(MAY_CHANGE, "problem", text)

@@ -31,7 +31,7 @@ def gain_sentences(
     more = f"More than {useful} shards add little" if useful > 1 else "A second shard adds little"
     ending = f"{more}, because {because}." if because else f"{more}."
     if useful == MOST_SHARDS:
-        ending = f"It still gains from {useful} shards."
+        ending = f"More shards still help, up to {useful}."
     if measured and measured.shards == shards:
         yield ending
     else:

@@ -58,7 +58,7 @@ def _described(changed: ChangedPlan, scale: float, *, is_written: bool) -> WithC
     def sentences(change: CodeChange) -> str:
         if change.without is None:
             return f"{change.rewrite} MongoDB would refuse it as it is."
-        return f"{change.rewrite} Without it, those keys carry {change.without * scale:.1f} times."
+        return f"{change.rewrite} Without this change, the speed-up is {change.without * scale:.1f}."
 
     return WithChanges(
         changes=[*map(sentences, changed.changes)],

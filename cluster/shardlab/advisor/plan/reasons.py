@@ -158,7 +158,7 @@ def _why_not(decisions: Decisions, name: str, other: Alternative) -> str:
         if not tells_the_gain(decisions.measure.workload):
             return "spreads less evenly"
         is_ahead = other.speedup > decisions.speedup and other.score.gain < decisions.score.gain
-        return f"{other.speedup:.1f} times{', but does not last' if is_ahead else ''}"
+        return f"{other.speedup:.1f} times in all{', but does not last' if is_ahead else ''}"
     return "about equal" if other.score.is_near(decisions.score) else "falls behind on more shards"
 
 

@@ -18,9 +18,9 @@ _PHRASES = {
     "reshard": "reshard {}",
     "refine": "refine the key of {}",
     "shard": "give {} a shard key",
-    "move": "move {} to another shard",
+    "move": "move {} whole to another shard",
     "keep": "keep the key of {}",
-    "leave": "leave {} unsharded",
+    "leave": "leave {} in place",
 }
 
 

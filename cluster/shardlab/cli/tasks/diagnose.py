@@ -65,6 +65,13 @@ def diagnose(
         output.show(result, str)
     else:
         print_findings(result)
+    if demo:
+        from shardlab.common.hints import hint
+        from shardlab.diagnosis.demos import DEMO_DATABASE
+
+        output.progress.say(
+            f"After the cure, check it: {hint('diagnose', target.name, database=DEMO_DATABASE)}"
+        )
     if result.has_problem:
         raise Exit(code=PROBLEM_FOUND)
     if not result.is_complete:

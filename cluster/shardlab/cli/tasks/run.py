@@ -32,7 +32,8 @@ def run(
 ) -> None:
     """Run the command after -- against a throw-away cluster, with MONGODB_URI set.
 
-    The cluster has the ci profile unless you ask for another. The exit code is the command's.
+    The cluster has the ci profile, with one member in each replica set, unless you ask for another.
+    The exit code is the command's, or 3 if it succeeded and --fail-on-scatter did not pass.
     """
     import sys
     import uuid
@@ -102,7 +103,7 @@ def run(
 
         print(audit_text(result.audit), file=sys.stderr)
     try:
-        for line in auditing.publish(watched):
+        for line in auditing.publish(watched, output.progress.say):
             print(line, file=sys.stderr if output.json else sys.stdout)
     except ShardlabError as error:
         if not result.exit_code:

@@ -44,8 +44,8 @@ def jumbo_faults(collection: ExaminedCollection) -> Iterator[Fault]:
     if large:
         share = sampled[large[0].place] / len(collection.sample)
         evidence = (
-            f"A chunk of {size(collection.map.chunk_bytes)} cannot move with over {most:,} documents, and "
-            f"{counted(len(large), 'value')} of the key had more."
+            f"With the chunk size set to {size(collection.map.chunk_bytes)}, no range of over {most:,} "
+            f"documents can move, and {counted(len(large), 'value')} of the key had more."
         )
         evidence += f" The largest has about {share:.0%} of the collection." if share >= 0.01 else ""
         evidence += f" {flags}."

@@ -49,10 +49,10 @@ def missing_key(write: Operation, document: Document, key: ShardKey) -> Differen
         harm = "all such documents count as null and go to one chunk"
     else:
         harm = "such documents count as null there, and cannot be split by it"
-    fix = f"Put {field} in every document."
+    fix = f"Put the field {field} in every document."
     others = {name.lower(): name for name in names if name not in key.fields}
     if near := get_close_matches(field.lower(), others, n=1, cutoff=0.8):
-        fix = f"Put {field} in every document: this one has {others[near[0]]}."
+        fix = f"Put the field {field} in every document: this one has {others[near[0]]}."
     return Difference("missing-key", write, f"It writes a document without {field}, and {harm}.", fix)
 
 
