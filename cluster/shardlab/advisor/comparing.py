@@ -206,10 +206,8 @@ def _run(
         trials.observe(stack, progress)
         learn_from(record, experiment, advice)
         decisions = Decisions(measure, {name: list(candidates.values())}, present)
-        if lab.can_measure(
-            measure.goal.version
-        ):  # The balancer's work on these shards would be measured too.
-            trials.conclude(progress)
+        if lab.can_measure(measure.goal.version):
+            trials.conclude(progress)  # Or the balancer's work on these shards would be measured too.
         verdict = Verdict(decisions, lab, stack, progress, skip=skip_measurement)
         trials.conclude(progress)
         learn_from_the_balancer(record, advice)

@@ -10,9 +10,8 @@ from shardlab.errors import DeadlineError
 T = TypeVar("T")
 R = TypeVar("R")
 
-COLLECTIONS_AT_ONCE = (
-    8  # To make or index one is mostly waiting for the disk, so several can share that wait.
-)
+# To make or index a collection is mostly to wait for the disk, and several can share that wait.
+COLLECTIONS_AT_ONCE = 8
 
 
 def wait_until(

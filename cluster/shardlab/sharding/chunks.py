@@ -31,9 +31,8 @@ MOVE_SECONDS = 120
 # LockTimeout, LockBusy and ConflictingOperationInProgress. A shard takes part in one split or migration
 # at a time, and on a busy machine it may not get the collection's lock in time.
 _BUSY = (24, 46, 117)
-_ONE_THREAD = (
-    threading.Lock()
-)  # Our own threads take turns, which is quicker than to be refused and ask again.
+# Our own threads take turns, which is quicker than to be refused and ask again.
+_ONE_THREAD = threading.Lock()
 # The server has no error code for this, and its words differ between versions.
 _ORPHANS_IN_THE_WAY = ("orphans cleanup", "overlapping range")
 

@@ -69,9 +69,8 @@ class BalancerGate:
         self._client, self._namespace, self._check, self._notes = client, namespace, check, notes
         self._pause = ExitStack()
         self._earlier_migrations = self._logged_migrations()
-        self._awaited: dict[
-            str, Callable[[], bool]
-        ] = {}  # What the balancer was asked, and whether it is done.
+        # What the balancer was asked, and how to tell that it is done.
+        self._awaited: dict[str, Callable[[], bool]] = {}
         self.has_balanced = False
 
     def close(self) -> None:

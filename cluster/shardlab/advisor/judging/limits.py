@@ -157,9 +157,7 @@ class Limits:
         # sizes at which so rare a value would become jumbo.
         fewest_to_notice = 10
         seen_to = round(self._production.most_movable * len(self._model.sample) / fewest_to_notice)
-        text = (
-            f"The sample shows no value that would become a jumbo chunk in a collection of {size(seen_to)}."
-        )
+        text = f"The sample shows no value that would become a jumbo chunk within {size(seen_to)}."
         return Limit("none-seen", seen_to, text)
 
     def _values(self, order: KeyOrder) -> Iterator[Finding]:
@@ -247,15 +245,15 @@ class Limits:
                 "document at a time, and moves it between shards in a transaction.",
             )
         elif fields := " or ".join(field for field in key.fields if field.partition(".")[0] != "_id"):
-            unseen = f"Check that {fields} never changes, as a key should not. That could not be seen"
+            caution = f"Make sure that your application never changes {fields}"
             if (vouched_for := self._production.vouched_for) is not None and key not in vouched_for:
-                text = f"{unseen}: this input hides updates. If it never does, pin the key with --key."
+                text = f"{caution}: this input hides updates. If it never does, pin the key with --key."
                 yield Finding(MAY_CHANGE, "problem", text)
             elif saving:
-                text = f"{unseen}: {quoted_title(saving[0].shape)} saves whole documents."
+                text = f"{caution}: {quoted_title(saving[0].shape)} saves whole documents."
                 yield Finding(MAY_CHANGE, "note", text)
             elif not any(demand.example.update is not None for demand in self._writes):
-                yield Finding(MAY_CHANGE, "note", f"{unseen}: the workload shows no update here.")
+                yield Finding(MAY_CHANGE, "note", f"{caution}: the workload shows no update here.")
 
     def _changes_of(self, demand: Demand, field: str) -> Change:
         return shape_changes(demand.shape, field, self._width)

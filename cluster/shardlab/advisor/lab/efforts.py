@@ -24,15 +24,13 @@ class Efforts:
 
     def __init__(self, lab: RunningLab, sampled: Mapping[str, Sampled]) -> None:
         self._copy = LabCopy(lab, sampled)
-        # By the shape's id. A search for changes of code asks again about every shape that it left alone.
+        # A search for changes of code asks again about every shape that it left alone. Each shape is kept
+        # beside its effort, so that no other object gets its id.
         self._known: dict[int, tuple[Shape, Effort]] = {}
 
     def __call__(self, shape: Shape) -> Effort:
         if id(shape) not in self._known:
-            self._known[id(shape)] = (
-                shape,
-                self._effort(shape),
-            )  # While the shape is kept, no other gets its id.
+            self._known[id(shape)] = shape, self._effort(shape)
         return self._known[id(shape)][1]
 
     def _effort(self, shape: Shape) -> Effort:
