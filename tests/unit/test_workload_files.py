@@ -236,7 +236,7 @@ def test_a_busy_server_that_logs_every_operation_is_not_called_unfair(read):
 
 
 @pytest.mark.parametrize(("steps", "kept"), [(2, 1000), (50, 100)])
-def test_short_transactions_keep_more_examples_and_the_first_few_span_the_log(read, steps, kept):
+def test_short_transactions_keep_more_examples_and_a_few_of_them_span_the_log(read, steps, kept):
     def transaction(number):
         inside = {"txnNumber": number, "autocommit": False}
         find = {"find": "orders", "filter": {"number": number}} | inside
@@ -244,7 +244,7 @@ def test_short_transactions_keep_more_examples_and_the_first_few_span_the_log(re
 
     (found,) = read("".join(map(transaction, range(1200)))).transactions
     assert (found.count, len(found.examples)) == (1200, kept)
-    late = [example for example in found.examples[:50] if example[0].filter["number"] >= 600]
+    late = [example for example in found.some(50) if example[0].filter["number"] >= 600]
     assert 15 < len(late) < 35
 
 
@@ -255,7 +255,7 @@ def test_transactions_of_any_length_share_a_shape_and_aborted_ones_do_not_count(
 
     ends = [(1, 1, "commitTransaction"), (2, 3, "commitTransaction"), (3, 1, "abortTransaction")]
     (found,) = read("".join(transaction(*end) for end in ends)).transactions
-    assert (found.count, sorted(len(example) for example in found.examples)) == (2, [2, 4])
+    assert (found.count, [len(example) for example in found.examples]) == (2, [2, 4])
 
 
 @pytest.mark.parametrize("options", [json_util.RELAXED_JSON_OPTIONS, json_util.CANONICAL_JSON_OPTIONS])

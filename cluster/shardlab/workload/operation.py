@@ -1,6 +1,7 @@
 """One operation of an application, whether a log, a flag or a scenario gave it, and a workload of them."""
 
 from datetime import datetime
+from random import Random
 from typing import Literal
 
 from msgspec import Struct, field
@@ -102,11 +103,15 @@ class TransactionShape(Struct, kw_only=True):
     """Transactions that ran mostly the same steps, so that examples may differ in some."""
 
     count: int
-    examples: list[list[Operation]]  # A fair sample, shuffled. The steps of each are in their order.
+    examples: list[list[Operation]]  # A bounded, fair sample, each in the order it ran.
     steps: list[str] = []  # Of all the examples, without values, as in `update shop.stock {sku: ?}`.
     optional_steps: list[str] = []  # Those that only some of them run.
     applications: list[str] = []
     comments: list[str] = []
+
+    def some(self, count: int) -> list[list[Operation]]:
+        """Random examples, the same in every run. The first ones would all be from the start of the log."""
+        return Random(0).sample(self.examples, min(count, len(self.examples)))
 
 
 class Workload(Struct, kw_only=True):

@@ -70,7 +70,7 @@ class Linking:
         self.examples: list[list[list[Statement]]] = []  # For each kind of transaction.
         for kind in transactions:
             most_examples = 3 + _MOST_STEPS * kind.count // steps  # Even the rarest kind gets three.
-            examples, seen = self._completed(kind.examples[:most_examples])
+            examples, seen = self._completed(kind.some(most_examples))
             self.examples.append(examples)
             pairs.update(dict.fromkeys(_equal_pairs(seen), kind.count))
         self.links = _merged(

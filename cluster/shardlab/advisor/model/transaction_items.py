@@ -43,6 +43,6 @@ def items_by_kind(workload: Workload, database: Database) -> list[dict[Item, flo
 
 def _steps_sent(kind: TransactionShape) -> dict[str, float]:
     """How often transactions of this kind send each step in the whole workload, judged by some examples."""
-    examples = kind.examples[:100]
+    examples = kind.some(100)
     steps = Counter(step_of(operation) for example in examples for operation in example)
     return {step: count * kind.count / len(examples) for step, count in steps.items()}

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from random import Random
 
 from shardlab.common.reservoir import Reservoir
 from shardlab.errors import ShardlabError
@@ -157,11 +156,10 @@ class TransactionKinds:
 
 
 def _to_unpack(sample: Reservoir[bytes]) -> list[bytes]:
-    """In random order, so that the first few of them are a fair sample too."""
-    kept = list(sample.items())
+    kept = sample.items()
     steps = sum(example.count(b"\n") + 1 for example in kept)
-    wanted = max(_FEWEST_EXAMPLES, _STEPS_IN_EXAMPLES * len(kept) // max(1, steps))
-    return Random(0).sample(kept, min(wanted, len(kept)))
+    sample.shrink(max(_FEWEST_EXAMPLES, _STEPS_IN_EXAMPLES * len(kept) // max(1, steps)))
+    return sample.items()
 
 
 def _likeness(kind: _Kind, group: _Kind) -> float:
