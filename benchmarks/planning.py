@@ -10,12 +10,13 @@ from typing import Any
 import bson
 from bson import json_util
 
-from benchmarks.beside_release import beside_the_release
+from benchmarks.beside_release import beside_the_release, running_lab, time_it
 from benchmarks.figures import Figures
 from benchmarks.machine import SHARDLAB, run
 from shardlab.progress import Progress
 
-_COLLECTIONS, _DOCUMENTS, _TENANTS, _ROUNDS = 300, 1000, 400, 10
+_FEWER, _MORE = 40, 300  # Collections.
+_DOCUMENTS, _TENANTS, _ROUNDS = 1000, 400, 10
 _START = datetime(2025, 1, 1, tzinfo=UTC)
 
 
@@ -29,13 +30,16 @@ def plan(runs: int, progress: Progress) -> Figures:
 
 
 def many_collections(runs: int, progress: Progress) -> Figures:
-    """One run only, since it takes minutes."""
+    """One run only. The release takes too long for the larger number, so it is timed on the smaller."""
     figures = Figures(
-        f"A plan for {_COLLECTIONS} collections of {_DOCUMENTS:,} documents, with ten shapes each"
+        f"A plan for {_FEWER} collections of {_DOCUMENTS:,} documents with ten shapes each, and for {_MORE}"
     )
     with TemporaryDirectory() as folder:
-        inputs = write_inputs(Path(folder), _COLLECTIONS)
-        beside_the_release(["plan", *inputs, "--size", "2TB"], 1, figures, progress, at_most=0.25)
+        fewer, more = (write_inputs(Path(folder, str(count)), count) for count in (_FEWER, _MORE))
+        with running_lab([SHARDLAB]) as today:
+            time_it(figures, f"today, {_MORE}", [*today, "plan", *more, "--size", "2TB"], progress)
+        beside_the_release(["plan", *fewer, "--size", "2TB"], 1, figures, progress, at_most=0.25)
+    figures.compare(f"today, {_MORE}", "seconds", ["today"], at_most=_MORE / _FEWER)
     return figures
 
 
