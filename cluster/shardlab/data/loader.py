@@ -33,6 +33,7 @@ INTERRUPTED = "Interrupted."
 
 _BATCH_BYTES = 2**21
 _BATCH_DOCUMENTS = 10_000
+_QUICK_TO_INDEX = 10_000  # Documents.
 _ID_NAME = b"_id\0"
 
 
@@ -190,11 +191,7 @@ def _fill(
         finally:
             writer.finish()
         if not tally.stopped and not (replacing and tally.rejected):
-            side_by_side(
-                lambda destination: destination.build_indexes(progress),
-                destinations,
-                at_once=COLLECTIONS_AT_ONCE,
-            )
+            _build_indexes(destinations, writer, progress)
         if replacing:
             _require_whole(destinations, tally)
         if drop or not tally.stopped:  # Where there was nothing to replace, a part is kept, as in any load.
@@ -220,6 +217,16 @@ def _fill(
         not_built=[failure for destination in destinations for failure in destination.failures],
         left_aside=source.left_aside if isinstance(source, PreviewedDump) else [],
     )
+
+
+def _build_indexes(destinations: list[Destination], writer: Writer, progress: Progress) -> None:
+    """Small collections share their wait for the disk. A long build runs alone, where Ctrl-C reaches it."""
+    small = [
+        destination for destination in destinations if _loaded(destination, writer).written <= _QUICK_TO_INDEX
+    ]
+    side_by_side(lambda destination: destination.build_indexes(progress), small, at_once=COLLECTIONS_AT_ONCE)
+    for destination in destinations:  # It passes over those that are done.
+        destination.build_indexes(progress)
 
 
 def _loaded(destination: Destination, writer: Writer) -> Loaded:

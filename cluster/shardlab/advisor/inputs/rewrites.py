@@ -81,10 +81,8 @@ def stays_within(operation: Operation, field: str, sampled: Sampled, *, finds_on
     values_by_filter = defaultdict(list)
     columns = (_overview_column(sampled.sample, name) for name in (field, *given))
     for value, *filter_values in zip(*columns, strict=True):
-        if (
-            value == _NULL and _NULL not in filter_values
-        ):  # The new filter would no longer find this document.
-            return False
+        if value == _NULL and _NULL not in filter_values:
+            return False  # The new filter would no longer find this document.
         values_by_filter[tuple(filter_values)].append(value)
     several = [values for values in values_by_filter.values() if len(values) > 1]
     if not several:

@@ -30,12 +30,17 @@ def rehearse(
     version = "{}.{}".format(*server_version(target))
     progress.say(f"Rehearsing the steps in a throw-away lab of MongoDB {version}")
     skipped: list[SkippedCheck] = []
-    verdicts: list[str | SkippedCheck | None] = []
+    # Each is noted at once, so that a refusal still counts if the lab fails later.
+    verdicts: list[str | SkippedCheck | None] = [None] * len(work)
+
+    def try_one(place: int) -> None:
+        verdicts[place] = _try(lab, *work[place])
+
     try:
         with start_lab(version) as lab:
             skipped += _copy_compatibility(target, lab, version)
             _copy_namesakes(target, lab, work)
-            verdicts = side_by_side(lambda job: _try(lab, *job), work, at_once=COLLECTIONS_AT_ONCE)
+            side_by_side(try_one, range(len(work)), at_once=COLLECTIONS_AT_ONCE)
             # A cluster moves one collection at a time, and none while its database is being changed.
             for place, (_, steps) in enumerate(work):
                 verdicts[place] = verdicts[place] or _refusal(lab, [step for step in steps if step.stand_in])
